@@ -1,0 +1,1 @@
+"""Probe what a language model's layers encode."""

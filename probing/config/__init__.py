@@ -1,0 +1,1 @@
+"""From HOCON files and overrides to a validated experiment."""

@@ -1,0 +1,1 @@
+"""A run: pretraining, target training and evaluation."""

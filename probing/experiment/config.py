@@ -1,0 +1,50 @@
+"""A validated experiment: every group of settings, resolved for each task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from probing.data.settings import DataSettings
+from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, TransferSettings
+from probing.models.settings import EncoderSettings, ViewSettings
+from probing.settings.base import Settings
+from probing.training.settings import DeviceSettings, MixtureSettings, TrainingSettings
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    name: str
+    kind: str
+    data: DataSettings
+    head: Settings
+    """An instance of the kind's own settings."""
+    view: ViewSettings
+    transfer: TransferSettings
+    training: TrainingSettings
+    """For target training."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The settings that determine what is trained, as JSON values by config key."""
+
+    run: Mapping[str, Any]
+    tasks: Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class ExperimentConfig:
+    paths: PathSettings
+    phases: PhaseSettings
+    run: RunSettings
+    encoder: EncoderSettings
+    devices: DeviceSettings
+    pretraining: TrainingSettings
+    mixture: MixtureSettings
+    tasks: Mapping[str, TaskConfig]
+    """The pretraining and target tasks, and those that a `use_classifier` names."""
+    identity: Identity
+    resolved: Mapping[str, Any]
+    """A config tree with no includes or substitutions that gives this experiment again."""
+    notices: tuple[str, ...]
+    """What the user should be told, such as keys that have no effect here."""

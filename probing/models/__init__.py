@@ -1,0 +1,1 @@
+"""The encoder, and the modules that probes are made of."""

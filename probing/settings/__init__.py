@@ -1,0 +1,1 @@
+"""HOCON text, and the base of the typed settings."""

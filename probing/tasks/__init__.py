@@ -1,0 +1,1 @@
+"""The Task protocol and its kinds."""

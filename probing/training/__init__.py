@@ -1,0 +1,1 @@
+"""The trainer, with its optimizers, devices and precision."""

@@ -1,0 +1,74 @@
+"""Settings of the trainer, the task mixture and the devices."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from probing.settings.base import Settings
+
+
+class TrainingSettings(Settings):
+    batch_size: int = Field(32, gt=0)
+    """Sentences per batch, over all devices together."""
+    accumulation_steps: int = Field(1, gt=0)
+    """Batches per optimizer step."""
+    optimizer: Literal["adamw", "adam", "bert_adam", "sgd", "lamb"] = "adamw"
+    """`adam` is AMSGrad and `bert_adam` is AdamW with warm-up and linear decay, as in jiant."""
+    lr: float | None = Field(None, gt=0)
+    """The peak learning rate. Unset: 1e-2 for a linear probe, 2e-3 for other probes, and 3e-5
+    when the encoder is trained."""
+    weight_decay: float | None = Field(None, ge=0)
+    """Never applied to biases and norms. Unset: 0.01 for `bert_adam` and `lamb`, else 0."""
+    lr_schedule: Literal["auto", "constant", "linear", "inverse_sqrt"] = "auto"
+    """The rate's course after warm-up. `auto` is `constant` for `adam` and `sgd`, else `linear`."""
+    warmup: float | None = Field(None, ge=0)
+    """Linear warm-up: a share of all steps if below 1, else a number of steps. Unset: 0.1 for
+    `bert_adam`, `lamb` and `inverse_sqrt`, else none."""
+    max_grad_norm: float | None = Field(5.0, ge=0)
+    """Each probe's gradient is clipped to this norm; 0 or `none` turns clipping off."""
+    lr_patience: int | None = Field(None, ge=0)
+    """The rate decays after this many validations without progress, plus one. Unset: 1 under the
+    `constant` schedule, never under the others."""
+    lr_decay_factor: float = Field(0.5, gt=0, le=1)
+    """What that decay multiplies the rate by."""
+    scheduler_threshold: float = Field(1e-4, ge=0)
+    """The least gain that counts as progress for `lr_patience`."""
+    min_lr: float = Field(1e-6, ge=0)
+    """Training stops once that decay takes the rate below this."""
+    patience: int = Field(5, ge=0)
+    """Training stops after this many validations without a new best score, plus one."""
+    max_epochs: int | None = Field(None, ge=-1)
+    """Passes over the training data; -1 or 0 for no limit. With this and `max_vals` both unset, a
+    frozen probe gets 5 passes and at least 2,000 steps, and a trained encoder 3 passes."""
+    max_vals: int | None = Field(None, ge=0)
+    """The most validations. As a global key, for pretraining only; target training takes the task
+    block's value, else `target_train_max_vals`."""
+    val_interval: int | None = Field(None, gt=0)
+    """Steps between validations. As a global key, for pretraining only; target training takes the
+    task block's value, else `target_train_val_interval`. Unset: a fifth of the training, or 500
+    steps when `max_vals` sets its length."""
+    val_data_limit: int = Field(5000, ge=-1)
+    """Validations during training read only this many sentences; -1 for all."""
+    training_data_fraction: float = Field(1.0, gt=0, le=1)
+    """In a task block: the share of the training set to use. The global keys are
+    `pretrain_data_fraction` and `target_train_data_fraction`."""
+
+
+class MixtureSettings(Settings):
+    weighting_method: str = "proportional"
+    """How often pretraining draws each task: `uniform`, `proportional`, `proportional_log_batch`,
+    `proportional_log_example`, `inverse`, `inverse_log_example`, `inverse_log_batch`,
+    `power_<p>` or `softmax_<temperature>`."""
+    scaling_method: str = "uniform"
+    """How pretraining scales each task's loss: `uniform`, `max_proportional`,
+    `max_proportional_log`, `max_inverse`, `max_inverse_log`, `max_power_<p>` or
+    `max_epoch_<e1>_<e2>...`."""
+    early_stopping_method: str = "auto"
+    """What pretraining stops on: `auto` for the tasks' macro average, or one task's name."""
+
+
+class DeviceSettings(Settings):
+    cuda: Literal["auto"] | tuple[int, ...] = "auto"
+    """`auto` for every GPU, -1 for the CPU, or GPU ids such as `0` or `0,1`."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is `fp32`, but `bf16` for a frozen model too large for the device in `fp32`."""
