@@ -1,0 +1,218 @@
+"""Words and sentences as a tokenizer's pieces, with each word's place among them."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer
+from tokenizers.models import Unigram
+
+from probing.errors import UserError
+
+_MEMO_SIZE = 1 << 18
+"""How many word types are remembered for each of the two positions."""
+
+_SAMPLE = ("Seven", "owls", "watched", "42", "unhurried", "badgers", ".")
+
+
+class Encoded(NamedTuple):
+    ids: list[int]
+    type_ids: list[int] | None
+    """Only for a pair, and only if the model reads token types."""
+    truncated: bool
+
+
+class _Frame(NamedTuple):
+    """The special pieces before, between and after some sentences, and everyone's token types."""
+
+    gaps: list[list[int]]
+    gap_types: list[list[int]]
+    sentence_types: list[int]
+
+
+class PieceEncoder:
+    """Encodes text with a private copy of a Hugging Face tokenizer.
+
+    Text is always text: a word that reads `[SEP]` or `</s>` is spelt with ordinary pieces. Any
+    padding or truncation that the tokenizer was saved with is ignored.
+    """
+
+    prefix: tuple[int, ...]
+    """The special ids before a single sentence."""
+    suffix: tuple[int, ...]
+    """The special ids after it."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
+        self._backend = _text_only_backend(tokenizer, self._name)
+        self._has_types = "token_type_ids" in tokenizer.model_input_names
+        unknown = tokenizer.unk_token_id
+        self._unknown = tuple(self._pieces("\ufffd") if unknown is None else [unknown])
+        self._space = self._find_space()
+        self._first_words: dict[str, tuple[int, ...]] = {}
+        self._later_words: dict[str, tuple[int, ...]] = {}
+
+        self._single = self._find_frame(1)
+        self._pair = self._find_frame(2)
+        self.prefix, self.suffix = map(tuple, self._single.gaps)
+        if not self._pair.gaps[1] and tokenizer.eos_token_id is not None:
+            self._pair.gaps[1].append(tokenizer.eos_token_id)
+            self._pair.gap_types[1].append(self._pair.sentence_types[0])
+
+    def encode_words(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
+        """A sentence's ids, specials included, and bounds: word i is `ids[bounds[i]:bounds[i+1]]`.
+
+        Each word is encoded by itself, so no piece is shared by two words or left to none. A word
+        that the tokenizer deletes gets the unknown token.
+        """
+        ids = list(self.prefix)
+        bounds = [len(ids)]
+        memo, space = self._first_words, ""
+        for word in words:
+            pieces = memo.get(word)
+            if pieces is None:
+                if len(memo) >= _MEMO_SIZE:
+                    memo.clear()
+                pieces = memo[word] = self._word_pieces(word, space)
+            ids += pieces
+            bounds.append(len(ids))
+            memo, space = self._later_words, self._space
+        ids += self.suffix
+        return ids, bounds
+
+    def encode_texts(
+        self, texts: Sequence[str], pairs: Sequence[str | None], limit: int
+    ) -> list[Encoded]:
+        """Sentences, each with its second one if that isn't None, in at most `limit` pieces.
+
+        The specials are kept and the text is cut on the right, the longer of a pair first.
+        """
+        firsts = self._batch_pieces(texts)
+        seconds = iter(self._batch_pieces([pair for pair in pairs if pair is not None]))
+        return [
+            self._frame_single(first, limit)
+            if pair is None
+            else self._frame_pair(first, next(seconds), limit)
+            for first, pair in zip(firsts, pairs, strict=True)
+        ]
+
+    def _pieces(self, text: str) -> list[int]:
+        return self._backend.encode(text, add_special_tokens=False).ids
+
+    def _batch_pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        batch = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [encoding.ids for encoding in batch]
+
+    def _word_pieces(self, word: str, space: str) -> tuple[int, ...]:
+        # SentencePiece can leave a bare space piece where it has deleted a word.
+        normalizer = self._backend.normalizer
+        if not (normalizer.normalize_str(word) if normalizer else word).strip(" "):
+            return self._unknown
+        return tuple(self._pieces(space + word)) or self._unknown
+
+    def _find_space(self) -> str:
+        """What to put before a later word, so that alone it splits as it does in a sentence."""
+        whole = self._pieces(" ".join(_SAMPLE))
+        for space in ("", " "):
+            texts = [_SAMPLE[0], *(space + word for word in _SAMPLE[1:])]
+            if whole and whole == [piece for text in texts for piece in self._pieces(text)]:
+                return space
+        raise UserError(
+            f"tokenizer {self._name!r} doesn't split a sentence at its spaces, so words can't be "
+            "aligned to its pieces; use a WordPiece, byte-level BPE or SentencePiece tokenizer"
+        )
+
+    def _find_frame(self, sentences: int) -> _Frame:
+        encoding = self._backend.encode(*[" ".join(_SAMPLE)] * sentences)
+        length = len(self._pieces(" ".join(_SAMPLE)))
+        frame = _Frame([[]], [[]], [])
+        seen = 0
+        for piece, type_id, special in zip(
+            encoding.ids, encoding.type_ids, encoding.special_tokens_mask, strict=True
+        ):
+            if special:
+                frame.gaps[-1].append(piece)
+                frame.gap_types[-1].append(type_id)
+                continue
+            seen += 1
+            if seen % length == 0:
+                frame.sentence_types.append(type_id)
+                frame.gaps.append([])
+                frame.gap_types.append([])
+        return frame
+
+    def _room(self, frame: _Frame, limit: int) -> int:
+        specials = sum(map(len, frame.gaps))
+        least = specials + len(frame.sentence_types)
+        if limit < least:
+            raise UserError(
+                f"a limit of {limit} pieces leaves no room for text beside the {specials} special "
+                f"tokens of {self._name!r}; raise max_seq_len to at least {least}"
+            )
+        return limit - specials
+
+    def _frame_single(self, pieces: list[int], limit: int) -> Encoded:
+        room = self._room(self._single, limit)
+        ids = [*self.prefix, *pieces[:room], *self.suffix] or list(self._unknown[:room])
+        return Encoded(ids, None, len(pieces) > room)
+
+    def _frame_pair(self, first: list[int], second: list[int], limit: int) -> Encoded:
+        gaps, gap_types, sentence_types = self._pair
+        if not gaps[1]:
+            raise UserError(
+                f"tokenizer {self._name!r} has neither a separator nor an end-of-text token to "
+                "put between the sentences of a pair; use a tokenizer that has one"
+            )
+        room = self._room(self._pair, limit)
+        truncated = len(first) + len(second) > room
+        if truncated:
+            # Half the room each, the odd piece to the longer, and what one leaves to the other.
+            share = (room + (len(first) > len(second))) // 2
+            first = first[: max(share, room - len(second))]
+            second = second[: room - len(first)]
+        ids = [*gaps[0], *first, *gaps[1], *second, *gaps[2]]
+        if not self._has_types:
+            return Encoded(ids, None, truncated)
+        type_ids = gap_types[0] + [sentence_types[0]] * len(first) + gap_types[1]
+        type_ids += [sentence_types[1]] * len(second) + gap_types[2]
+        return Encoded(ids, type_ids, truncated)
+
+
+def _text_only_backend(tokenizer: Any, name: str) -> Tokenizer:
+    """A copy that never pads, cuts or samples, and in which no text spells a special token."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if not isinstance(backend, Tokenizer):
+        raise UserError(
+            f"tokenizer {name!r} isn't backed by the `tokenizers` library; set `tokenizer` to a "
+            "name or folder that has a tokenizer.json"
+        )
+    spec = json.loads(backend.to_str())
+    spec.update(padding=None, truncation=None)
+    model = spec["model"]
+
+    # `split_special_tokens` only turns off the matching of added tokens, and the model may still
+    # find `</s>` in its own vocabulary. So specials get names that no word has, and keep their ids.
+    specials = {token["content"] for token in spec["added_tokens"] if token["special"]}
+    specials.update(tokenizer.all_special_tokens)
+    hidden = {token: f"\U0010ffff {token}" for token in specials if len(token) > 1}
+    for token in spec["added_tokens"]:
+        if token["content"] in hidden:
+            token.update(content=hidden[token["content"]], normalized=False)
+    if model["type"] == "Unigram":
+        model["vocab"] = [(hidden.get(piece, piece), score) for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {hidden.get(piece, piece): i for piece, i in model["vocab"].items()}
+        model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
+    if model["type"] == "BPE":
+        joint = model["continuing_subword_prefix"] or ""
+        model["dropout"] = None
+        model["merges"] = [
+            [left, right]
+            for left, right in model["merges"]
+            if hidden.keys().isdisjoint((left, right, left + right.removeprefix(joint)))
+        ]
+    copy = Tokenizer.from_str(json.dumps(spec))
+    if model["type"] == "Unigram":
+        # The library's JSON parser can miss a score's last bit, which decides between equal splits.
+        copy.model = Unigram(model["vocab"], model["unk_id"], model["byte_fallback"])
+    return copy
