@@ -1,0 +1,197 @@
+"""Span extractors: one vector for each span of pieces, with AllenNLP's call signature.
+
+They work on the ragged list of the spans' pieces, so one wide span costs the others nothing.
+"""
+
+import pkgutil
+import re
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from probing.errors import UserError, did_you_mean
+from probing.models.span_index import SpanIndex, span_index
+
+_TERM = re.compile(r"[xy]([-+*/][xy])?")
+_OPERATORS = {"+": torch.add, "-": torch.sub, "*": torch.mul, "/": torch.div}
+_IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
+
+
+class SpanExtractor(nn.Module, ABC):
+    """The interface. A class named by its import path needs these methods, but not this base."""
+
+    skips_padding = False
+    """Whether `sequence_mask` takes pieces out of a span. In AllenNLP, only max pooling's does."""
+
+    def __init__(self, input_dim: int) -> None:
+        super().__init__()
+        self.input_dim = input_dim
+
+    def get_input_dim(self) -> int:
+        return self.input_dim
+
+    def get_output_dim(self) -> int:
+        return self.input_dim
+
+    def forward(
+        self,
+        sequence_tensor: Tensor,  # [B, T, d]
+        span_indices: Tensor,  # [B, N, 2], both ends inclusive
+        sequence_mask: Tensor | None = None,  # [B, T]
+        span_indices_mask: Tensor | None = None,  # [B, N]
+    ) -> Tensor:  # [B, N, output_dim]
+        """The spans' vectors, in the type of `sequence_tensor`; zeros for a masked span."""
+        piece_mask = sequence_mask if self.skips_padding else None
+        index = span_index(sequence_tensor.shape[1], span_indices, piece_mask, span_indices_mask)
+        vectors = self._extract(sequence_tensor.flatten(0, 1), index).to(sequence_tensor.dtype)
+        return vectors.view(*span_indices.shape[:2], self.get_output_dim())
+
+    @abstractmethod
+    def _extract(self, states: Tensor, index: SpanIndex) -> Tensor:
+        """[B * T, d] -> [B * N, output_dim]"""
+
+
+class MeanSpanExtractor(SpanExtractor):
+    """The mean of a span's pieces."""
+
+    skips_padding = True
+
+    def _extract(self, states: Tensor, index: SpanIndex) -> Tensor:
+        return F.embedding_bag(index.pieces, _widened(states), index.offsets, mode="mean")
+
+
+class MaxSpanExtractor(SpanExtractor):
+    """Each feature's largest value over a span's pieces."""
+
+    skips_padding = True
+
+    def _extract(self, states: Tensor, index: SpanIndex) -> Tensor:
+        return F.embedding_bag(index.pieces, _widened(states), index.offsets, mode="max")
+
+
+class AttentionSpanExtractor(SpanExtractor):
+    """A span's pieces, weighted by the softmax of a learnt score."""
+
+    def __init__(self, input_dim: int) -> None:
+        super().__init__(input_dim)
+        self.score = nn.Linear(input_dim, 1, bias=False)  # The softmax would cancel a bias.
+
+    def _extract(self, states: Tensor, index: SpanIndex) -> Tensor:
+        states = _widened(states)
+        with torch.autocast(states.device.type, enabled=False):
+            scores = states.mv(self.score.weight[0].to(states.dtype))
+        scores = scores.index_select(0, index.pieces)  # [P]
+        zeros = scores.new_zeros(len(index.offsets))
+        peaks = zeros.scatter_reduce(0, index.owners, scores.detach(), "amax", include_self=False)
+        weights = (scores - peaks.index_select(0, index.owners)).exp()
+        weights = weights / zeros.index_add(0, index.owners, weights).index_select(0, index.owners)
+        return F.embedding_bag(
+            index.pieces, states, index.offsets, mode="sum", per_sample_weights=weights
+        )
+
+
+class EndpointSpanExtractor(SpanExtractor):
+    """Terms in a span's first piece `x` and last piece `y`, side by side: `x,y,x*y`, say."""
+
+    def __init__(self, input_dim: int, combination: str = "x,y") -> None:
+        super().__init__(input_dim)
+        self.terms = _terms(combination)
+        if not self.terms:
+            raise UserError(
+                f"{combination!r} isn't an endpoint combination; give terms like x, y, x*y, x+y, "
+                "x-y or x/y, with commas between them"
+            )
+
+    def get_output_dim(self) -> int:
+        return self.input_dim * len(self.terms)
+
+    def _extract(self, states: Tensor, index: SpanIndex) -> Tensor:
+        # Masked spans are never computed: their x/y could put NaN in the gradient.
+        vectors = states.index_select(0, index.endpoints).view(-1, 2 * self.input_dim)
+        if self.terms != ("x", "y"):
+            ends = dict(zip("xy", vectors.chunk(2, dim=1), strict=True))
+            parts = [
+                ends[term] if term in ends else _OPERATORS[term[1]](ends[term[0]], ends[term[2]])
+                for term in self.terms
+            ]
+            with torch.autocast(states.device.type, enabled=False):
+                vectors = torch.cat(parts, dim=1)
+        if len(index.kept) == len(index.offsets):
+            return vectors
+        zeros = vectors.new_zeros(len(index.offsets), vectors.shape[1])
+        return zeros.index_copy_(0, index.kept, vectors)
+
+
+_NAMED: dict[str, type[SpanExtractor]] = {
+    "attn": AttentionSpanExtractor,
+    "mean": MeanSpanExtractor,
+    "max": MaxSpanExtractor,
+}
+
+
+def build_extractor(pooling: str, input_dim: int) -> nn.Module:
+    """`attn`, `mean`, `max`, an endpoint combination, or a class's import path."""
+    if pooling in _NAMED:
+        return _NAMED[pooling](input_dim)
+    if _terms(pooling):
+        return EndpointSpanExtractor(input_dim, pooling)
+    if _IMPORT_PATH.fullmatch(pooling):
+        return _import_extractor(pooling, input_dim)
+    raise UserError(
+        f"classifier_span_pooling {pooling!r} isn't attn, mean, max, an endpoint combination like "
+        f"'x,y,x*y' or an import path like 'package.module.Class'{did_you_mean(pooling, _NAMED)}"
+    )
+
+
+def is_local(pooling: str) -> bool:
+    """Whether the extractor is known to read nothing outside the span."""
+    return pooling in _NAMED or bool(_terms(pooling))
+
+
+def is_linear(pooling: str) -> bool:
+    """Whether a linear projection before the extractor folds into a linear classifier after it."""
+    return is_local(pooling) and pooling != "max" and "*" not in pooling and "/" not in pooling
+
+
+def _terms(combination: str) -> tuple[str, ...]:
+    """The terms of an endpoint combination, or none if it isn't one."""
+    terms = tuple(combination.replace(" ", "").split(","))
+    return terms if all(map(_TERM.fullmatch, terms)) else ()
+
+
+def _widened(states: Tensor) -> Tensor:
+    """At least fp32: sums can overflow fp16, and not every device has bf16 kernels for bags."""
+    return states.float() if states.element_size() < 4 else states
+
+
+def _import_extractor(path: str, input_dim: int) -> nn.Module:
+    place = f"classifier_span_pooling {path!r}"
+    try:
+        kind = pkgutil.resolve_name(path)
+    except Exception as error:  # Importing runs the module, which may raise anything.
+        raise UserError(
+            f"{place} can't be imported ({error}); check the path and install its package. "
+            "AllenNLP's extractors come with the extra `allennlp`, under "
+            "allennlp_light.modules.span_extractors"
+        ) from error
+    if not (
+        isinstance(kind, type)
+        and issubclass(kind, nn.Module)
+        and kind.forward is not nn.Module.forward
+        and hasattr(kind, "get_input_dim")
+        and hasattr(kind, "get_output_dim")
+    ):
+        raise UserError(
+            f"{place} isn't a span extractor; name a torch.nn.Module class with get_input_dim(), "
+            "get_output_dim() and forward(sequence_tensor, span_indices, sequence_mask, "
+            "span_indices_mask), like those of the extra `allennlp`"
+        )
+    try:
+        return kind(input_dim)
+    except Exception as error:
+        raise UserError(
+            f"{place} can't be built as {kind.__name__}({input_dim}) ({error}); if it needs other "
+            "arguments, name a subclass that supplies them"
+        ) from error
