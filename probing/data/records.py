@@ -1,10 +1,24 @@
 """What the readers yield."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Span = tuple[int, int]
 """A half-open range of words, from 0."""
+
+_SEPARATOR = re.compile("[ \t\r\n]")
+
+
+def split_words(text: str) -> tuple[str, ...]:
+    """The words of edge JSON's `text`. A no-break space is part of a word."""
+    return tuple(filter(None, _SEPARATOR.split(text)))
+
+
+def join_words(words: Iterable[str]) -> str:
+    """A `text` that splits into as many words: a space inside a word becomes a no-break space."""
+    return " ".join(_SEPARATOR.sub("\u00a0", word) for word in words)
 
 
 class Target(NamedTuple):
@@ -12,6 +26,10 @@ class Target(NamedTuple):
     """One span or two, each non-empty and inside the sentence."""
     labels: tuple[str, ...]
     """Distinct labels: any number in a multi-label task, otherwise one."""
+
+    def to_json(self) -> dict[str, Any]:
+        spans = {f"span{number}": list(span) for number, span in enumerate(self.spans, 1)}
+        return {**spans, "label": self.labels[0] if len(self.labels) == 1 else list(self.labels)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +42,16 @@ class EdgeRecord:
     """The JSON object that this was read from, if any."""
 
     def to_json(self) -> dict[str, Any]:
-        """A new edge JSON object, with its `targets` in the order of `self.targets`."""
-        raise NotImplementedError
+        """A new edge JSON object, with its `targets` in the order of `self.targets`.
+
+        Keys can be added to it and to its targets. If a word holds a space, `words` lists them all.
+        """
+        if self.original is not None:
+            return {**self.original, "targets": [dict(t) for t in self.original["targets"]]}
+        record: dict[str, Any] = {"text": join_words(self.words)}
+        if record["text"] != " ".join(self.words):
+            record["words"] = list(self.words)
+        return {**record, "targets": [target.to_json() for target in self.targets]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +62,22 @@ class SentenceRecord:
     place: str
     pair: str | None = None
     """The second sentence of a pair."""
+    original: dict[str, Any] | None = None
+    """The JSON object, or the row under its header's names, that this was read from, if any."""
 
     def to_json(self) -> dict[str, Any]:
-        raise NotImplementedError
+        """A new object with the user's own fields, else with `text`, `pair` and `label`."""
+        if self.original is not None:
+            return dict(self.original)
+        fields = {"text": self.text, "pair": self.pair, "label": self.label}
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+Record = EdgeRecord | SentenceRecord
+
+
+def text_of(record: Record) -> str:
+    """All that the encoder reads of a record, for telling whether two records share it."""
+    if isinstance(record, EdgeRecord):
+        return " ".join(record.words)
+    return record.text if record.pair is None else f"{record.text}\t{record.pair}"

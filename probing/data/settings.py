@@ -1,12 +1,103 @@
 """Settings that say where a task's data is and how to read it."""
 
+import io
+from typing import Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from probing.data.formats import FORMATS
+from probing.errors import did_you_mean
 from probing.settings.base import Settings
+
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
 class DataSettings(Settings):
     format: str | None = None
+    """`edge-json`, `conllu`, `bio`, `ptb`, `conll-2012`, `universal-propbank`, `semeval`, `tacred`,
+    `senteval`, `csv`, `tsv`, `jsonl` or `generated`. Unset: told from the files."""
     annotation: str | None = None
+    """What to probe for, where a format holds several things: `upos`, `feats.Number`, `roles`..."""
     train: tuple[str, ...] = ()
+    """The training files: paths or globs, from `data_dir`. `a | b` is the first that exists."""
     val: tuple[str, ...] = ()
+    """The validation files. Unset: a seeded share of the training set."""
     test: tuple[str, ...] = ()
+    """The test files, if any."""
     file: tuple[str, ...] = ()
+    """A SentEval file, which holds all three splits. In other formats, the same as `train`."""
+    val_fraction: float = Field(0.1, gt=0, lt=1)
+    """The share of the training set that is held out when there are no validation files."""
+    encoding: str | None = None
+    """The files' encoding, such as `cp1252`. Unset: UTF-8, or what a byte order mark says."""
+    text_column: str | None = None
+    """The column of the sentence (in `bio`, of the word): a name, or a position from 0. Unset: told
+    from the file."""
+    pair_column: str | None = None
+    """The column of a pair's second sentence."""
+    label_column: str | None = None
+    """The column of the label (in `bio`, of the tag). Positions below 0 count from the end."""
+    header: bool | None = None
+    """Whether a table's first row names its columns. Unset: told from the file."""
+    delimiter: str | None = None
+    """What separates a table's cells: a character, or `tab`, `comma`, `semicolon` or `pipe`. Unset:
+    told from the file."""
+    quoting: bool | None = None
+    """Whether `"` encloses a table's cells. Unset: yes, but between tabs only if the file plainly
+    uses it so."""
+
+    @field_validator("train", "val", "test", "file", mode="before")
+    @classmethod
+    def _split_paths(cls, value: Any) -> Any:
+        if value is None or value == "none":
+            return ()
+        if isinstance(value, str):
+            return tuple(filter(None, map(str.strip, value.split(","))))
+        return value
+
+    @field_validator("text_column", "pair_column", "label_column", mode="before")
+    @classmethod
+    def _accept_positions(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, int) else value
+
+    @field_validator("format")
+    @classmethod
+    def _check_format(cls, value: str | None) -> str | None:
+        if value is not None and value not in FORMATS:
+            hint = did_you_mean(value, FORMATS) or f"; choose from {', '.join(FORMATS)}"
+            raise ValueError(f"unknown format {value!r}{hint}")
+        return value
+
+    @field_validator("annotation")
+    @classmethod
+    def _check_annotation(cls, value: str | None, info: ValidationInfo) -> str | None:
+        name = info.data.get("format")
+        formats = [FORMATS[name]] if name else list(FORMATS.values())
+        if value is None or any(each.offers(value) for each in formats):
+            return value
+        known = list(dict.fromkeys(a for each in formats for a in each.annotations))
+        if not known:
+            raise ValueError(f"format {name} has no choice of annotation; remove {value!r}")
+        feature = value.partition(".")[2] or "Number"
+        known = [annotation.replace("<Name>", feature) for annotation in known]
+        hint = did_you_mean(value, known) or f"; choose from {', '.join(known)}"
+        raise ValueError(f"unknown annotation {value!r}{f' for {name}' if name else ''}{hint}")
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, value: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), value or "utf-8")
+        except LookupError:
+            raise ValueError(f"unknown encoding {value!r}; try utf-8, utf-16 or cp1252") from None
+        return value
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        character = _DELIMITERS.get(value, value)
+        if len(character) != 1 or character in '"\r\n':
+            raise ValueError(f"{value!r} is not one character, or tab, comma, semicolon or pipe")
+        return character

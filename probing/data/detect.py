@@ -1,0 +1,67 @@
+"""Tells a file's format from its first lines, where that is plain."""
+
+import re
+from contextlib import closing
+
+from probing.data.formats import FORMATS
+from probing.data.readers.senteval import JIANT_HEADER, PARTITIONS
+from probing.data.textfile import TextFile, shown
+from probing.errors import UserError
+
+_CONLLU = re.compile(r"[0-9]+(?:[-.][0-9]+)?(?:\t[^\t]*){9}")
+_CONLL_2012 = re.compile(r"\S+\s+[0-9]+\s+0\s+\S+\s+\S+\s+\S*\*\S*\s")
+_SEMEVAL = re.compile(r'[0-9]+\s+".*<e1>')
+_BIO_TAG = re.compile(r"\s[BIESLU]-\w")
+_TREE = re.compile(r"\s*\(\s*(?:\(|[A-Za-z]\S*\s*(?:\(|$)|$)")
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
+
+
+def detect_format(file: TextFile, kind: str) -> str:
+    start = _start(file)
+    lines = [line for line in start.split("\n") if line.strip()]
+    if not lines:
+        raise UserError(f"{file.path}: the file is empty")
+    name = _edge_format(start, lines) if kind == "edge" else _sentence_format(file, start, lines)
+    if name is None:
+        choices = [each for each in FORMATS if kind in FORMATS[each].kinds and each != "generated"]
+        raise UserError(
+            f"{file.path}: cannot tell the format of a file that starts {shown(lines[0])}; "
+            f"for kind = {kind}, set `format` to one of {', '.join(choices)}"
+        )
+    return name
+
+
+def _start(file: TextFile) -> str:
+    """The first text of a file, which may all be one line."""
+    chunks = (chunk for chunk in file.chunks() if not chunk.isspace())
+    with closing(chunks):
+        return next(chunks, "")
+
+
+def _edge_format(start: str, lines: list[str]) -> str | None:
+    if _JSON.match(start):
+        return "tacred" if '"subj_start"' in start and '"targets"' not in start else "edge-json"
+    rows = [line for line in lines if not line.startswith("#")] or lines
+    if _CONLLU.match(rows[0]):
+        extended = any(row.rstrip().count("\t") > 9 for row in rows)
+        return "universal-propbank" if extended else "conllu"
+    if _CONLL_2012.match(rows[0]) or re.match(r"#\s*begin document", lines[0]):
+        return "conll-2012"
+    if _SEMEVAL.match(rows[0]):
+        return "semeval"
+    if _TREE.match(rows[0]) and not _BIO_TAG.search(start):
+        return "ptb"
+    return "bio" if _BIO_TAG.search(start) else None
+
+
+def _sentence_format(file: TextFile, start: str, lines: list[str]) -> str | None:
+    if _JSON.match(start):
+        return "jsonl"
+    cells = lines[0].lower().split("\t")
+    if JIANT_HEADER.fullmatch(lines[0]) or (cells[0].strip() in PARTITIONS and len(cells) > 2):
+        return "senteval"
+    if file.path.name.lower().removesuffix(".gz").endswith(".csv"):
+        return "csv"
+    if sum("\t" in line for line in lines) * 2 > len(lines):
+        return "tsv"
+    return "csv" if any(all(mark in line for line in lines[:-1]) for mark in ",;|") else None

@@ -1,0 +1,14 @@
+"""Bounds on input, far above real use, so that a wrong or damaged file is refused quickly."""
+
+MAX_LINE = 16 * 2**20
+"""Characters in a line, or in a JSON record."""
+MAX_NESTING = 500
+"""Levels of brackets in a tree or a JSON record."""
+MAX_WORDS = 100_000
+"""Words in a sentence."""
+MAX_MENTIONS = 1_000
+"""Coreference mentions in a sentence, each pair of which is a target."""
+MAX_EXPANSION = 200
+"""How many times its compressed size a gzip file may grow to. Text grows 3 to 20 times."""
+FREE_EXPANSION = 16 * 2**20
+"""The decompressed size below which `MAX_EXPANSION` does not apply."""

@@ -1,0 +1,124 @@
+"""Finds the files that a task block names."""
+
+import glob
+from pathlib import Path
+
+from probing.data.readers.senteval import splits_in
+from probing.data.settings import DataSettings
+from probing.data.sources import Source, sources
+from probing.data.textfile import TextFile
+from probing.errors import UserError, did_you_mean
+
+SPLITS = ("train", "val", "test")
+
+
+class MissingDataError(UserError):
+    """A file that the task names is not there."""
+
+
+def alternatives(entry: str) -> list[str]:
+    return [part.strip() for part in entry.split("|")]
+
+
+def source_of(entry: str) -> Source | None:
+    """The public file that would satisfy an entry of `train`, `val`, `test` or `file`."""
+    return next((sources()[path] for path in alternatives(entry) if path in sources()), None)
+
+
+def find(entry: str, data_dir: Path) -> list[Path]:
+    """The files of the first alternative that has any, gzipped or not."""
+    for pattern in alternatives(entry):
+        if paths := _matches(pattern, data_dir):
+            return paths
+    return []
+
+
+class Locator:
+    def __init__(self, task: str, settings: DataSettings, data_dir: Path) -> None:
+        self._task = task
+        self._settings = settings
+        self._data_dir = data_dir
+
+    def split_files(self) -> dict[str, list[Path]]:
+        """The files that `train`, `val` and `test` name."""
+        named = (split for split in SPLITS if getattr(self._settings, split))
+        return {split: self.files(split) for split in named}
+
+    def files(self, key: str) -> list[Path]:
+        paths: list[Path] = []
+        for entry in getattr(self._settings, key):
+            found = find(entry, self._data_dir)
+            if not found:
+                raise self._missing(key, entry, alternatives(entry))
+            paths += found
+        return list(dict.fromkeys(paths))
+
+    def senteval_files(self) -> dict[str, list[Path]]:
+        """By split: SentEval's own file, perhaps in `probing/`, or else jiant's three."""
+        files: dict[str, list[Path]] = {}
+        for entry in self._settings.file:
+            originals, tables = _senteval_layouts(entry)
+            for path in (found := find(originals, self._data_dir)):
+                splits = splits_in(TextFile(path, self._settings.encoding))
+                if not splits:
+                    raise UserError(f"{path}: the file is empty")
+                for split in splits:
+                    files.setdefault(split, []).append(path)
+            for split in () if found else SPLITS:
+                if paths := find(tables[split], self._data_dir):
+                    found += paths
+                    files.setdefault(split, []).extend(paths)
+            if not found:
+                raise self._missing("file", entry, alternatives(f"{originals}|{tables['train']}"))
+        return files
+
+    def _missing(self, key: str, entry: str, tried: list[str]) -> MissingDataError:
+        expected, *others = (self._data_dir / Path(path).expanduser() for path in tried)
+        message = f"{self._task}: no file at {expected}"
+        if others:
+            message += f" (nor at {', '.join(map(str, others))})"
+        if source_of(entry):
+            remedy = (
+                f"fetch it with `probing data download {self._task}`, "
+                "adding this run's --config and --overrides, or set `data_dir`"
+            )
+        elif expected.is_dir():
+            remedy = f"that is a folder, so name its files with a glob, such as {tried[0]}/*"
+        else:
+            remedy = f"put it there, or set `data_dir` or `{self._task}.{key}`"
+            remedy += " (`none` to go without)" if key in ("val", "test") else ""
+            remedy += did_you_mean(expected.name, _names_in(expected.parent))
+        return MissingDataError(f"{message}; {remedy}")
+
+
+def is_senteval_layout(entry: str, data_dir: Path) -> bool:
+    originals, tables = _senteval_layouts(entry)
+    return bool(find(f"{originals}|{tables['train']}", data_dir))
+
+
+def _senteval_layouts(entry: str) -> tuple[str, dict[str, str]]:
+    paths = [path for name in alternatives(entry) for path in (Path(name), "probing" / Path(name))]
+    folders = [str(path).removesuffix(".gz").removesuffix(".txt") for path in dict.fromkeys(paths)]
+    tables = {split: "|".join(f"{folder}/{split}.csv" for folder in folders) for split in SPLITS}
+    return "|".join(map(str, dict.fromkeys(paths))), tables
+
+
+def _matches(pattern: str, data_dir: Path) -> list[Path]:
+    pattern = str(Path(pattern).expanduser())
+    for name in (pattern, f"{pattern}.gz", pattern.removesuffix(".gz")):
+        if (data_dir / name).is_file():
+            return [data_dir / name]
+    if not glob.has_magic(pattern):
+        return []
+    names = {
+        name
+        for each in (pattern, f"{pattern}.gz")
+        for name in glob.iglob(each, root_dir=data_dir, recursive=True)  # noqa: PTH207
+    }
+    # A file that is there both plain and gzipped counts once.
+    names -= {f"{name}.gz" for name in names}
+    return [path for name in sorted(names) if (path := data_dir / name).is_file()]
+
+
+def _names_in(folder: Path) -> list[str]:
+    return [path.name for path in folder.glob("*")]

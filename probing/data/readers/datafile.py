@@ -1,0 +1,39 @@
+"""What a reader is given: one file, for one pass."""
+
+from collections import Counter
+from pathlib import Path
+
+from probing.data.settings import DataSettings
+from probing.data.textfile import TextFile
+
+
+class Remarks:
+    """What readers learn on their way through a split, for the corpus to tell the user."""
+
+    def __init__(self) -> None:
+        self.annotations: set[str] = set()
+        """Annotations seen besides the one asked for: suggestions, should that give no targets."""
+        self._counts: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+
+    def add(self, what: str, place: str, count: int) -> None:
+        self._counts[what] += count
+        self._first.setdefault(what, place)
+
+    def messages(self) -> list[str]:
+        return [
+            f"{what}: {count:,}, the first at {self._first[what]}"
+            for what, count in self._counts.items()
+        ]
+
+
+class DataFile(TextFile):
+    def __init__(self, path: Path, settings: DataSettings, split: str, remarks: Remarks) -> None:
+        super().__init__(path, settings.encoding)
+        self.settings = settings
+        self.split = split
+        self.remarks = remarks
+
+    def remark(self, line: int, what: str, count: int = 1) -> None:
+        """Count something that could not be used. `what` is a plural noun phrase."""
+        self.remarks.add(what, self.place(line), count)

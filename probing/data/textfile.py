@@ -1,0 +1,117 @@
+"""Streams the text of a file however it was saved: compressed, in UTF-16, with any line ends."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from probing.data.limits import FREE_EXPANSION, MAX_EXPANSION, MAX_LINE
+from probing.errors import UserError
+
+Line = tuple[int, str]
+"""A line's number, from 1, and its text without the line end."""
+
+_CHUNK = 2**18
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"PAR1": "a Parquet file",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY": "a bzip2 archive",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+_UNDECODED = re.compile("[\0\ud800-\udfff]")
+
+
+def shown(value: object) -> str:
+    """A value as messages quote it: on one line, and cut if long."""
+    text = repr(value)
+    return text if len(text) <= 70 else f"{text[:66]}..."
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        self._encoding = encoding
+
+    def place(self, line: int) -> str:
+        return f"{self.path}:{line}"
+
+    def error(self, line: int, message: str) -> UserError:
+        return UserError(f"{self.place(line)}: {message}")
+
+    def lines(self) -> Iterator[Line]:
+        number, rest = 1, ""
+        for chunk in self.chunks():
+            lines = (rest + chunk).split("\n")
+            if len(lines[0]) > MAX_LINE:
+                raise self.error(
+                    number, f"the line is over the limit of {MAX_LINE:,} characters; split it"
+                )
+            rest = lines.pop()
+            yield from enumerate(lines, number)
+            number += len(lines)
+        if rest:
+            yield number, rest
+
+    def head(self, count: int) -> list[Line]:
+        """The first lines that are not blank."""
+        lines = (line for line in self.lines() if line[1].strip())
+        with closing(lines):
+            return list(islice(lines, count))
+
+    def chunks(self) -> Iterator[str]:
+        """The text in pieces of no particular size, with every line end as a line feed."""
+        line, size = 1, 0
+        try:
+            with self.path.open("rb") as raw, self._decoded(raw) as text:
+                while chunk := text.read(_CHUNK):
+                    if undecoded := _UNDECODED.search(chunk):
+                        line += chunk.count("\n", 0, undecoded.start())
+                        raise self._encoding_error(line, ord(undecoded[0]) & 0xFF)
+                    size += len(chunk)
+                    if size > FREE_EXPANSION and size > MAX_EXPANSION * raw.tell():
+                        raise self.error(
+                            line,
+                            f"the file grows to over {MAX_EXPANSION} times its compressed size, "
+                            "which is the limit; if it is sound, decompress it first",
+                        )
+                    yield chunk
+                    line += chunk.count("\n")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UserError(f"{self.path}: damaged gzip file ({error}); fetch it again") from None
+        except UnicodeError as error:
+            raise UserError(f"{self.path}: {error}; save the file as UTF-8") from None
+        except OSError as error:
+            raise UserError(f"{self.path}: cannot be read ({error.strerror})") from None
+
+    def _decoded(self, raw: io.BufferedReader) -> io.TextIOWrapper:
+        binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        start = binary.peek(64)
+        for mark, what in _NOT_TEXT.items():
+            if start.startswith(mark):
+                raise UserError(f"{self.path}: this is {what}; give the data as text, or gzipped")
+        marked = next((name for mark, name in _MARKS if start.startswith(mark)), None)
+        # Bytes that do not decode become lone surrogates, so that their line can be named.
+        return io.TextIOWrapper(binary, marked or self._encoding or "utf-8", "surrogateescape")
+
+    def _encoding_error(self, line: int, byte: int) -> UserError:
+        likely = "cp1252" if byte else "utf-16-le"
+        return self.error(
+            line,
+            f"byte 0x{byte:02x} is not {self._encoding or 'UTF-8'} text; save the file as UTF-8, "
+            f"or name its encoding in the task block, such as `encoding = {likely}`",
+        )
