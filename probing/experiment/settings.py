@@ -1,9 +1,11 @@
 """Settings of a run as a whole."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from probing.settings.base import Settings
+from pydantic import field_validator
+
+from probing.settings.base import DistinctNaturals, Natural, Settings
 
 
 class PathSettings(Settings):
@@ -55,9 +57,20 @@ class PhaseSettings(Settings):
     tensorboard: bool = False
     """Write TensorBoard logs to the run's folder. Needs the extra `tensorboard`."""
 
+    @field_validator("write_preds", mode="before")
+    @classmethod
+    def _read_switch(cls, value: Any) -> Any:
+        switches = {"0": (), "false": (), "1": ("val", "test"), "true": ("val", "test")}
+        return switches.get(str(value).lower(), value)
+
+    @field_validator("pretrain_tasks", "target_tasks", "write_preds")
+    @classmethod
+    def _drop_repeats(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names))
+
 
 class RunSettings(Settings):
-    random_seed: int = 1234
+    random_seed: Natural = 1234
     """Seeds pretraining and data fractions, and is the default of `seeds`."""
     allow_reuse_of_pretraining_parameters: bool = False
     """Start a target task's probe from the one that pretraining trained for it."""
@@ -68,7 +81,7 @@ class RunSettings(Settings):
 class TransferSettings(Settings):
     transfer_paradigm: Literal["frozen", "finetune"] | None = None
     """Whether target training changes the encoder. Unset: `frozen`."""
-    seeds: tuple[int, ...] | None = None
+    seeds: DistinctNaturals | None = None
     """One probe per seed. Unset: `[random_seed]`."""
     use_classifier: str | None = None
     """In a task block: score this task with the probes of the task so named, and train none."""

@@ -1,10 +1,10 @@
 """Settings of the encoder, and of what a probe reads from it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from probing.settings.base import Settings
+from probing.settings.base import DistinctNaturals, Settings, is_none
 
 
 class EncoderSettings(Settings):
@@ -17,9 +17,14 @@ class EncoderSettings(Settings):
     encoder_dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces the model's inner dropout rates when it is trained. Unset, they stay."""
 
+    @field_validator("tokenizer", mode="before")
+    @classmethod
+    def _none_is_auto(cls, value: Any) -> Any:
+        return "auto" if is_none(value) else value
+
 
 class ViewSettings(Settings):
-    layers: Literal["all"] | tuple[int, ...] | None = None
+    layers: Literal["all"] | DistinctNaturals | None = None
     """`all`, or a list: one probe per layer, 0 being the embedding output. Unset: one probe, as
     `transformers_output_mode` says."""
     transformers_output_mode: Literal["top", "only", "cat", "mix"] = "top"
@@ -31,6 +36,11 @@ class ViewSettings(Settings):
     """Dropout on the encoder's output."""
     standardize: bool = True
     """Give each feature of a frozen encoder mean 0 and variance 1 on the training set."""
+
+    @field_validator("transformers_output_mode", mode="before")
+    @classmethod
+    def _none_is_top(cls, value: Any) -> Any:
+        return "top" if is_none(value) else value
 
 
 class ClassifierSettings(Settings):

@@ -1,9 +1,62 @@
-"""The base of every group of typed settings."""
+"""The base of every group of typed settings, which reads values from the text a user typed."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 
 class Settings(BaseModel):
     """A group of config keys. A field's docstring is its entry in the manual."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_text(cls, value: Any, info: ValidationInfo) -> Any:
+        """Read `none` as unset or empty, and `a,b` as a list, where the field's type has them."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if not isinstance(value, str) or value in choices(annotation):
+            return value
+        types = {get_origin(part) or part for part in _parts(annotation)}
+        if is_none(value) and type(None) in types:
+            return None
+        return split_list(value) if tuple in types else value
+
+
+def is_none(value: object) -> bool:
+    """Whether the value is one of the ways to write "nothing"."""
+    return isinstance(value, str) and value.lower() in ("", "none", "null")
+
+
+def split_list(text: str) -> list[str]:
+    """The items of a comma-separated list."""
+    return [] if is_none(text) else [item.strip() for item in text.split(",") if item.strip()]
+
+
+def choices(annotation: Any) -> list[str]:
+    """The literal words anywhere in a type."""
+    literals = [part for part in _parts(annotation) if get_origin(part) is Literal]
+    return [str(word) for literal in literals for word in get_args(literal)]
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _parts(argument)
+
+
+def _distinct(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    if not numbers:
+        raise ValueError("should not be an empty list")
+    for number in numbers:
+        if numbers.count(number) > 1:
+            raise ValueError(f"should list {number} only once")
+    return numbers
+
+
+# The upper bound is that of NumPy's and scikit-learn's seeds.
+Natural = Annotated[int, Field(ge=0, lt=2**32)]
+DistinctNaturals = Annotated[tuple[Natural, ...], AfterValidator(_distinct)]

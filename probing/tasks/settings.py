@@ -1,9 +1,11 @@
 """Settings of each task kind."""
 
+import re
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from probing.errors import did_you_mean
 from probing.models.settings import ClassifierSettings
 
 
@@ -22,6 +24,22 @@ class EdgeSettings(LabellingSettings):
     """How many pieces on each side the projection sees."""
     edgeprobe_symmetric: bool = False
     """Share the projection and the extractor between the two spans."""
+
+    @field_validator("classifier_span_pooling")
+    @classmethod
+    def _check_pooling(cls, value: str) -> str:
+        names = ("attn", "mean", "max")
+        term = r"[xy](?:[*+/-][xy])?"
+        name = r"[^\W\d]\w*"
+        pooling = value.replace(" ", "")
+        if pooling in names or re.fullmatch(rf"{term}(?:,{term})*", pooling):
+            return pooling
+        if re.fullmatch(rf"{name}(?:\.{name})*[.:]{name}", value):
+            return value
+        raise ValueError(
+            "should be attn, mean, max, endpoints such as x,y or x,y,x*y, or an import path"
+            + did_you_mean(value, names)
+        )
 
 
 class SentenceSettings(LabellingSettings):

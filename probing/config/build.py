@@ -1,0 +1,165 @@
+"""From files and overrides to a validated experiment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from probing.config import jiant, keys
+from probing.config.given import Given, check_global_names, read_given, renamed
+from probing.config.identity import default_run_name, pretraining_values, task_identity, values_of
+from probing.config.paths import absolute, chosen_paths, is_local, read_folders, read_paths
+from probing.config.resolved import resolved_tree
+from probing.config.selection import expand, near_misses
+from probing.config.task import global_task_entries, read_tasks
+from probing.errors import UserError, did_you_mean
+from probing.experiment.config import ExperimentConfig, Identity, TaskConfig
+from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
+from probing.models.settings import EncoderSettings
+from probing.settings.base import is_none, split_list
+from probing.settings.document import Entry
+from probing.settings.validation import validate
+from probing.tasks.kinds import KINDS
+from probing.training.settings import DeviceSettings, MixtureSettings, TrainingSettings
+
+
+def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> ExperimentConfig:
+    """The experiment that the files, then the overrides, describe. With no files, base.conf's."""
+    given, folders = _open(files, overrides)
+    jiant.refuse_missing_features(given.document.entry)
+    entries = given.entries(keys.global_keys() - keys.keys_of([PathSettings]))
+    run = validate(RunSettings, entries)
+    devices = validate(DeviceSettings, entries)
+    pretraining = validate(TrainingSettings, entries | renamed(entries, keys.PRETRAINING_NAMES))
+    shared_entries = global_task_entries(given)
+    shared = [validate(group, shared_entries) for group in keys.task_groups(KINDS)]
+    encoder = _read_encoder(entries)
+    phases = _read_phases(given)
+    mixture = _read_mixture(entries, phases.pretrain_tasks)
+    tasks = read_tasks(given, dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
+
+    trained = values_of(encoder, run) | {
+        "precision": devices.precision,
+        "pretrain_tasks": list(phases.pretrain_tasks),
+    }
+    if phases.pretrain_tasks:
+        trained |= values_of(mixture) | pretraining_values(pretraining)
+    data_dir = folders["data_dir"]
+    identity = Identity(
+        trained,
+        {name: task_identity(task, data_dir, run.random_seed) for name, task in tasks.items()},
+    )
+    paths = read_paths(given, folders, default_run_name(identity, phases))
+    run_wide = (
+        chosen_paths(paths)
+        | values_of(phases, encoder, run, devices, mixture)
+        | pretraining_values(pretraining)
+    )
+    return ExperimentConfig(
+        paths=paths,
+        phases=phases,
+        run=run,
+        encoder=encoder,
+        devices=devices,
+        pretraining=pretraining,
+        mixture=mixture,
+        tasks=tasks,
+        identity=identity,
+        resolved=resolved_tree(run_wide, shared, tasks, given.catalogue),
+        notices=_notices(given, tasks),
+    )
+
+
+def load_tasks(
+    names: Sequence[str], files: Sequence[str | Path], overrides: Sequence[str]
+) -> tuple[Path, list[TaskConfig]]:
+    """`data_dir`, and the named tasks or groups; with no names, the config's own tasks."""
+    given, folders = _open(files, overrides)
+    if names:
+        listed = [name for text in names for name in split_list(text)]
+        chosen = expand(given, listed, "the command line")
+    else:
+        phases = _read_phases(given)
+        chosen = tuple(dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
+    tasks = read_tasks(given, chosen)
+    return folders["data_dir"], [tasks[name] for name in chosen]
+
+
+def load_folders(files: Sequence[str | Path], overrides: Sequence[str]) -> tuple[Path, Path]:
+    """`data_dir` and `cache_dir`."""
+    _, folders = _open(files, overrides)
+    return folders["data_dir"], folders["cache_dir"]
+
+
+def _open(files: Sequence[str | Path], overrides: Sequence[str]) -> tuple[Given, dict[str, Path]]:
+    given = read_given(files, overrides)
+    folders = read_folders(given)
+    check_global_names(given)
+    return given, folders
+
+
+def _read_encoder(entries: Mapping[str, Entry]) -> EncoderSettings:
+    model = entries.get("input_module")
+    if model is None or is_none(model.value):
+        raise UserError(
+            f"{model.place if model else 'the config'}: input_module is not set; name a Hugging "
+            "Face model or its folder, as in input_module=bert-base-uncased"
+        )
+    local = [key for key in ("input_module", "tokenizer") if key in entries]
+    folders = {key: _made_absolute(entries[key]) for key in local if is_local(entries[key].value)}
+    encoder = validate(EncoderSettings, {**entries, **folders})
+    if encoder.tokenizer == encoder.input_module:
+        return encoder.model_copy(update={"tokenizer": "auto"})
+    return encoder
+
+
+def _read_phases(given: Given) -> PhaseSettings:
+    entries = given.entries(keys.keys_of([PhaseSettings]))
+    for key in ("load_target_train_checkpoint", "load_eval_checkpoint"):
+        if key in entries and not is_none(entries[key].value):
+            entries[key] = _made_absolute(entries[key])
+    phases = validate(PhaseSettings, entries)
+    is_on = {
+        "pretrain_tasks": phases.do_pretrain,
+        "target_tasks": phases.do_target_task_training or phases.do_full_eval,
+    }
+    tasks = {
+        key: expand(given, getattr(phases, key), f"{entries[key].place}: {key}")
+        if is_on[key] and key in entries
+        else ()
+        for key in is_on
+    }
+    if not any(tasks.values()):
+        raise UserError(
+            "the config has nothing to do; set target_tasks with do_target_task_training=1 or "
+            "do_full_eval=1, or pretrain_tasks with do_pretrain=1"
+        )
+    return phases.model_copy(update=tasks)
+
+
+def _read_mixture(entries: Mapping[str, Entry], tasks: Sequence[str]) -> MixtureSettings:
+    mixture = validate(MixtureSettings, entries)
+    if not tasks:
+        return mixture
+    listing = ", ".join(tasks)
+    if mixture.early_stopping_method not in ("auto", *tasks):
+        raise entries["early_stopping_method"].error(
+            f"should be auto or one of the pretraining tasks ({listing})"
+            + did_you_mean(mixture.early_stopping_method, ["auto", "macro_avg", *tasks])
+        )
+    _, by_epoch, epochs = mixture.scaling_method.partition("max_epoch_")
+    if by_epoch and len(epochs.split("_")) != len(tasks):
+        raise entries["scaling_method"].error(
+            f"should have one number for each pretraining task ({listing})"
+        )
+    return mixture
+
+
+def _made_absolute(entry: Entry) -> Entry:
+    return replace(entry, value=str(absolute(entry)))
+
+
+def _notices(given: Given, tasks: Mapping[str, TaskConfig]) -> tuple[str, ...]:
+    notices = given.notices + near_misses(given, tasks)
+    if given.without_effect:
+        notices.append(f"jiant's keys with no effect here: {', '.join(given.without_effect)}")
+    return tuple(dict.fromkeys(notices))

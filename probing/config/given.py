@@ -1,0 +1,107 @@
+"""What the user wrote, sorted into global keys and task blocks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from probing.config import jiant, keys
+from probing.config.catalogue import GROUPS, Catalogue, load_catalogue, read_groups
+from probing.errors import UserError, did_you_mean
+from probing.settings.base import is_none
+from probing.settings.document import Document, Entry, Value
+from probing.settings.hocon import read
+from probing.tasks.kinds import KINDS
+
+DEFAULT_CONFIG = "base.conf"
+
+
+@dataclass
+class Given:
+    document: Document
+    catalogue: Catalogue
+    """With the user's own groups."""
+    notices: list[str]
+    without_effect: list[str]
+    """The keys seen so far that mean something to jiant only."""
+
+    def entries(self, names: set[str]) -> dict[str, Entry]:
+        """Those of the global keys that are set."""
+        found = (self.document.entry(name) for name in sorted(names))
+        return {entry.key: entry for entry in found if entry}
+
+    def block(self, task: str) -> dict[str, Entry]:
+        """The task's block, over keys in jiant's flat form `<task>_<key>`."""
+        flat_names = {name for name in self.document.root if _flat_task(name) == task}
+        flat = {name[len(task) + 1 :]: entry for name, entry in self.entries(flat_names).items()}
+        return flat | dict(self.document.block(task))
+
+    def defines(self, name: str) -> bool:
+        return name in self.catalogue.tasks or self.document.entry(name, "kind") is not None
+
+    def other_names(self) -> list[str]:
+        """The top-level names that are neither settings nor used in a substitution."""
+        taken = keys.global_keys() | jiant.KEYS_WITHOUT_EFFECT | self.document.referenced | {GROUPS}
+        return [name for name in self.document.root if name not in taken]
+
+
+def read_given(files: Sequence[str | Path], overrides: Sequence[str]) -> Given:
+    document = read(files or [DEFAULT_CONFIG], overrides, jiant.OLD_NAMES)
+    document.fallbacks.update(jiant.VARIABLES | _defaults())
+    bundled = load_catalogue()
+    catalogue = replace(bundled, groups={**bundled.groups, **read_groups(document)})
+    ignored = jiant.KEYS_WITHOUT_EFFECT - keys.global_keys()
+    without_effect = [name for name in document.root if name in ignored]
+    return Given(document, catalogue, list(document.notices), without_effect)
+
+
+def check_global_names(given: Given) -> None:
+    for name in given.other_names():
+        entry = given.document.entry(name)
+        if entry is None or isinstance(entry.value, dict):
+            continue
+        if name in keys.block_only_keys():
+            if not is_none(entry.value):
+                raise entry.error(f"belongs in a task's block; write <task>.{name} = ...")
+            continue
+        if name in given.catalogue.tasks:
+            raise entry.error(f"should be a block; write {name}.<key> = ...")
+        task = _flat_task(name)
+        if task is None or not (given.defines(task) or task in jiant.MISSING_TASKS):
+            raise unknown_setting(entry, name, keys.global_keys())
+
+
+def unknown_setting(entry: Entry, key: str, known: set[str]) -> UserError:
+    remedy = did_you_mean(key, sorted(known)) or did_you_mean(key, jiant.KEYS_WITHOUT_EFFECT)
+    return UserError(f"unknown setting {entry.key!r} in {entry.place}{remedy or '; remove it'}")
+
+
+def renamed(entries: Mapping[str, Entry], names: Mapping[str, str]) -> dict[str, Entry]:
+    """The entries that `names` points to, under the fields that they fill."""
+    return {key: entries[name] for key, name in names.items() if name in entries}
+
+
+def _flat_task(name: str) -> str | None:
+    if name in keys.global_keys():
+        return None
+    known = keys.block_keys(KINDS) | jiant.KEYS_WITHOUT_EFFECT
+    tasks = [name.removesuffix(f"_{key}") for key in known if name.endswith(f"_{key}")]
+    return min(tasks, key=len, default=None)
+
+
+def _defaults() -> dict[str, Value]:
+    """Each key's default as text, for substitutions."""
+    defaults = {
+        key: _as_text(field.default)
+        for group in (*keys.RUN_GROUPS, *keys.task_groups(KINDS))
+        for key, field in group.model_fields.items()
+        if not field.is_required()
+    }
+    phase_names = (*keys.PRETRAINING_NAMES.items(), *keys.TARGET_TRAINING_NAMES.items())
+    return defaults | {name: defaults[key] for key, name in phase_names}
+
+
+def _as_text(default: Any) -> Value:
+    if isinstance(default, tuple):
+        return [str(item) for item in default]
+    return str(default).lower() if default is None or isinstance(default, bool) else str(default)

@@ -1,0 +1,50 @@
+"""Which keys there are, and where each may be given. All of it follows from the settings."""
+
+from collections.abc import Iterable
+
+from probing.data.settings import DataSettings
+from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, TransferSettings
+from probing.models.settings import EncoderSettings, ViewSettings
+from probing.settings.base import Settings
+from probing.tasks.kinds import KINDS
+from probing.training.settings import DeviceSettings, MixtureSettings, TrainingSettings
+
+RUN_GROUPS: tuple[type[Settings], ...] = (
+    PathSettings,
+    PhaseSettings,
+    RunSettings,
+    EncoderSettings,
+    DeviceSettings,
+    MixtureSettings,
+)
+
+# The global key that gives a training key its value in each phase, where the names differ.
+PRETRAINING_NAMES = {"training_data_fraction": "pretrain_data_fraction"}
+TARGET_TRAINING_NAMES = {
+    "max_vals": "target_train_max_vals",
+    "val_interval": "target_train_val_interval",
+    "training_data_fraction": "target_train_data_fraction",
+}
+
+
+def keys_of(groups: Iterable[type[Settings]]) -> set[str]:
+    return {key for group in groups for key in group.model_fields}
+
+
+def task_groups(kinds: Iterable[str]) -> tuple[type[Settings], ...]:
+    """The groups that a task of one of these kinds takes from its block or from global keys."""
+    heads = [KINDS[kind].settings for kind in kinds]
+    return (ViewSettings, TransferSettings, TrainingSettings, *heads)
+
+
+def block_only_keys() -> set[str]:
+    return {"kind", "use_classifier", "training_data_fraction", *DataSettings.model_fields}
+
+
+def block_keys(kinds: Iterable[str]) -> set[str]:
+    return keys_of(task_groups(kinds)) | block_only_keys() | {*TARGET_TRAINING_NAMES.values()}
+
+
+def global_keys() -> set[str]:
+    shared = block_keys(KINDS) - block_only_keys()
+    return shared | keys_of(RUN_GROUPS) | {*PRETRAINING_NAMES.values()}

@@ -1,0 +1,104 @@
+"""One task's settings: its block, over the global keys, over the catalogue, over the defaults."""
+
+from collections.abc import Iterable, Mapping
+
+from probing.config import jiant, keys
+from probing.config.given import Given, renamed, unknown_setting
+from probing.config.selection import expand
+from probing.data.settings import DataSettings
+from probing.errors import UserError, did_you_mean
+from probing.experiment.config import TaskConfig
+from probing.experiment.settings import TransferSettings
+from probing.models.settings import ViewSettings
+from probing.settings.base import is_none
+from probing.settings.document import Entry
+from probing.settings.validation import validate
+from probing.tasks.kinds import KINDS
+from probing.training.settings import TrainingSettings
+
+
+def read_tasks(given: Given, names: Iterable[str]) -> dict[str, TaskConfig]:
+    """The named tasks, and those whose probes they borrow with `use_classifier`."""
+    shared = global_task_entries(given)
+    tasks = {name: _read_task(given, name, shared) for name in names}
+    for task in list(tasks.values()):
+        lender = task.transfer.use_classifier
+        if lender is None:
+            continue
+        entry = given.block(task.name).get("use_classifier")
+        place = f"{entry.place if entry else 'the catalogue'}: {task.name}.use_classifier"
+        if expand(given, [lender], place) != (lender,):
+            raise UserError(f"{place}: {lender!r} is a group; name one task")
+        if lender not in tasks:
+            tasks[lender] = _read_task(given, lender, shared)
+        if tasks[lender].kind != task.kind:
+            raise UserError(f"{place}: {lender!r} is not of kind {task.kind}; name a task that is")
+        if tasks[lender].transfer.use_classifier:
+            raise UserError(f"{place}: {lender!r} borrows its probes too; name a task that trains")
+    return tasks
+
+
+def global_task_entries(given: Given) -> dict[str, Entry]:
+    """The global keys that every task falls back on."""
+    names = keys.block_keys(KINDS) - keys.block_only_keys() - keys.TARGET_TRAINING_NAMES.keys()
+    entries = given.entries(names)
+    return entries | renamed(entries, keys.TARGET_TRAINING_NAMES)
+
+
+def _read_task(given: Given, name: str, shared: Mapping[str, Entry]) -> TaskConfig:
+    block = given.block(name)
+    listed = {
+        key: Entry(f"{name}.{key}", value, "the catalogue")
+        for key, value in given.catalogue.tasks.get(name, {}).items()
+    }
+    kind_entry = (listed | block)["kind"]
+    kind = kind_entry.value
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise kind_entry.error(
+            f"should be one of {', '.join(KINDS)}{did_you_mean(str(kind), KINDS)}"
+        )
+    if listed and listed["kind"].value != kind:
+        listed = {}
+    _check_block(given, kind, block)
+    own = {**shared, **renamed(block, keys.TARGET_TRAINING_NAMES), **block}
+    if _chooses_output(own):
+        listed.pop("layers", None)
+    entries = listed | own
+    if "use_classifier" in entries and entries["use_classifier"].value == name:
+        del entries["use_classifier"]
+    owner = f"{kind_entry.place}: task {name!r}"
+    task = TaskConfig(
+        name=name,
+        kind=kind,
+        data=validate(DataSettings, entries, owner),
+        head=validate(KINDS[kind].settings, entries, owner),
+        view=validate(ViewSettings, entries, owner),
+        transfer=validate(TransferSettings, entries, owner),
+        training=validate(TrainingSettings, entries, owner),
+    )
+    mode = task.view.transformers_output_mode
+    if task.view.layers is not None and mode != "top":
+        given.notices.append(f"layers is set, so transformers_output_mode = {mode} has no effect")
+    return task
+
+
+def _chooses_output(entries: Mapping[str, Entry]) -> bool:
+    """Whether the user asked for one probe on a certain output, and so not for a sweep."""
+    mode, top = entries.get("transformers_output_mode"), entries.get("transformers_max_layer")
+    return bool(mode and not is_none(mode.value)) or bool(top and top.value != "-1")
+
+
+def _check_block(given: Given, kind: str, block: Mapping[str, Entry]) -> None:
+    allowed = keys.block_keys([kind])
+    for key, entry in block.items():
+        if key in allowed:
+            continue
+        if key in keys.block_keys(KINDS):
+            given.notices.append(f"{entry.place}: {entry.key} has no effect on {kind} tasks")
+        elif key in keys.global_keys():
+            raise entry.error(f"applies to the whole run; set {key} outside the task's block")
+        elif key in jiant.KEYS_WITHOUT_EFFECT:
+            given.without_effect.append(entry.key)
+        else:
+            raise unknown_setting(entry, key, allowed)
+    jiant.refuse_missing_features(block.get)

@@ -1,0 +1,78 @@
+"""Finding and decoding config files."""
+
+import codecs
+import glob
+from dataclasses import dataclass
+from pathlib import Path
+
+from probing._bundled import CONFIGS
+from probing.errors import UserError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Source:
+    """HOCON text: a file's, or an override string's."""
+
+    text: str
+    path: Path | None = None
+
+    def place(self, position: int) -> str:
+        if self.path is None:
+            return "--overrides"
+        line = self.text.count("\n", 0, position) + 1
+        return f"{self.path}:{line}"
+
+
+def find_configs(name: str, place: str, including: Path | None, notices: list[str]) -> list[Path]:
+    """The files that a name or a pattern stands for: the user's own, else a bundled one."""
+    folder = including.parent if including else Path()
+    path = folder / Path.home() / name[2:] if name.startswith("~/") else folder / name
+    spellings = [path, Path(f"{path}.conf")]
+
+    def usable(file: Path) -> bool:
+        # A user's own base.conf may include the bundled one.
+        return _is_readable(file) and not (including and file.samefile(including))
+
+    own = [file for file in spellings if usable(file)][:1]
+    if not own and any(mark in name for mark in "*?"):
+        matches = glob.glob(name, root_dir=folder, recursive=True)  # noqa: PTH207
+        own = [folder / match for match in sorted(matches) if usable(folder / match)]
+    if own:
+        return own
+    for bundled in (CONFIGS / file.name for file in spellings):
+        if usable(bundled):
+            if Path(name).name != name:
+                notices.append(f"{place}: there is no {path}; using the bundled {bundled.name}")
+            return [bundled]
+    if _is_readable(path):
+        raise UserError(f"{place}: {path} includes itself; remove that line")
+    shipped = sorted(file.name for file in CONFIGS.glob("*.conf"))
+    nearby = [file.name for file in path.parent.glob("*.conf")]
+    remedy = did_you_mean(path.name, nearby + shipped)
+    raise UserError(
+        f"{place}: there is no config file {str(path)!r}"
+        + (remedy or f"; the bundled ones are {', '.join(shipped)}")
+    )
+
+
+def read_source(path: Path) -> Source:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: can't read this config file ({error.strerror})") from error
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    else:
+        # Bytes of another encoding are harmless in a comment; the lexer refuses them elsewhere.
+        text = content.decode("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise UserError(f"{path}: this is not a text file; save the config as UTF-8")
+    return Source(text.replace("\r\n", "\n").replace("\r", "\n"), path)
+
+
+def _is_readable(path: Path) -> bool:
+    """Unlike `is_file`, true of a pipe such as the shell's `<(...)`."""
+    try:
+        return path.exists() and not path.is_dir()
+    except OSError:
+        return False
