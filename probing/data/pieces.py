@@ -52,8 +52,8 @@ class PieceEncoder:
         self._first_words: dict[str, tuple[int, ...]] = {}
         self._later_words: dict[str, tuple[int, ...]] = {}
 
-        self._single = self._find_frame(1)
-        self._pair = self._find_frame(2)
+        self._single = self._find_frame(pair=False)
+        self._pair = self._find_frame(pair=True)
         self.prefix, self.suffix = map(tuple, self._single.gaps)
         if not self._pair.gaps[1] and tokenizer.eos_token_id is not None:
             self._pair.gaps[1].append(tokenizer.eos_token_id)
@@ -122,9 +122,10 @@ class PieceEncoder:
             "aligned to its pieces; use a WordPiece, byte-level BPE or SentencePiece tokenizer"
         )
 
-    def _find_frame(self, sentences: int) -> _Frame:
-        encoding = self._backend.encode(*[" ".join(_SAMPLE)] * sentences)
-        length = len(self._pieces(" ".join(_SAMPLE)))
+    def _find_frame(self, *, pair: bool) -> _Frame:
+        text = " ".join(_SAMPLE)
+        encoding = self._backend.encode(text, text if pair else None)
+        length = len(self._pieces(text))
         frame = _Frame([[]], [[]], [])
         seen = 0
         for piece, type_id, special in zip(
