@@ -14,6 +14,8 @@ class SpanIndex(NamedTuple):
     """[P]: the pieces of every unmasked span, span after span."""
     owners: Tensor
     """[P]: the span that each of `pieces` belongs to."""
+    widths: Tensor
+    """[P]: how many pieces that span has."""
     offsets: Tensor
     """[B * N]: where each span begins in `pieces`. A masked span has none."""
     kept: Tensor
@@ -74,4 +76,8 @@ def _build(
     if sequence_mask is not None:
         real = sequence_mask.flatten().index_select(0, pieces).bool()
         pieces, owners = pieces[real], owners[real]
-    return SpanIndex(pieces, owners, torch.searchsorted(owners, every), kept, endpoints.flatten())
+    offsets = torch.searchsorted(owners, every)
+    counts = torch.searchsorted(owners, every, right=True) - offsets
+    return SpanIndex(
+        pieces, owners, counts.index_select(0, owners), offsets, kept, endpoints.flatten()
+    )
