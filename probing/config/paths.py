@@ -1,9 +1,10 @@
 """The folders and files that a config names, made absolute."""
 
 import os
+import re
 from pathlib import Path, PurePath
 
-from probing.config import jiant
+from probing.config import jiant, keys
 from probing.config.given import Given
 from probing.experiment.settings import PathSettings
 from probing.settings.base import is_none
@@ -76,10 +77,10 @@ def _name(given: Given, key: str) -> str:
     entry = given.document.entry(key)
     if entry is None or is_none(entry.value):
         return str(given.document.fallbacks[key])
-    if not isinstance(entry.value, str) or not entry.value.isprintable():
-        raise entry.error("should be a folder's name, in printable characters")
-    if ", " in entry.value:
-        raise entry.error("has a comma and a space; if a setting follows them, write key=value")
+    if not isinstance(entry.value, str) or re.search("[\0-\x1f\ud800-\udfff]", entry.value):
+        raise entry.error("should be a folder's name, with no control characters")
+    if stray := sorted(keys.global_keys() & set(re.findall(r",\s*(\w+)", entry.value))):
+        raise entry.error(f"runs on into the setting {stray[0]}; write that as key=value")
     path = PurePath(entry.value)
     if path.is_absolute() or not path.parts or ".." in path.parts:
         place_key = key.replace("_name", "_dir")

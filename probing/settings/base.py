@@ -32,7 +32,9 @@ def is_none(value: object) -> bool:
 
 
 def split_list(text: str) -> list[str]:
-    """The items of a comma-separated list."""
+    """The items of a comma-separated list, which may be in brackets."""
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
     return [] if is_none(text) else [item.strip() for item in text.split(",") if item.strip()]
 
 

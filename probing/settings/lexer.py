@@ -21,7 +21,7 @@ _NEXT_KEY = rf"{_KEY}{_BLANK}*(?:\+?=|\{{|:(?![/\\]))"
 _INCLUDE = rf'include{_BLANK}*(?="|\w+\s*\()'
 _COMMENT = r"(?:#|//)[^\n]*"
 # Inside a word, as in run#1 or data//a, these marks are text.
-_COMMENT_IN_VALUE = rf"(?:{_BLANK}+(?:#|//)|(?:#|//)(?!\S))"
+_COMMENT_IN_VALUE = rf'(?:(?:{_BLANK}+|(?<="))(?:#|//)|(?:#|//)(?!\S))'
 # A comma belongs to the value, as in cuda=0,1, unless the next setting or nothing follows.
 _LAST_COMMA = rf",(?:{_BLANK}|,)*(?:{_NEXT_KEY}|{_INCLUDE}|[\n}}#]|//|\Z)"
 _END_OF_VALUE = rf"(?={_COMMENT_IN_VALUE}|{_BLANK}*(?:[\n}}\]]|\Z|{_LAST_COMMA}))"
@@ -104,8 +104,10 @@ class _Lexer:
         key = self._take(rf"({_KEY})(?:\s|{_COMMENT}\n)*?(?:(\+?=|:)|(?=\{{))")
         if not key:
             self._fail(f"expected 'key = value' or 'key {{ ... }}', not {self._excerpt()}")
+        path = split_path(key[1])
+        self._check_depth(len(path))
         self._emit(f"{len(self.output.keys)}=")
-        self.output.keys.append(Key(split_path(key[1]), place, appends=key[2] == "+="))
+        self.output.keys.append(Key(path, place, appends=key[2] == "+="))
         if not key[2]:
             self._container()
         else:
@@ -140,8 +142,7 @@ class _Lexer:
 
     def _container(self) -> None:
         self.depth += 1
-        if self.depth > MAX_DEPTH:
-            self._fail(f"blocks and lists are nested more than {MAX_DEPTH} deep")
+        self._check_depth(self.depth)
         if self._take(r"\{"):
             self._emit("{")
             self._settings_in_braces()
@@ -165,6 +166,7 @@ class _Lexer:
         match = self._take(rf"\$\{{ *(\??) *({_KEY}) *\}}")
         if not match or "}" in match[2]:
             self._fail(f"expected '${{name}}' or '${{?name}}' near {self._excerpt()}")
+        self._check_depth(len(split_path(match[2])))
         return f"${{{match[1]}{match[2]}}}"
 
     def _text(self) -> str:
@@ -208,6 +210,10 @@ class _Lexer:
             if self.source.path is None and re.search(rf",\s*{_NEXT_KEY}", match[1] or ""):
                 self._fail(f"the comment {match[1]!r} would hide settings; quote a value with it")
         return self.position < len(self.source.text)
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            self._fail(f"blocks and lists are nested more than {MAX_DEPTH} deep")
 
     def _follows_operator(self) -> bool:
         return self.source.text[: self.position].rstrip().endswith(("=", ":", ",", "["))

@@ -47,7 +47,7 @@ def validate(group: type[S], entries: Mapping[str, Entry], owner: str = "the con
     if not problem.startswith("should"):
         problem = f"is not valid: {problem}"
     words = choices(group.model_fields[key].annotation)
-    raise entries[key].error(problem + did_you_mean(str(own[0]["input"]), words))
+    raise entries[key].error(problem + did_you_mean(str(own[-1]["input"]), words))
 
 
 def _problem(error: ErrorDetails) -> str:
