@@ -12,3 +12,5 @@ MAX_EXPANSION = 200
 """How many times its compressed size a gzip file may grow to. Text grows 3 to 20 times."""
 FREE_EXPANSION = 16 * 2**20
 """The decompressed size below which `MAX_EXPANSION` does not apply."""
+MAX_DOWNLOAD = 2**30
+"""Bytes in a downloaded file."""

@@ -20,7 +20,13 @@ def alternatives(entry: str) -> list[str]:
     return [part.strip() for part in entry.split("|")]
 
 
-def source_of(entry: str) -> Source | None:
+def public_sources(settings: DataSettings) -> list[Source]:
+    """The files of a task that can be downloaded."""
+    entries = (entry for key in (*SPLITS, "file") for entry in getattr(settings, key))
+    return list(filter(None, map(_source_of, entries)))
+
+
+def _source_of(entry: str) -> Source | None:
     """The public file that would satisfy an entry of `train`, `val`, `test` or `file`."""
     return next((sources()[path] for path in alternatives(entry) if path in sources()), None)
 
@@ -77,7 +83,7 @@ class Locator:
         message = f"{self._task}: no file at {expected}"
         if others:
             message += f" (nor at {', '.join(map(str, others))})"
-        if source_of(entry):
+        if _source_of(entry):
             remedy = (
                 f"fetch it with `probing data download {self._task}`, "
                 "adding this run's --config and --overrides, or set `data_dir`"

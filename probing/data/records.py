@@ -40,6 +40,8 @@ class EdgeRecord:
     """`file:line`, for messages."""
     original: dict[str, Any] | None = None
     """The JSON object that this was read from, if any."""
+    info: dict[str, Any] | None = None
+    """What identifies the record in a format other than edge JSON."""
 
     def to_json(self) -> dict[str, Any]:
         """A new edge JSON object, with its `targets` in the order of `self.targets`.
@@ -51,7 +53,8 @@ class EdgeRecord:
         record: dict[str, Any] = {"text": join_words(self.words)}
         if record["text"] != " ".join(self.words):
             record["words"] = list(self.words)
-        return {**record, "targets": [target.to_json() for target in self.targets]}
+        record["targets"] = [target.to_json() for target in self.targets]
+        return {**record, "info": self.info} if self.info else record
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,15 +46,6 @@ class DataSettings(Settings):
     """Whether `"` encloses a table's cells. Unset: yes, but between tabs only if the file plainly
     uses it so."""
 
-    @field_validator("train", "val", "test", "file", mode="before")
-    @classmethod
-    def _split_paths(cls, value: Any) -> Any:
-        if value is None or value == "none":
-            return ()
-        if isinstance(value, str):
-            return tuple(filter(None, map(str.strip, value.split(","))))
-        return value
-
     @field_validator("text_column", "pair_column", "label_column", mode="before")
     @classmethod
     def _accept_positions(cls, value: Any) -> Any:

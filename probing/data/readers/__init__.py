@@ -2,12 +2,33 @@
 
 from collections.abc import Callable, Iterator
 
-from probing.data.readers import conllu, edge_json, senteval
+from probing.data.readers import (
+    bio,
+    conll2012,
+    conllu,
+    edge_json,
+    jsonl,
+    propbank,
+    semeval,
+    senteval,
+    table,
+    tacred,
+    trees,
+)
 from probing.data.readers.datafile import DataFile
 from probing.data.records import Record
 
 READERS: dict[str, Callable[[DataFile], Iterator[Record]]] = {
     "edge-json": edge_json.read,
     "conllu": conllu.read,
+    "bio": bio.read,
+    "ptb": trees.read,
+    "conll-2012": conll2012.read,
+    "universal-propbank": propbank.read,
+    "semeval": semeval.read,
+    "tacred": tacred.read,
     "senteval": senteval.read,
+    "csv": table.read,
+    "tsv": table.read,
+    "jsonl": jsonl.read,
 }

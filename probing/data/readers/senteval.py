@@ -20,7 +20,7 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
         return
     for line, split, label, text in _original_rows(file):
         if split == file.split:
-            yield SentenceRecord(text, label_text(label) or None, file.place(line))
+            yield _record(label, text, file, line)
 
 
 def splits_in(file: TextFile) -> set[str]:
@@ -35,10 +35,10 @@ def splits_in(file: TextFile) -> set[str]:
 
 def _original_rows(file: TextFile) -> Iterator[tuple[int, str, str, str]]:
     for line, text in file.lines():
-        cells = text.strip().split("\t")
+        cells = text.lstrip().split("\t")
         split = PARTITIONS.get(cells[0].strip().lower())
         if split and len(cells) >= 3:
-            yield line, split, cells[1], cells[-1].strip()
+            yield line, split, cells[1], "\t".join(cells[2:]).rstrip().split("\t")[-1].strip()
         elif cells != [""]:
             raise file.error(
                 line,
@@ -59,4 +59,11 @@ def _jiant_records(file: DataFile, delimiter: str) -> Iterator[SentenceRecord]:
                 f"{shown(cells)} is not a row number, partition, label and sentence; "
                 "put quotation marks around a sentence that holds the delimiter",
             )
-        yield SentenceRecord(values[-1].strip(), label_text(values[0]) or None, file.place(line))
+        yield _record(values[0], values[-1].strip(), file, line)
+
+
+def _record(label: str, text: str, file: DataFile, line: int) -> SentenceRecord:
+    # Published sentence length sets have these, in their shortest class.
+    if not text:
+        file.remark(line, "empty sentences, which are kept")
+    return SentenceRecord(text, label_text(label) or None, file.place(line))

@@ -1,0 +1,134 @@
+"""Sentences, or pairs of them, in CSV or TSV with a label column."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from probing.data.readers.blocks import Row
+from probing.data.readers.columns import (
+    Columns,
+    chosen_column,
+    header_score,
+    named_columns,
+    names_given,
+)
+from probing.data.readers.datafile import DataFile
+from probing.data.readers.labels import label_text
+from probing.data.readers.table_dialect import SAMPLE, table_rows
+from probing.data.records import SentenceRecord
+from probing.data.textfile import shown
+
+_MAX_TITLE_ROWS = 10
+
+
+def read(file: DataFile) -> Iterator[SentenceRecord]:
+    rows = table_rows(file)
+    sample = list(islice(rows, SAMPLE))
+    if not sample:
+        return
+    start = _header_position(sample, file)
+    if start is None:
+        width = Counter(len(_trimmed(cells)) for _, cells in sample).most_common(1)[0][0]
+        names, columns = [], _unnamed_columns(sample, width, file)
+    else:
+        if start:
+            file.remark(sample[0][0], "rows above the header, taken as a title", start)
+        line, names = sample[start][0], _trimmed(sample[start][1])
+        sample, width, columns = sample[start + 1 :], len(names), named_columns(names, file, line)
+    for line, cells in chain(sample, rows):
+        cells = _trimmed(cells)
+        if cells == names:
+            file.remark(line, "repeats of the header, left out")
+            continue
+        yield _record(_padded(cells, width, columns, file, line), names, columns, file, line)
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells at its end."""
+    return cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
+
+
+def _padded(cells: list[str], width: int, columns: Columns, file: DataFile, line: int) -> list[str]:
+    needed = max(columns.text, columns.pair or 0) + 1
+    if not needed <= len(cells) <= width:
+        remedy = "quote a cell that holds the delimiter" if len(cells) > width else "complete it"
+        raise file.error(
+            line,
+            f"the row {shown(cells)} has {len(cells)} cells where the table has {width}; "
+            f"{remedy}, or set `delimiter` and `quoting`",
+        )
+    return cells + [""] * (width - len(cells))
+
+
+def _record(
+    cells: list[str], names: list[str], columns: Columns, file: DataFile, line: int
+) -> SentenceRecord:
+    text, pair, label = (None if column is None else cells[column] for column in columns)
+    if not text or pair == "":
+        raise file.error(line, f"the row {shown(cells)} has no text; fill it in, or remove it")
+    original = dict(zip(names, cells, strict=True)) if names else None
+    return SentenceRecord(text, label_text(label or "") or None, file.place(line), pair, original)
+
+
+def _header_position(sample: list[Row], file: DataFile) -> int | None:
+    """Which row names the columns. Rows above it are a title only if they are no table rows."""
+    if file.settings.header is False:
+        return None
+    width = Counter(len(_trimmed(cells)) for _, cells in sample).most_common(1)[0][0]
+    for position, (_, cells) in enumerate(sample[: _MAX_TITLE_ROWS + 1]):
+        score = header_score(cells, file)
+        is_full = len(_trimmed(cells)) >= width
+        if score >= 2:
+            return position if position == 0 or not _has_data(sample[:position], width) else None
+        if is_full and (file.settings.header or names_given(file)):
+            return position
+        if is_full and score and not _recurs(cells, sample[position + 1 :], file):
+            return position if not _has_data(sample[:position], width) else None
+    return 0 if file.settings.header or names_given(file) else None
+
+
+def _has_data(rows: list[Row], width: int) -> bool:
+    return sum(sum(map(bool, cells)) >= width for _, cells in rows) > 1
+
+
+def _recurs(cells: list[str], rows: list[Row], file: DataFile) -> bool:
+    """Whether a cell such as `question` is a label of other rows too, so not a column's name."""
+    named = [(i, cell) for i, cell in enumerate(cells) if header_score([cell], file)]
+    return any(other[i : i + 1] == [cell] for i, cell in named for _, other in rows)
+
+
+def _unnamed_columns(sample: list[Row], width: int, file: DataFile) -> Columns:
+    line, first = sample[0]
+    keys = ("text_column", "pair_column", "label_column")
+    text, pair, label = (chosen_column(key, [""] * width, file, line) for key in keys)
+    rows = [cells for _, cells in sample if len(cells) >= width]
+    if text is None and width == 1 and file.split == "test":
+        text = 0
+    if width == 2 and pair is None:
+        if text is None and label is None:
+            left, right = (sum(len(cells[i].split()) for cells in rows) for i in (0, 1))
+            text = 0 if left > 1.5 * right else 1 if right > 1.5 * left else None
+        text = 1 - label if text is None and label is not None else text
+        label = 1 - text if label is None and text is not None else label
+    if text is None or label == text or (label is None and file.split != "test"):
+        raise file.error(
+            line,
+            f"cannot tell the text from the label in {shown(first)}; set `text_column` and "
+            "`label_column` to names or positions from 0, and `delimiter` if the cells are wrong",
+        )
+    if label is not None and file.settings.header is None and first is rows[0]:
+        _refuse_likely_header([cells[label] for cells in rows], file, line)
+    return Columns(text, pair, label)
+
+
+def _refuse_likely_header(labels: list[str], file: DataFile, line: int) -> None:
+    """A first label that never comes again, where all others do, may be a column's name."""
+    counts = Counter(labels)
+    others = [count for label, count in counts.items() if label != labels[0]]
+    is_number = labels[0].lstrip("-").replace(".", "").isdigit()
+    if counts[labels[0]] == 1 and not is_number and len(others) > 1 and min(others) > 1:
+        raise file.error(
+            line,
+            f"cannot tell whether {shown(labels[0])} is a label or the name of a column; "
+            "set `header = true` or `header = false`",
+        )

@@ -1,0 +1,125 @@
+"""What a corpus holds, gathered in one pass and without a model."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from probing.data.corpus import Corpus
+from probing.data.records import EdgeRecord, Record, text_of
+from probing.errors import UserError
+
+_SAMPLES = 3
+
+
+@dataclass
+class SplitSummary:
+    sentences: int = 0
+    words: int = 0
+    without_targets: int = 0
+    answers: Counter[frozenset[str]] = field(default_factory=Counter)
+    """How many targets, or labelled sentences, have each set of labels."""
+    texts: Counter[int] = field(default_factory=Counter)
+    """How many sentences have each text, by its hash."""
+    span_counts: dict[int, str] = field(default_factory=dict)
+    """The first place where a target has one span, and where one has two."""
+    samples: list[Record] = field(default_factory=list)
+
+    @property
+    def targets(self) -> int:
+        return self.answers.total()
+
+    @property
+    def labels(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for labels, count in self.answers.items():
+            counts.update(dict.fromkeys(sorted(labels), count))
+        return counts
+
+    def add(self, record: Record) -> None:
+        text = text_of(record)
+        if isinstance(record, EdgeRecord):
+            answers = [frozenset(target.labels) for target in record.targets]
+            for target in record.targets:
+                self.span_counts.setdefault(len(target.spans), record.place)
+            self.words += len(record.words)
+        else:
+            answers = [] if record.label is None else [frozenset([record.label])]
+            self.words += len(text.split())
+        self.sentences += 1
+        self.without_targets += not answers
+        self.texts[hash(text)] += 1
+        if answers and len(self.samples) < _SAMPLES:
+            self.samples.append(record)
+        self.answers.update(answers)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    earlier: str
+    later: str
+    sentences: int
+    """How many of the later split's sentences are in the earlier one."""
+    identical: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    splits: dict[str, SplitSummary]
+
+    @property
+    def reference(self) -> SplitSummary:
+        """The training set, or else the first split."""
+        return next(iter(self.splits.values()))
+
+    @property
+    def is_multi_label(self) -> bool:
+        return any(len(labels) != 1 for split in self.splits.values() for labels in split.answers)
+
+    def majority_accuracy(self, name: str) -> float | None:
+        """The score of always giving the training set's commonest answer."""
+        split = self.splits[name]
+        if not split.targets:
+            return None
+        [(answer, _)] = self.reference.answers.most_common(1)
+        return split.answers[answer] / split.targets
+
+    def majority_f1(self, name: str) -> float:
+        """The pooled F1 of always giving each label that most training targets have."""
+        split, reference = self.splits[name], self.reference
+        given = [x for x, count in reference.labels.items() if 2 * count > reference.targets]
+        labels = split.labels
+        right = sum(labels[label] for label in given)
+        return 2 * right / (len(given) * split.targets + labels.total()) if right else 0.0
+
+    def unseen_labels(self, name: str) -> Counter[str]:
+        known = self.reference.labels
+        return Counter({x: n for x, n in self.splits[name].labels.items() if x not in known})
+
+    def overlaps(self) -> list[Overlap]:
+        found = []
+        for (earlier, a), (later, b) in combinations(self.splits.items(), 2):
+            if shared := sum(count for text, count in b.texts.items() if text in a.texts):
+                found.append(Overlap(earlier, later, shared, a.texts == b.texts))
+        return found
+
+
+def summarise(corpus: Corpus) -> Summary:
+    """Read every split, and raise for data that no probe could be trained on."""
+    splits = {name: SplitSummary() for name in corpus.splits}
+    places: dict[int, str] = {}
+    for name, split in splits.items():
+        for record in corpus.read(name):
+            split.add(record)
+        places = split.span_counts | places
+    if len(places) > 1:
+        raise UserError(
+            f"{places[2]}: a target has two spans, but one at {places[1]} has one; "
+            "give span2 to all of a task's targets or to none"
+        )
+    if "train" in splits and len(answers := splits["train"].answers) == 1:
+        only = ", ".join(sorted(next(iter(answers))))
+        raise UserError(
+            f"{corpus.describe('train')}: the training set has one class, {only!r}; "
+            "a probe needs at least two"
+        )
+    return Summary(splits)
