@@ -23,6 +23,10 @@ class TaskConfig:
     training: TrainingSettings
     """For target training."""
 
+    @property
+    def frozen(self) -> bool:
+        return self.transfer.transfer_paradigm != "finetune"
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -48,3 +52,16 @@ class ExperimentConfig:
     """A config tree with no includes or substitutions that gives this experiment again."""
     notices: tuple[str, ...]
     """What the user should be told, such as keys that have no effect here."""
+
+    @property
+    def pretrained_tasks(self) -> tuple[str, ...]:
+        return self.phases.pretrain_tasks if self.phases.do_pretrain else ()
+
+    @property
+    def trained_targets(self) -> tuple[str, ...]:
+        names = self.phases.target_tasks if self.phases.do_target_task_training else ()
+        return tuple(name for name in names if not self.tasks[name].transfer.use_classifier)
+
+    @property
+    def evaluated_tasks(self) -> tuple[str, ...]:
+        return self.phases.target_tasks if self.phases.do_full_eval else ()

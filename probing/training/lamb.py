@@ -140,7 +140,7 @@ def _norms(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _state_dtype(param: Tensor) -> torch.dtype:
-    return torch.promote_types(param.dtype, torch.float32)
+    return torch.float32 if param.element_size() < 4 else param.dtype
 
 
 def _chunks(params: list[Tensor]) -> Iterator[list[Tensor]]:

@@ -1,0 +1,72 @@
+"""Nested state in one versioned safetensors file, so that nothing is ever unpickled."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from probing.atomic import replacing
+from probing.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+class DamagedArchiveError(UserError):
+    """The file is not a whole archive of the expected content."""
+
+
+def save(path: Path, content: str, state: Any, *, durable: bool = True) -> None:
+    """Write dicts, lists and tuples of tensors and JSON scalars. `content` names what they are."""
+    tensors: dict[str, torch.Tensor] = {}
+    tree = json.dumps(_flatten(state, "", tensors))
+    metadata = {"content": content, "format_version": str(FORMAT_VERSION), "tree": tree}
+    with replacing(path, durable=durable) as temporary:
+        save_file(tensors, temporary, metadata)
+
+
+def load(path: Path, content: str) -> Any:
+    """What `save` wrote. The tensors are mapped from the file, and read only when they're used."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("content") != content:
+                raise ValueError("it holds something else")
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise UserError(
+                    f"{path}: format version {metadata['format_version']} is from a later "
+                    "release; upgrade lm-probing to read it"
+                )
+            return _unflatten(json.loads(metadata["tree"]), file)
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedArchiveError(
+            f"{path}: not a readable {content} file ({error}); delete it to have it made again"
+        ) from error
+
+
+def _flatten(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        tensors[name] = value.detach().cpu().contiguous()
+        return {"tensor": name}
+    if isinstance(value, dict):
+        # Pairs, because JSON would turn an optimizer's integer keys into strings.
+        return {"dict": [[k, _flatten(v, f"{name}/{k}", tensors)] for k, v in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_flatten(v, f"{name}/{i}", tensors) for i, v in enumerate(value)]
+        return {"tuple": items} if isinstance(value, tuple) else items
+    return value
+
+
+def _unflatten(node: Any, file: Any) -> Any:
+    match node:
+        case {"tensor": name}:
+            return file.get_tensor(name)
+        case {"dict": pairs}:
+            return {key: _unflatten(value, file) for key, value in pairs}
+        case {"tuple": items}:
+            return tuple(_unflatten(items, file))
+        case list():
+            return [_unflatten(item, file) for item in node]
+    return node

@@ -1,0 +1,73 @@
+"""`probing compare`: runs side by side."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from probing.cli.console import print_table
+from probing.comparison import compare_scores, differing_settings
+from probing.errors import UserError
+from probing.results import Results
+
+_METRICS = ("mcc", "acc", "accuracy", "precision", "recall", "f1")
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser("compare", help="show runs side by side")
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        help="exit with status 1 if any metric, at any layer, seed or split, differs by more",
+    )
+    parser.add_argument("--split", choices=("val", "test"), default="val", help="the split shown")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.tolerance is not None and not (args.tolerance >= 0 and len(args.runs) > 1):
+        raise UserError("--tolerance takes a number of 0 or more, and two or more runs")
+    runs = [Results.load(path) for path in args.runs]
+    names = [results.run for results in runs]
+    if len(set(names)) < len(names):
+        names = [str(path) for path in args.runs]
+    _show_scores(names, runs, args.split)
+    if len(runs) == 1:
+        return 0
+    if differing := differing_settings(runs):
+        rows = ([key, *map(json.dumps, values)] for key, values in differing.items())
+        print_table("Settings that differ", ["key", *names], rows)
+    else:
+        print("No setting that affects training differs.")
+    widest, unmatched = compare_scores(runs)
+    if unmatched:
+        print(
+            f"{len(unmatched)} results aren't in every run with one count, such as {unmatched[0]}"
+        )
+    if widest:
+        print(f"Largest difference: {widest.size:.6f} ({widest.place})")
+    if args.tolerance is None:
+        return 0
+    agree = widest is not None and widest.size <= args.tolerance and not unmatched
+    print(f"The runs {'agree' if agree else 'do not agree'} to within {args.tolerance:g}.")
+    return 0 if agree else 1
+
+
+def _show_scores(names: list[str], runs: list[Results], split: str) -> None:
+    lines = [
+        (task, name, results, row)
+        for name, results in zip(names, runs, strict=True)
+        for task, row in results.headlines(split).items()
+    ]
+    metrics = [m for m in _METRICS if any(m in row["metrics"] for *_, row in lines)]
+    rows = (
+        [
+            *(task, name, results.tasks[task]["devices"], str(row["layer"])),
+            f"{results.averages(split)['macro_avg']:.4f}",
+            *(f"{row['metrics'][m]:.4f}" if m in row["metrics"] else "" for m in metrics),
+        ]
+        for task, name, results, row in sorted(lines, key=lambda line: line[0])
+    )
+    header = ["task", "run", "devices", "layer", "macro_avg", *metrics]
+    print_table(f"Scores on {split}, at the best layer on validation", header, rows)

@@ -1,0 +1,99 @@
+"""A run's hold on its folder: one process at a time, and one set of training settings."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from probing.atomic import write_text
+from probing.errors import UserError
+from probing.experiment.config import Identity
+from probing.experiment.folder import RunFolder
+from probing.results import read_versioned
+from probing.settings.hocon import dump
+
+FORMAT_VERSION = 1
+_RECORD = "settings.json"
+_PHASES = ("do_pretrain", "do_target_task_training", "do_full_eval")
+
+
+def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
+    if (earlier := _earlier(folder)) is None:
+        return
+    run = dict(identity.run)
+    if not run["pretrain_tasks"]:
+        del run["pretrain_tasks"]  # do_pretrain=0 goes on from the pretraining that was done
+    changes = _changes(earlier["run"], run)
+    for name, settings in identity.tasks.items():
+        if name in earlier["tasks"] and folder.holds(name):
+            changes += [f"{name}.{each}" for each in _changes(earlier["tasks"][name], settings)]
+    if changes:
+        raise UserError(
+            f"{folder.root} was trained with other settings: {'; '.join(changes)}. "
+            "Nothing was changed; choose another run_name, or delete that folder"
+        )
+
+
+@contextmanager
+def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) -> Iterator[None]:
+    """Lock the folder, and record the settings in it."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder.root / ".lock")
+    try:
+        folder.root.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(
+            f"{folder.root} is in use by another process; wait for it, or choose another run_name"
+        ) from None
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise UserError(f"{folder.root} can't be written ({error}); set project_dir") from error
+    try:
+        refuse_other_settings(folder, identity)
+        folder.tidy()
+        record = {"run": identity.run, "tasks": identity.tasks, "params": resolved}
+        if earlier := _earlier(folder):
+            record = _extend(earlier, identity, resolved)
+        write_text(folder.root / "params.conf", dump(record["params"]))
+        stored = json.dumps({**record, "format_version": FORMAT_VERSION}, indent=1)
+        write_text(folder.root / _RECORD, stored + "\n")
+        yield
+        folder.tidy()
+    finally:
+        lock.release()
+
+
+def _earlier(folder: RunFolder) -> dict[str, Any] | None:
+    """The recorded settings. A run that failed before it saved anything binds no one."""
+    path = folder.root / _RECORD
+    return read_versioned(path, FORMAT_VERSION) if path.exists() and folder.holds() else None
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """A key that only one side has is from another release, and no change."""
+    return [
+        f"{key} was {json.dumps(old[key])} and is now {json.dumps(value)}"
+        for key, value in new.items()
+        if key in old and old[key] != value
+    ]
+
+
+def _extend(
+    earlier: Mapping[str, Any], identity: Identity, resolved: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The record of all that the folder's commands have done, so that params.conf repeats it."""
+    params = dict(earlier["params"])
+    for key in _PHASES:
+        params[key] = params[key] or resolved[key]
+    for key in ("target_tasks", "write_preds"):
+        params[key] = list(dict.fromkeys([*params.get(key, ()), *resolved.get(key, ())]))
+    for name, settings in identity.tasks.items():
+        if earlier["tasks"].get(name) != settings:
+            # In full, since the global keys are the first command's.
+            params[name] = {key: "none" if v is None else v for key, v in settings.items()}
+    return {
+        "run": earlier["run"],
+        "tasks": {**earlier["tasks"], **identity.tasks},
+        "params": params,
+    }

@@ -1,0 +1,121 @@
+"""A run's folder: where each thing is, and the care that nothing in it is lost."""
+
+import glob
+import logging
+import shutil
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from probing.atomic import PARTIAL, remove
+from probing.errors import UserError
+from probing.results import FILE_NAME, Results, update_summary
+
+logger = logging.getLogger(__name__)
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Where one task's probes are, with the encoders that were trained together with them."""
+
+    probes: Path
+    encoders: Path
+    shared: bool
+    """Whether they come from pretraining, and so have one encoder between them."""
+
+    def probe(self, name: str) -> Path:
+        return self.probes / f"{name}.safetensors"
+
+    def encoder(self, name: str) -> Path:
+        return self.encoders if self.shared else self.encoders / name
+
+    def files(self) -> list[Path]:
+        return sorted(self.probes.glob("*.safetensors"))
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @classmethod
+    def find(cls, key: str, pattern: str) -> "RunFolder":
+        """The one folder that a `load_*` setting names."""
+        path = Path(pattern).expanduser()
+        matches = [str(path)] if path.exists() else glob.glob(str(path))  # noqa: PTH207
+        folders = sorted(Path(match) for match in matches if Path(match).is_dir())
+        if len(folders) != 1:
+            raise UserError(
+                f"{key} = {pattern!r} matches {len(folders)} folders; it must match one"
+            )
+        return cls(folders[0])
+
+    @property
+    def results(self) -> Path:
+        return self.root / FILE_NAME
+
+    @property
+    def pretrained(self) -> Path:
+        return self.root / "pretrain" / "encoder"
+
+    def target_shelf(self, task: str) -> Shelf:
+        return Shelf(self.root / "probes" / task, self.root / "encoders" / task, shared=False)
+
+    def pretraining_shelf(self, task: str) -> Shelf:
+        return Shelf(self.root / "pretrain" / "probes" / task, self.pretrained, shared=True)
+
+    def checkpoint(self, task: str | None, job: str) -> Path:
+        """With no task, for pretraining."""
+        folder = self.root / "checkpoints"
+        return (folder / task if task else folder) / f"{job}.safetensors"
+
+    def predictions(self, task: str, split: str) -> Path:
+        return self.root / f"{task}_{split}.json"
+
+    def load_results(self) -> Results:
+        return Results.load(self.results) if self.results.exists() else Results()
+
+    def holds(self, task: str | None = None) -> bool:
+        """Whether any training or score, of this task or at all, is saved."""
+        name = task or "*"
+        patterns = [f"{top}/{name}/*.safetensors" for top in ("probes", "checkpoints")]
+        patterns.append(f"pretrain/probes/{name}/*.safetensors")
+        if task is None:
+            patterns.append("checkpoints/*.safetensors")
+        if any(any(self.root.glob(pattern)) for pattern in patterns):
+            return True
+        scored = self.load_results().tasks
+        return task in scored if task else bool(scored)
+
+    def supersede(self, paths: list[Path], tasks: list[str], summary: Path) -> None:
+        """Move aside what was made from other data or weights, with those tasks' scores."""
+        folders = (self.root / "superseded" / str(number) for number in count(1))
+        aside = next(folder for folder in folders if not folder.exists())
+        logger.warning(
+            "the data or the encoder has changed since this run's %s was made; it is made again, "
+            "and the earlier files are in %s",
+            *(", ".join(tasks), aside),
+        )
+        aside.mkdir(parents=True)
+        if self.results.exists():
+            shutil.copyfile(self.results, aside / FILE_NAME)
+            results = self.load_results()
+            for task in tasks:
+                results.drop(task)
+            results.save(self.results)
+            update_summary(summary, results)
+        for path in [*(self.predictions(t, split) for t in tasks for split in SPLITS), *paths]:
+            if path.exists():
+                destination = aside / path.relative_to(self.root)
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(destination)
+
+    def tidy(self) -> None:
+        """Remove what a killed process left half-written, and folders with nothing in them."""
+        for leftover in list(self.root.rglob(f".*{PARTIAL}")):
+            remove(leftover)
+        for pattern in ("checkpoints/*", "checkpoints", "probes", "encoders"):
+            for folder in self.root.glob(pattern):
+                if folder.is_dir() and not any(folder.iterdir()):
+                    folder.rmdir()

@@ -1,0 +1,29 @@
+"""The checks that need no model, made before torch is even imported."""
+
+from probing.data.corpus import Corpus, open_corpus
+from probing.errors import UserError
+from probing.experiment.claim import refuse_other_settings
+from probing.experiment.config import ExperimentConfig
+from probing.experiment.folder import RunFolder
+
+
+def preflight(config: ExperimentConfig) -> dict[str, Corpus]:
+    """Check the run's folder and find the data of the tasks that will be read."""
+    phases = config.phases
+    refuse_other_settings(RunFolder(config.paths.run_dir), config.identity)
+    if phases.load_eval_checkpoint and (config.trained_targets or config.pretrained_tasks):
+        raise UserError(
+            "load_eval_checkpoint evaluates another run's probes, so what this run trains would "
+            "go unscored; set do_pretrain=0, do_target_task_training=0"
+        )
+    corpora = {}
+    for name in dict.fromkeys([*config.pretrained_tasks, *phases.target_tasks]):
+        task = config.tasks[name]
+        corpora[name] = open_corpus(name, task.kind, task.data, config.paths.data_dir)
+    for name in [*config.pretrained_tasks, *config.trained_targets]:
+        if "train" not in corpora[name].splits:
+            raise UserError(
+                f"{name} has no `train` file; give it one, or evaluate it with probes that exist "
+                "(use_classifier, or load_eval_checkpoint with do_target_task_training=0)"
+            )
+    return corpora

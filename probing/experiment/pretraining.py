@@ -1,0 +1,113 @@
+"""Phase one: several tasks train one encoder, a task a step."""
+
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
+
+from probing.experiment.saved import SavedProbe
+from probing.experiment.workspace import Workspace
+from probing.models.loading import save_encoder
+from probing.models.probe import Probe, ProbeSet
+from probing.sweep import build_probe
+from probing.training.feeds import Feed, TokenFeed
+from probing.training.learner import Learner, default_lr
+from probing.training.mixture import draw, loss_scales, sampling_weights
+from probing.training.schedule import plan_schedule
+from probing.training.settings import MixtureSettings, TrainingSettings
+from probing.training.stream import Stream, steps_per_epoch
+from probing.training.trainer import train
+
+logger = logging.getLogger(__name__)
+
+
+def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSettings) -> None:
+    """Leave the best encoder, and each task's head, in the run's folder."""
+    names, world, seed = space.phases.pretrain_tasks, space.placement.world, space.run.random_seed
+    signature, frozen = space.signature(names), _stays_frozen(space)
+    checkpoints = space.checkpoints(None, "pretrain", signature)
+    if world.lead(lambda: _is_done(space, signature, frozen)):
+        logger.info("pretraining is already done")
+        checkpoints.discard()
+        return
+    logger.info("pretraining %s", "keeps the encoder frozen" if frozen else "trains the encoder")
+    specs = [space.pretraining_spec(name) for name in names]
+    probes = [
+        build_probe(space.tasks[name], spec, space.configs[name].view, space.encoder, frozen)
+        for name, spec in zip(names, specs, strict=True)
+    ]
+    feeds = _feeds(space, probes, settings.training_data_fraction, frozen)
+    sizes = [len(feed.examples) for feed, _ in feeds]
+    batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
+    schedule = plan_schedule(settings, sum(batches), frozen)
+    encoder = None if frozen else deepcopy(space.encoder)
+    lr = default_lr(frozen, all(space.tasks[name].is_linear for name in names))
+    placement = feeds[0][0].placement
+    learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement, lr)
+    space.list_parameters([learner])
+
+    scales = loss_scales(mixture.scaling_method, sizes)
+    decides = [mixture.early_stopping_method in ("auto", name) for name in names]
+    streams = [
+        Stream(*pair, settings, seed, [learner], i, float(scales[i]), decides[i])
+        for i, pair in enumerate(feeds)
+    ]
+    shares = sampling_weights(mixture.weighting_method, sizes, batches)
+    logger.debug("tasks %s are drawn by %s, and scaled by %s", names, shares, scales)
+    train(
+        "pretraining",
+        streams,
+        lambda step: [streams[draw(shares, seed, step)]],
+        schedule,
+        checkpoints,
+        space.journal,
+    )
+
+    def save() -> None:
+        if encoder is not None:
+            save_encoder(encoder, space.folder.pretrained)
+        trained = None if encoder is None else encoder.fingerprint()
+        for name, spec, probe in zip(names, specs, probes, strict=True):
+            saved = space.pack(name, spec, probe, learner, signature, trained)
+            saved.save(space.folder.pretraining_shelf(name).probe(spec.name))
+
+    world.lead(save)
+    checkpoints.discard()
+
+
+def _stays_frozen(space: Workspace) -> bool:
+    """jiant's way to train on one task is to pretrain on it and skip target training. If such a
+    config says `frozen`, its scores must be a frozen encoder's."""
+    paradigms = {space.configs[n].transfer.transfer_paradigm for n in space.phases.pretrain_tasks}
+    scored = set(space.phases.pretrain_tasks) & set(space.phases.target_tasks)
+    return paradigms == {"frozen"} and bool(scored) and not space.phases.do_target_task_training
+
+
+def _is_done(space: Workspace, signature: str, frozen: bool) -> bool:
+    names = space.phases.pretrain_tasks
+    paths = [space.folder.pretraining_shelf(n).probe(space.pretraining_spec(n).name) for n in names]
+    saved = [SavedProbe.load(path) for path in paths if path.exists()]
+    if any((probe.signature, probe.frozen) != (signature, frozen) for probe in saved):
+        space.folder.supersede([space.folder.pretrained.parent], list(names), space.summary)
+        return False
+    return len(saved) == len(paths) and (frozen or space.folder.pretrained.exists())
+
+
+def _feeds(
+    space: Workspace, probes: Sequence[Probe], fraction: float, frozen: bool
+) -> list[tuple[Feed, Feed]]:
+    """Each task's training and validation feeds."""
+    feeds: list[tuple[Feed, Feed]] = []
+    for name, probe in zip(space.phases.pretrain_tasks, probes, strict=True):
+        task = space.tasks[name]
+        sets = space.training_set(name, fraction), task.splits["val"]
+        if frozen:
+            # So little work isn't worth dividing: every process does all of it.
+            specs, alone = [space.pretraining_spec(name)], space.placement.alone()
+            space.frozen.prepare([space.demand(name, examples, specs) for examples in sets])
+            stored, held_out = (space.vector_feed(name, each, specs, alone) for each in sets)
+            probe.view.fit(stored.moments())
+            feeds.append((stored, held_out))
+        else:
+            tokens, val = (TokenFeed(task, examples, space.placement) for examples in sets)
+            feeds.append((tokens, val))
+    return feeds

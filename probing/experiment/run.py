@@ -1,0 +1,116 @@
+"""A whole run: pretraining, target training, evaluation."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from probing.atomic import remove
+from probing.data.corpus import Corpus
+from probing.errors import UserError
+from probing.experiment import logfile
+from probing.experiment.claim import claimed
+from probing.experiment.config import ExperimentConfig
+from probing.experiment.evaluation import evaluate
+from probing.experiment.folder import RunFolder
+from probing.experiment.pretraining import pretrain
+from probing.experiment.sources import build_tasks, find_sources, probes_folder
+from probing.experiment.targets import train_targets
+from probing.experiment.workspace import Workspace
+from probing.models.loading import load_encoder
+from probing.results import Results
+from probing.sweep import build_probe
+from probing.training.journal import Journal
+from probing.training.placement import Placement, placed
+from probing.version import VERSION
+
+logger = logging.getLogger(__name__)
+
+
+def run_experiment(config: ExperimentConfig, corpora: Mapping[str, Corpus]) -> Results:
+    """`corpora` is what `preflight` returned. Nothing is written until the model and all the data
+    have loaded, and what the run's folder already holds isn't done again."""
+    folder, phases = RunFolder(config.paths.run_dir), config.phases
+    with ExitStack() as stack:
+        open_log = stack.enter_context(logfile.recording())
+        for notice in config.notices:
+            logger.warning("%s", notice)
+        placement = stack.enter_context(placed(config.devices))
+        world = placement.world
+        sources, schemas = world.lead(lambda: find_sources(config))
+        space = _prepare(config, corpora, schemas, placement)
+
+        def move_in() -> None:
+            stack.enter_context(claimed(folder, config.identity, config.resolved))
+            open_log(config.paths.local_log_path)
+
+        world.lead(move_in)
+        logger.info(
+            "lm-probing %s on %s, writing to %s", VERSION, placement.describe(), folder.root
+        )
+        if phases.tensorboard and world.rank == 0:
+            journal = stack.enter_context(closing(Journal(folder.root / "tensorboard")))
+            space = replace(space, journal=journal)
+
+        if config.pretrained_tasks:
+            pretrain(space, config.pretraining, config.mixture)
+        if start := world.lead(lambda: _starting_point(config)):
+            logger.info("the encoder is now %s", start)
+            space = replace(space, encoder=space.saved_encoder(start), encoder_name=str(start))
+        train_targets(space, config.trained_targets)
+        for name, source in sources.items():
+            evaluate(space, name, source, config.identity)
+        if phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints:
+            world.lead(lambda: _delete_weights(folder, config.evaluated_tasks))
+        return world.lead(folder.load_results)
+
+
+def _prepare(
+    config: ExperimentConfig,
+    corpora: Mapping[str, Corpus],
+    schemas: Mapping[str, Mapping[str, object]],
+    placement: Placement,
+) -> Workspace:
+    """Load the model and the data, and find what is wrong with either before any work is done."""
+    trains_encoder = config.pretrained_tasks or not all(t.frozen for t in config.tasks.values())
+    precision = "fp32" if trains_encoder else config.devices.precision
+    encoder = load_encoder(config.encoder, precision, placement.device)
+    space = Workspace(
+        config.paths,
+        config.phases,
+        config.run,
+        config.tasks,
+        build_tasks(config, corpora, encoder, schemas),
+        placement,
+        Journal(),
+        encoder,
+        config.encoder.input_module,
+    )
+    for name in config.trained_targets:
+        task = config.tasks[name]
+        build_probe(space.tasks[name], space.target_specs(name)[0], task.view, encoder, task.frozen)
+    if config.phases.load_target_train_checkpoint:
+        placement.world.lead(lambda: _starting_point(config))
+    return space
+
+
+def _starting_point(config: ExperimentConfig) -> Path | None:
+    """The saved encoder that target training and evaluation use in place of `input_module`."""
+    if pattern := config.phases.load_target_train_checkpoint:
+        named = RunFolder.find("load_target_train_checkpoint", pattern)
+        for path in named.pretrained, named.root:
+            if (path / "config.json").exists():
+                return path
+        raise UserError(
+            f"load_target_train_checkpoint: {named.root} is neither a Hugging Face folder nor a "
+            "run that pretrained; a fine-tuned encoder is in a run's encoders/<task>/<probe>"
+        )
+    pretrained = probes_folder(config).pretrained
+    return pretrained if pretrained.exists() else None
+
+
+def _delete_weights(folder: RunFolder, tasks: tuple[str, ...]) -> None:
+    for shelf in map(folder.target_shelf, tasks):
+        remove(shelf.probes)
+        remove(shelf.encoders)

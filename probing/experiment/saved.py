@@ -1,0 +1,49 @@
+"""A trained probe's file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from probing import archive
+from probing.errors import UserError
+from probing.experiment.config import TaskConfig
+
+_CONTENT = "probe"
+
+
+@dataclass(frozen=True)
+class SavedProbe:
+    layer: int | str
+    layers: tuple[int, ...]
+    seed: int
+    frozen: bool
+    settings: dict[str, Any]
+    schema: dict[str, Any]
+    encoder: str
+    """The fingerprint of the encoder that it reads."""
+    signature: str
+    """A digest of the data and the encoder that training started from."""
+    standing: dict[str, Any]
+    weights: dict[str, torch.Tensor]
+
+    @classmethod
+    def load(cls, path: Path) -> "SavedProbe":
+        return cls(**archive.load(path, _CONTENT))
+
+    def save(self, path: Path) -> None:
+        archive.save(path, _CONTENT, vars(self))
+
+    def check(self, path: Path, task: TaskConfig) -> None:
+        """The config builds the probe, and the file only fills it: it can't name code to run."""
+        now = probe_settings(task)
+        if changed := [key for key, value in self.settings.items() if now.get(key) != value]:
+            values = ", ".join(f"{key} = {self.settings[key]}" for key in changed)
+            raise UserError(f"{path} was trained with {values}; set the same to evaluate it")
+
+
+def probe_settings(task: TaskConfig) -> dict[str, Any]:
+    """Those that determine what a probe computes."""
+    head = task.head.model_dump(mode="json", exclude={"exclude_labels", "classifier_dropout"})
+    return {"kind": task.kind, **head, "standardize": task.view.standardize}

@@ -1,0 +1,74 @@
+"""Which probes each task is scored with, and the tasks built to suit them."""
+
+import logging
+from collections.abc import Mapping
+from pkgutil import resolve_name
+
+from probing.data.corpus import Corpus
+from probing.errors import UserError
+from probing.experiment.config import ExperimentConfig
+from probing.experiment.evaluation import Source
+from probing.experiment.folder import RunFolder
+from probing.experiment.saved import SavedProbe
+from probing.models.encoder import Encoder
+from probing.tasks.base import Schema, Task
+from probing.tasks.kinds import KINDS
+
+logger = logging.getLogger(__name__)
+
+
+def probes_folder(config: ExperimentConfig) -> RunFolder:
+    if pattern := config.phases.load_eval_checkpoint:
+        return RunFolder.find("load_eval_checkpoint", pattern)
+    return RunFolder(config.paths.run_dir)
+
+
+def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str, Schema]]:
+    """For each evaluated task, its probes: those of target training before those of pretraining.
+    Also the schema of each owner whose probes this command won't train."""
+    folder, sources = probes_folder(config), {}
+    schemas: dict[str, Schema] = {}
+    for name in config.evaluated_tasks:
+        owner = config.tasks[name].transfer.use_classifier or name
+        target, pretraining = folder.target_shelf(owner), folder.pretraining_shelf(owner)
+        if owner in config.trained_targets:
+            shelf = target
+        elif owner in config.pretrained_tasks and not target.files():
+            shelf = pretraining
+        else:
+            shelf = target if target.files() else pretraining
+            if not shelf.files():
+                raise UserError(
+                    f"{name} has no probe to be evaluated with, as {folder.root} holds none for "
+                    f"{owner}; train {owner} as a target task, or name a run that did with "
+                    "load_eval_checkpoint"
+                )
+            schemas[owner] = SavedProbe.load(shelf.files()[0]).schema
+        sources[name] = Source(owner, shelf)
+    return sources, schemas
+
+
+def build_tasks(
+    config: ExperimentConfig,
+    corpora: Mapping[str, Corpus],
+    encoder: Encoder,
+    schemas: Mapping[str, Schema],
+) -> dict[str, Task]:
+    """A task that borrows another's probes takes that one's labels and probe settings."""
+    tasks: dict[str, Task] = {}
+    for name in sorted(corpora, key=lambda n: bool(config.tasks[n].transfer.use_classifier)):
+        own = config.tasks[name]
+        owner = config.tasks[own.transfer.use_classifier or name]
+        if owner.kind != own.kind:
+            raise UserError(
+                f"{name} is of kind {own.kind}, and can't use the classifier of {owner.name}, "
+                f"which is of kind {owner.kind}"
+            )
+        for notice in corpora[name].notices:
+            logger.warning("%s", notice)
+        schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
+        build = resolve_name(KINDS[own.kind].task_class)
+        tasks[name] = build(name, corpora[name], owner.head, encoder, schema)
+        counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
+        logger.info("%s: %s", name, ", ".join(counts))
+    return tasks

@@ -1,0 +1,147 @@
+"""What the three phases share: the folder, the devices, the tasks and the current encoder."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from probing.experiment.config import TaskConfig
+from probing.experiment.folder import RunFolder
+from probing.experiment.saved import SavedProbe, probe_settings
+from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
+from probing.extract.frozen import Demand, FrozenEncoder
+from probing.hashing import derive_seed, digest
+from probing.models.encoder import Encoder
+from probing.models.loading import load_encoder
+from probing.models.probe import Probe
+from probing.models.settings import EncoderSettings
+from probing.sweep import ProbeSpec, plan_probes, selection_for
+from probing.tasks.base import Task
+from probing.tasks.examples import Examples
+from probing.training.checkpoints import Checkpoints
+from probing.training.feeds import VectorFeed
+from probing.training.journal import Journal
+from probing.training.learner import Learner
+from probing.training.placement import Placement
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`dataclasses.replace(workspace, encoder=...)` moves on to another encoder."""
+
+    paths: PathSettings
+    phases: PhaseSettings
+    run: RunSettings
+    configs: Mapping[str, TaskConfig]
+    tasks: Mapping[str, Task]
+    placement: Placement
+    journal: Journal
+    encoder: Encoder
+    """Never trained itself: training takes a copy."""
+    encoder_name: str
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.paths.run_dir)
+
+    @property
+    def summary(self) -> Path:
+        return self.paths.exp_dir / "results.tsv"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.encoder.fingerprint()
+
+    @cached_property
+    def frozen(self) -> FrozenEncoder:
+        return FrozenEncoder(
+            self.encoder,
+            self.encoder_name,
+            self.placement,
+            self.paths.cache_dir,
+            self.run.cache_dtype,
+        )
+
+    def target_specs(self, name: str) -> list[ProbeSpec]:
+        config = self.configs[name]
+        seeds = config.transfer.seeds or [self.run.random_seed]
+        return plan_probes(config.view, seeds, self.encoder.depth)
+
+    def pretraining_spec(self, name: str) -> ProbeSpec:
+        """Pretraining has one head a task, on the output mode's layers."""
+        view = self.configs[name].view.model_copy(update={"layers": None})
+        return plan_probes(view, [self.run.random_seed], self.encoder.depth)[0]
+
+    def training_set(self, name: str, fraction: float) -> Examples:
+        """Under one seed, a smaller fraction is part of every larger one."""
+        examples = self.tasks[name].splits["train"]
+        if fraction == 1:
+            return examples
+        random = np.random.default_rng(derive_seed("fraction", self.run.random_seed))
+        size = math.ceil(round(fraction * len(examples), 6))
+        return examples.take(np.sort(random.permutation(len(examples))[: max(1, size)]))
+
+    def demand(self, name: str, examples: Examples, specs: Sequence[ProbeSpec]) -> Demand:
+        return Demand(examples.texts, selection_for(self.tasks[name], specs))
+
+    def vector_feed(
+        self, name: str, examples: Examples, specs: Sequence[ProbeSpec], placement: Placement
+    ) -> VectorFeed:
+        vectors = self.frozen.vectors(self.demand(name, examples, specs))
+        return VectorFeed(self.tasks[name], examples, placement, vectors)
+
+    def signature(self, names: Sequence[str]) -> str:
+        """Of all that training on these tasks starts from, settings apart."""
+        tasks = [self.tasks[name] for name in names]
+        data = [task.splits[split].digest() for task in tasks for split in ("train", "val")]
+        return digest(self.fingerprint, *data)
+
+    def checkpoints(self, task: str | None, job: str, signature: str) -> Checkpoints:
+        return Checkpoints(
+            self.folder.checkpoint(task, job),
+            signature,
+            self.placement.world,
+            self.phases.load_model,
+            self.phases.keep_all_checkpoints,
+        )
+
+    def saved_encoder(self, folder: Path) -> Encoder:
+        """The current encoder with a saved one's weights. Only rank 0 need see the folder."""
+        settings = EncoderSettings(input_module=str(folder))
+        weights = self.placement.world.lead(lambda: load_encoder(settings).model.state_dict())
+        encoder = deepcopy(self.encoder)
+        encoder.model.load_state_dict(weights)
+        return encoder
+
+    def pack(
+        self,
+        name: str,
+        spec: ProbeSpec,
+        probe: Probe,
+        learner: Learner,
+        signature: str,
+        trained_encoder: str | None,
+    ) -> SavedProbe:
+        """`trained_encoder` is the fingerprint of the encoder trained with it, if one was."""
+        return SavedProbe(
+            **asdict(spec),
+            frozen=trained_encoder is None,
+            settings=probe_settings(self.configs[name]),
+            schema=dict(self.tasks[name].schema),
+            encoder=trained_encoder or self.fingerprint,
+            signature=signature,
+            standing=asdict(learner.standing),
+            weights={key: value.cpu() for key, value in probe.state_dict().items()},
+        )
+
+    def list_parameters(self, learners: Sequence[Learner]) -> None:
+        for learner in learners if self.phases.list_params else ():
+            for name, parameter in learner.module.named_parameters():
+                logger.debug("%s: %s %s", learner.name, name, list(parameter.shape))

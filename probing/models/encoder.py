@@ -1,0 +1,152 @@
+"""A pretrained model as a source of layers."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from probing.data.pieces import PieceEncoder
+from probing.errors import UserError
+from probing.hashing import digest
+from probing.models import states
+from probing.models.inputs import Batch
+from probing.models.windows import Windows
+
+LEXICAL = -1
+"""The layer of word embeddings without positions. Layer 0 is the embedding output, with them."""
+
+_DEFAULT_LIMIT = 512
+_NOT_ARCHITECTURE = {"_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"}
+
+
+def layer_key(layer: int) -> str:
+    """The name of a layer's vectors in a batch."""
+    return "lexical" if layer == LEXICAL else f"layer{layer}"
+
+
+def is_dropout_key(key: str) -> bool:
+    return "dropout" in key or key.endswith("pdrop")
+
+
+class Encoder(nn.Module):
+    """Layer l is transformers' `hidden_states[l]`: a final norm applies to the last layer only."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.model = model.eval()
+        self.tokenizer = tokenizer
+        self.pieces = PieceEncoder(tokenizer)
+        config = self.backbone.config
+        config.use_cache = False
+        self._pad_id = getattr(config, "pad_token_id", None) or 0
+        self._takes_types = "token_type_ids" in inspect.signature(self.backbone.forward).parameters
+
+        # What the architecture is like is found by trying it, so no list of models is needed.
+        ids = torch.tensor([self.pieces.encode_words(["a", "b"])[0]] * 2, device=model.device)
+        ids[1, -1] += 1  # under a causal model, this leaves the first position as it was
+        ids %= self.vocabulary_size
+        trial = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        with torch.no_grad():
+            expected = states.library_states(self.backbone, trial)
+            self._stops_early = states.install_hooks(self.backbone, trial, expected)
+            self._widths = [state.shape[-1] for state in (*expected, self._lexical(ids))]
+        self.depth = len(expected) - 1
+        before, after = expected[-1][:, 0]
+        causal = torch.allclose(before, after, rtol=1e-6, atol=1e-7, equal_nan=True)
+        self.windows = Windows(
+            self._limit(), len(self.pieces.prefix), len(self.pieces.suffix), causal
+        )
+
+    @property
+    def backbone(self) -> Any:
+        return self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.backbone.get_input_embeddings().weight)
+
+    def get_output_dim(self, layers: Sequence[int]) -> int:
+        widths = {layer_key(layer): self._widths[layer] for layer in layers}
+        if len(set(widths.values())) > 1:
+            raise UserError(
+                f"this model's layers differ in width ({widths}); "
+                "choose layers of one width with `layers`"
+            )
+        return self._widths[layers[0]]
+
+    def fingerprint(self) -> str:
+        """A digest of all that determines the activations of given ids, and of no name."""
+        config = {
+            key: value
+            for key, value in self.backbone.config.to_dict().items()
+            if key not in _NOT_ARCHITECTURE and not is_dropout_key(key) and "label" not in key
+        }
+        # A checkpoint without a pooler gets a random one, which no layer depends on.
+        weights = [w for name, w in self.backbone.state_dict().items() if "pooler" not in name]
+        return digest(config, vars(self.windows), *weights)
+
+    def forward(self, batch: Batch, layers: Sequence[int]) -> Batch:
+        """The layers by `layer_key`, [batch, pieces, width] each."""
+        self._anchor_replica()
+        mask = batch["attention_mask"]
+        ids = batch["input_ids"].masked_fill(~mask, self._pad_id)
+        inputs = {"input_ids": ids, "attention_mask": mask.long()}
+        if self._takes_types and "token_type_ids" in batch:
+            inputs["token_type_ids"] = batch["token_type_ids"]
+        contextual = [layer for layer in layers if layer != LEXICAL]
+
+        def run(part: Batch) -> list[torch.Tensor]:
+            if self._stops_early:
+                hidden = states.states_up_to(self.backbone, part, max(contextual))
+            else:
+                hidden = states.library_states(self.backbone, part)
+            return [hidden[layer] for layer in contextual]
+
+        found = self.windows.encode(run, inputs) if contextual else []
+        output = dict(zip(map(layer_key, contextual), found, strict=True))
+        if LEXICAL in layers:
+            output[layer_key(LEXICAL)] = self._lexical(ids)
+        return output
+
+    def _lexical(self, ids: torch.Tensor) -> torch.Tensor:
+        """Word embeddings, through the model's embedding norm and projection if it has them."""
+        vectors = self.backbone.get_input_embeddings()(ids)
+        for name in (
+            "embeddings.LayerNorm",  # BERT and its relatives
+            "embeddings.norm",  # ModernBERT
+            "layernorm_embedding",  # BART
+            "word_embeddings_layernorm",  # BLOOM
+            "embeddings_project",  # ELECTRA
+            "encoder.embedding_hidden_mapping_in",  # ALBERT
+            "decoder.project_in",  # OPT
+        ):
+            if (module := self._submodule(name)) is not None:
+                vectors = module(vectors)
+        return vectors
+
+    def _limit(self) -> int:
+        table = self._submodule("embeddings.position_embeddings")
+        if isinstance(table, nn.Embedding) and table.padding_idx is not None:
+            return table.num_embeddings - table.padding_idx - 1  # RoBERTa: 514 hold 512
+        stated = getattr(self.backbone.config, "max_position_embeddings", None)
+        for limit in stated, self.tokenizer.model_max_length:
+            if limit and 0 < limit < 10**8:
+                return int(limit)
+        return _DEFAULT_LIMIT
+
+    def _submodule(self, name: str) -> nn.Module | None:
+        try:
+            return self.backbone.get_submodule(name)
+        except AttributeError:
+            return None
+
+    def _anchor_replica(self) -> None:
+        """A DataParallel replica lists no parameters, so transformers' `.dtype` and `.device`
+        raise on it. Listing one mends both."""
+        if getattr(self, "_is_replica", False):
+            weight = self.backbone.get_input_embeddings().weight
+            for module in self.model.modules():
+                if hasattr(module, "config"):
+                    module._parameters["anchor"] = weight

@@ -1,0 +1,60 @@
+"""Rows of unequal length in two flat arrays, which keeps a corpus's index small."""
+
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The concatenation of `arange(start, start + length)` for each pair."""
+    ends = np.cumsum(lengths)
+    return np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def length_mask(lengths: np.ndarray) -> np.ndarray:
+    """[rows, longest]: true where a row has a value."""
+    return np.arange(lengths.max(initial=0)) < lengths[:, None]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: np.ndarray
+    offsets: np.ndarray
+    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the rows' values are in `values`, and the rows' lengths."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        return ranges(starts, lengths), lengths
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        places, lengths = self.locate(rows)
+        return Ragged(self.values[places], np.concatenate([[0], np.cumsum(lengths)]))
+
+
+class RaggedBuilder:
+    """Collects rows of 32-bit integers without a Python object per value."""
+
+    def __init__(self) -> None:
+        self._values = array("i")
+        self._offsets = array("q", [0])
+
+    def append(self, row: Iterable[int]) -> None:
+        self._values.extend(row)
+        self._offsets.append(len(self._values))
+
+    def build(self) -> Ragged:
+        return Ragged(np.asarray(self._values, np.int32), np.asarray(self._offsets, np.int64))

@@ -1,0 +1,107 @@
+"""`results.json`, and jiant's line in `results.tsv`."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from probing.atomic import write_text
+from probing.errors import UserError
+from probing.version import VERSION
+
+FORMAT_VERSION = 1
+FILE_NAME = "results.json"
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Results:
+    run: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Those of the whole run that determine what is trained."""
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    results: list[Row] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        """From the file, or from the run's folder."""
+        path = path / FILE_NAME if path.is_dir() else path
+        stored = read_versioned(path, FORMAT_VERSION)
+        try:
+            return cls(stored["run"], stored["settings"], stored["tasks"], stored["results"])
+        except KeyError as error:
+            raise UserError(f"{path}: not a results file; it lacks {error}") from error
+
+    def save(self, path: Path) -> None:
+        stored = {"format_version": FORMAT_VERSION, "version": VERSION, **asdict(self)}
+        write_text(path, json.dumps(stored, indent=1, ensure_ascii=False) + "\n")
+
+    def drop(self, task: str) -> None:
+        self.tasks.pop(task, None)
+        self.results = [row for row in self.results if row["task"] != task]
+
+    def rows(self, task: str, split: str) -> list[Row]:
+        """Those of the plain probe."""
+        wanted = task, split, "probe"
+        return [r for r in self.results if (r["task"], r["split"], r["condition"]) == wanted]
+
+    def headlines(self, split: str = "val") -> dict[str, Row]:
+        """For each task, the row of the first seed's best layer on validation."""
+        return {
+            name: row
+            for name, task in self.tasks.items()
+            for row in self.rows(name, split)
+            if (row["layer"], row["seed"]) == (task["best"]["layer"], task["best"]["seed"])
+        }
+
+    def averages(self, split: str = "val") -> dict[str, float]:
+        """Of the tasks' validation metrics: weighted by count, and plain."""
+        rows = self.headlines(split)
+        scores = [row["metrics"][self.tasks[name]["metric"]] for name, row in rows.items()]
+        if not scores:
+            return {}
+        counts = [row["n"] for row in rows.values()]
+        return {"micro_avg": fmean(scores, counts), "macro_avg": fmean(scores)}
+
+    def summary_line(self) -> str:
+        scores = self.averages() | {
+            f"{name}_{metric}": value
+            for name, row in self.headlines().items()
+            for metric, value in row["metrics"].items()
+        }
+        return f"{self.run}\t" + ", ".join(f"{key}: {value:.3f}" for key, value in scores.items())
+
+
+def update_summary(path: Path, results: Results) -> None:
+    """Put the run's line in the experiment's table, in place of any it had. Runs may share it."""
+    from filelock import FileLock
+
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+        lines = text.splitlines()
+        ours = [line.startswith(f"{results.run}\t") for line in lines]
+        place = ours.index(True) if any(ours) else len(lines)
+        lines = [line for line, mine in zip(lines, ours, strict=True) if not mine]
+        if results.headlines():
+            lines.insert(place, results.summary_line())
+        write_text(path, "".join(f"{line}\n" for line in lines))
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object of ours, in a format version that this release knows."""
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        version = int(stored["format_version"])
+    except FileNotFoundError as error:
+        raise UserError(f"{path}: no such file; name the folder of an evaluated run") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{path}: not a file that lm-probing wrote, or damaged ({error})"
+        ) from error
+    if version > newest:
+        raise UserError(
+            f"{path}: format version {version} is from a later release; upgrade lm-probing"
+        )
+    return stored

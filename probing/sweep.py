@@ -1,0 +1,73 @@
+"""Which probes a task gets, and how each is built."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from probing.errors import UserError
+from probing.hashing import derive_seed
+from probing.models.encoder import LEXICAL, Encoder
+from probing.models.probe import Probe
+from probing.models.settings import ViewSettings
+from probing.models.view import LayerView
+from probing.store.chunk import Selection
+from probing.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class ProbeSpec:
+    layer: int | str
+    """A layer's number, or an output mode."""
+    layers: tuple[int, ...]
+    """Those that it reads."""
+    seed: int
+
+    @property
+    def name(self) -> str:
+        view = self.layer if isinstance(self.layer, str) else f"layer{self.layer}"
+        return f"{view}_seed{self.seed}"
+
+
+def plan_probes(view: ViewSettings, seeds: Sequence[int], depth: int) -> list[ProbeSpec]:
+    """Seed by seed, and within a seed by layer."""
+    top = depth if view.transformers_max_layer < 0 else view.transformers_max_layer
+    if top > depth:
+        raise UserError(f"transformers_max_layer is {top}, but the model's last layer is {depth}")
+    views: dict[int | str, tuple[int, ...]]
+    if view.layers is None:
+        modes = {
+            "top": (top,),
+            "only": (LEXICAL,),
+            "cat": (LEXICAL, top),
+            "mix": (LEXICAL, *range(1, top + 1)),
+        }
+        views = {view.transformers_output_mode: modes[view.transformers_output_mode]}
+    else:
+        layers = range(top + 1) if view.layers == "all" else sorted(view.layers)
+        if layers[-1] > top:
+            limit = "the model's last layer" if top == depth else "transformers_max_layer"
+            raise UserError(f"layers has {layers[-1]}, but {limit} is {top}")
+        views = {layer: (layer,) for layer in layers}
+    return [ProbeSpec(layer, read, seed) for seed in seeds for layer, read in views.items()]
+
+
+def selection_for(task: Task, specs: Sequence[ProbeSpec]) -> Selection:
+    """The vectors that these probes read between them."""
+    return Selection(task.pooling, tuple(sorted({n for spec in specs for n in spec.layers})))
+
+
+def build_probe(
+    task: Task, spec: ProbeSpec, settings: ViewSettings, encoder: Encoder, frozen: bool
+) -> Probe:
+    """Its initial weights depend on the seed alone, not on what else is in the run."""
+    view = LayerView(
+        spec.layers,
+        encoder.get_output_dim(spec.layers),
+        mix=spec.layer == "mix",
+        dropout=settings.dropout,
+        standardize=settings.standardize and frozen,
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed("weights", spec.seed))
+        return Probe(view, task.build_head(view.get_output_dim(), frozen), task.pooling)

@@ -1,0 +1,153 @@
+"""Edge probing (Tenney et al. 2019): labels on one span of words, or on a pair."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from probing.data.records import EdgeRecord
+from probing.errors import UserError
+from probing.metrics import LabelMetrics
+from probing.models import spans as extractors
+from probing.models.classifiers import build_classifier
+from probing.models.encoder import Encoder
+from probing.models.heads import EdgeHead, Projection
+from probing.models.inputs import Batch, Texts
+from probing.ragged import Ragged, RaggedBuilder, length_mask, ranges
+from probing.tasks.base import Layout, Schema, Task, rounded
+from probing.tasks.examples import Examples, LabelCollector
+from probing.tasks.settings import EdgeSettings
+
+logger = logging.getLogger(__name__)
+
+
+class EdgeTask(Task):
+    metric = "f1"
+    settings: EdgeSettings
+
+    def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
+        targets, counts = examples.targets.locate(rows)
+        mask = length_mask(counts)
+        spans = np.zeros((*mask.shape, self.schema["spans"], 2), np.int64)
+        spans[mask] = examples.targets.values[targets]
+        return examples.gold(targets, mask) | _span_tensors(spans)
+
+    def lay_out(self, examples: Examples, rows: np.ndarray) -> Layout:
+        """The whole batch in one row, with only the pieces that some span reads: no padding."""
+        if not extractors.is_local(self.settings.classifier_span_pooling):
+            return super().lay_out(examples, rows)
+        context = self.settings.edgeprobe_cnn_context
+        # Texts end to end, with masked cells around each so that no kernel reaches across.
+        lengths = examples.texts.lengths[rows]
+        widths = lengths + 2 * context
+        positions = ranges(np.full_like(widths, -context), widths)
+        real = (positions >= 0) & (positions < np.repeat(lengths, widths))
+        targets, counts = examples.targets.locate(rows)
+        origins = np.repeat(np.cumsum(widths) - widths + context, counts)
+        spans = examples.targets.values[targets] + origins[:, None, None]
+
+        opened = np.bincount(spans[..., 0].ravel() - context, minlength=len(real) + 1)
+        closed = np.bincount(spans[..., 1].ravel() + context + 1, minlength=len(real) + 1)
+        read = np.cumsum(opened - closed)[:-1] > 0
+        batch = examples.gold(targets, np.ones((1, len(targets)), bool))
+        batch |= _span_tensors((np.cumsum(read) - 1)[spans][None])
+        batch["attention_mask"] = torch.from_numpy(real[read][None])
+        return Layout(np.repeat(rows, widths)[read][None], (positions * real)[read][None], batch)
+
+    def build_head(self, input_dim: int, frozen: bool) -> nn.Module:
+        settings, spans = self.settings, self.schema["spans"]
+        pooling, context = settings.classifier_span_pooling, settings.edgeprobe_cnn_context
+        copies = range(1 if settings.edgeprobe_symmetric else spans)
+        projections: list[nn.Module] = []
+        # A linear classifier absorbs a projection that only linear steps follow.
+        if context or not (self.is_linear and extractors.is_linear(pooling)):
+            width = settings.classifier_hid_dim
+            projections, input_dim = [Projection(input_dim, width, context) for _ in copies], width
+        poolers: list[Any] = [extractors.build_extractor(pooling, input_dim) for _ in copies]
+        joined = spans * poolers[0].get_output_dim()
+        classifier = build_classifier(settings, joined, len(self.labels))
+        return EdgeHead(projections, poolers, classifier, spans=spans, sigmoid=self._sigmoid)
+
+    def build_metrics(self, examples: Examples) -> LabelMetrics:
+        return LabelMetrics(examples.label_names, self.settings.exclude_labels)
+
+    def annotate(self, split: str, predictions: np.ndarray) -> Iterator[dict[str, Any]]:
+        rows = iter(predictions)
+        for record in self.corpus.read(split):
+            annotated = record.to_json()
+            for target in annotated.get("targets", ()):
+                target["preds"] = {"proba": rounded(next(rows))}
+            yield annotated
+
+    @property
+    def _sigmoid(self) -> bool:
+        return self.schema["loss"] == "sigmoid"
+
+    def _decide(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits >= 0 if self._sigmoid else super()._decide(logits)
+
+    def _probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits.sigmoid() if self._sigmoid else super()._probabilities(logits)
+
+    def _read(self, split: str, encoder: Encoder) -> Examples:
+        ids, edges, labels = RaggedBuilder(), RaggedBuilder(), LabelCollector()
+        spans = without_targets = 0
+        for record in cast(Iterator[EdgeRecord], self.corpus.read(split)):
+            if not record.targets:
+                without_targets += 1
+                continue
+            pieces, bounds = encoder.pieces.encode_words(record.words)
+            spans = spans or len(record.targets[0].spans)
+            row: list[int] = []
+            for target in record.targets:
+                if len(target.spans) != spans:
+                    raise UserError(
+                        f"{record.place}: a target has {len(target.spans)} span(s), and those "
+                        f"before it have {spans}; put them in separate tasks"
+                    )
+                for start, end in target.spans:
+                    row += bounds[start], bounds[end] - 1
+                labels.append(target.labels)
+            ids.append(pieces)
+            edges.append(row)
+        if not spans:
+            raise UserError(
+                f"{self.corpus.describe(split)}: no sentence has a target for {self.name}; "
+                "check `format` and `annotation`"
+            )
+        texts, flat = Texts(ids.build()), edges.build()
+        targets = Ragged(flat.values.reshape(-1, spans, 2), flat.offsets // (2 * spans))
+        if windowed := int((texts.lengths > encoder.windows.size).sum()):
+            logger.info("%s: %d long texts in %s are read in windows", self.name, windowed, split)
+        notes = {"windowed": windowed, "sentences_without_targets": without_targets}
+        return Examples(texts, targets, *labels.build(), notes)
+
+    def _infer_schema(self, splits: Mapping[str, Examples]) -> Schema:
+        examples = splits.get("train") or next(iter(splits.values()))
+        loss = self.settings.span_classifier_loss_fn
+        if loss == "auto":
+            loss = "softmax" if (examples.labels.lengths == 1).all() else "sigmoid"
+        spans = examples.targets.values.shape[1]
+        return {**super()._infer_schema(splits), "spans": spans, "loss": loss}
+
+    def _check(self, split: str, encoder: Encoder) -> None:
+        super()._check(split, encoder)
+        examples, place = self.splits[split], self.corpus.describe(split)
+        if (spans := examples.targets.values.shape[1]) != self.schema["spans"]:
+            raise UserError(
+                f"{place}: its targets have {spans} span(s), but {self.name}'s probe takes "
+                f"{self.schema['spans']}; use files of one task"
+            )
+        if not self._sigmoid and (others := int((examples.labels.lengths != 1).sum())):
+            raise UserError(
+                f"{place}: {others} targets have no label or several, which the softmax loss "
+                "can't express; set span_classifier_loss_fn = sigmoid"
+            )
+
+
+def _span_tensors(spans: np.ndarray) -> Batch:
+    """[batch, targets, spans, 2] to `span1` and perhaps `span2`."""
+    return {f"span{i + 1}": torch.from_numpy(spans[:, :, i].copy()) for i in range(spans.shape[2])}

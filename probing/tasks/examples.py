@@ -1,0 +1,77 @@
+"""A split of a labelling task, tokenized, in flat arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from probing.hashing import digest
+from probing.models.inputs import Batch, Texts
+from probing.ragged import Ragged, RaggedBuilder
+
+
+@dataclass(frozen=True)
+class Examples:
+    texts: Texts
+    targets: Ragged
+    """For each text, its targets' spans in pieces: [targets, spans, 2], ends included. A sentence
+    task has one target for each text, with no span."""
+    labels: Ragged
+    """For each target, places in `label_names`."""
+    label_names: tuple[str, ...]
+    notes: Mapping[str, int]
+    """Counts that a reader of the scores should know of, such as texts that were cut."""
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def count(self, rows: np.ndarray | None = None) -> int:
+        """How many targets these texts have: what the loss is averaged over."""
+        offsets = self.targets.offsets
+        return int(offsets[-1] if rows is None else (offsets[rows + 1] - offsets[rows]).sum())
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        labels = self.labels.take(self.targets.locate(rows)[0])
+        return replace(
+            self, texts=self.texts.take(rows), targets=self.targets.take(rows), labels=labels
+        )
+
+    def digest(self) -> str:
+        arrays = (a for part in (self.targets, self.labels) for a in (part.values, part.offsets))
+        return digest(self.texts.keys, self.label_names, *arrays)
+
+    def label_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.labels.values, minlength=len(self.label_names)).tolist()
+        return {name: n for name, n in zip(self.label_names, counts, strict=True) if n}
+
+    def relabel(self, known: Sequence[str]) -> "Examples":
+        """Number the labels as in `known`, with any others after them."""
+        names = (*known, *sorted(self.label_counts().keys() - set(known)))
+        places = {name: i for i, name in enumerate(names)}
+        new = np.array([places.get(name, -1) for name in self.label_names], np.int32)
+        labels = Ragged(new[self.labels.values], self.labels.offsets)
+        return replace(self, labels=labels, label_names=names)
+
+    def gold(self, targets: np.ndarray, mask: np.ndarray) -> Batch:
+        """k-hot `labels` and `target_mask`, with the targets laid out where `mask` is true."""
+        places, counts = self.labels.locate(targets)
+        labels = np.zeros((mask.size, len(self.label_names)), np.float32)
+        labels[np.repeat(np.flatnonzero(mask), counts), self.labels.values[places]] = 1
+        return {
+            "labels": torch.from_numpy(labels.reshape(*mask.shape, -1)),
+            "target_mask": torch.from_numpy(mask),
+        }
+
+
+class LabelCollector:
+    def __init__(self) -> None:
+        self._places: dict[str, int] = {}
+        self._rows = RaggedBuilder()
+
+    def append(self, labels: Iterable[str]) -> None:
+        places = self._places
+        self._rows.append([places.setdefault(label, len(places)) for label in labels])
+
+    def build(self) -> tuple[Ragged, tuple[str, ...]]:
+        return self._rows.build(), tuple(self._places)

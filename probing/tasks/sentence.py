@@ -1,0 +1,97 @@
+"""Classification of a sentence or a pair, as in SentEval's probing tasks (Conneau et al. 2018)."""
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, cast
+
+import numpy as np
+from torch import nn
+
+from probing.data.corpus import Corpus
+from probing.data.records import SentenceRecord
+from probing.errors import UserError
+from probing.metrics import ClassMetrics
+from probing.models.classifiers import build_classifier
+from probing.models.encoder import Encoder
+from probing.models.heads import SentenceHead
+from probing.models.inputs import Batch, Texts
+from probing.ragged import Ragged, RaggedBuilder
+from probing.tasks.base import Schema, Task, rounded
+from probing.tasks.examples import Examples, LabelCollector
+from probing.tasks.settings import SentenceSettings
+
+logger = logging.getLogger(__name__)
+
+
+class SentenceTask(Task):
+    metric = "accuracy"
+    settings: SentenceSettings
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        settings: SentenceSettings,
+        encoder: Encoder,
+        schema: Schema | None = None,
+    ) -> None:
+        super().__init__(name, corpus, settings, encoder, schema)
+        self.pooling = settings.pool_type
+        if self.pooling == "auto":
+            bidirectional = "first" if encoder.windows.prefix else "mean"
+            self.pooling = "final" if encoder.windows.causal else bidirectional
+        elif self.pooling == "first" and encoder.windows.causal:
+            logger.warning(
+                "%s: pool_type = first sees only the first piece of a decoder's input; "
+                "final or mean sees the sentence",
+                name,
+            )
+
+    def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
+        return examples.gold(rows, np.ones((len(rows), 1), bool))
+
+    def build_head(self, input_dim: int, frozen: bool) -> nn.Module:
+        projections: list[nn.Module] = []
+        if (width := self.settings.d_proj) and frozen and not self.is_linear:
+            projections, input_dim = [nn.Linear(input_dim, width)], width
+        classifier = build_classifier(self.settings, input_dim, len(self.labels))
+        return SentenceHead(projections, classifier)
+
+    def build_metrics(self, examples: Examples) -> ClassMetrics:
+        return ClassMetrics(examples.label_names, self.settings.exclude_labels)
+
+    def annotate(self, split: str, predictions: np.ndarray) -> Iterator[dict[str, Any]]:
+        for record, row in zip(self.corpus.read(split), predictions, strict=True):
+            yield record.to_json() | {"preds": {"proba": rounded(row)}}
+
+    def _read(self, split: str, encoder: Encoder) -> Examples:
+        limit = min(self.settings.max_seq_len or encoder.windows.size, encoder.windows.size)
+        ids, types, labels = RaggedBuilder(), RaggedBuilder(), LabelCollector()
+        truncated, has_types, unlabelled = 0, False, ""
+        records = cast(Iterator[SentenceRecord], self.corpus.read(split))
+        while group := list(islice(records, 1000)):
+            texts, pairs = [record.text for record in group], [record.pair for record in group]
+            for encoded in encoder.pieces.encode_texts(texts, pairs, limit):
+                ids.append(encoded.ids)
+                types.append(encoded.type_ids or [0] * len(encoded.ids))
+                has_types |= encoded.type_ids is not None
+                truncated += encoded.truncated
+            for record in group:
+                labels.append(() if record.label is None else (record.label,))
+                if record.label is None:
+                    unlabelled = unlabelled or record.place
+        gold, names = labels.build()
+        if unlabelled and (split != "test" or names):
+            raise UserError(f"{unlabelled}: no label; only a whole test set may go without labels")
+        if unlabelled:
+            logger.warning("%s: the test set has no labels, so it is not scored", self.name)
+        if truncated:
+            logger.warning(
+                "%s: %d of %d texts in %s are cut to %d pieces",
+                *(self.name, truncated, len(gold), split, limit),
+            )
+        targets = Ragged(np.zeros((len(gold), 0, 2), np.int32), np.arange(len(gold) + 1))
+        notes = {"truncated": truncated, "unlabelled": len(gold) if unlabelled else 0}
+        pieces = Texts(ids.build(), types.build() if has_types else None)
+        return Examples(pieces, targets, gold, names, notes)

@@ -1,0 +1,73 @@
+"""The state of unfinished training, in one file that rank 0 writes."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from probing import archive
+from probing.atomic import remove, replacing
+from probing.training.learner import Learner
+from probing.training.stream import Stream
+from probing.training.world import World
+
+logger = logging.getLogger(__name__)
+
+_CONTENT = "checkpoint"
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """A checkpoint doesn't depend on how the learners were divided, so a run may continue on
+    another number of devices."""
+
+    path: Path
+    signature: str
+    """A digest of the data and the encoder. A checkpoint made from others isn't continued."""
+    world: World
+    resume: bool = True
+    keep_all: bool = False
+
+    def save(self, step: int, streams: Sequence[Stream], learners: Sequence[Learner]) -> None:
+        """`learners` are those that this process answers for."""
+        parts = self.world.gather({learner.name: learner.state_dict() for learner in learners})
+        state = {
+            "signature": self.signature,
+            "step": step,
+            "positions": {stream.name: stream.position for stream in streams},
+            "learners": {name: state for part in parts for name, state in part.items()},
+        }
+        self.world.lead(lambda: self._write(state))
+
+    def restore(self, streams: Sequence[Stream], learners: Sequence[Learner]) -> int:
+        """The step to go on from."""
+        state = self.world.lead(self._read)
+        if state is None:
+            return 0
+        for stream in streams:
+            stream.position = state["positions"][stream.name]
+        for learner in learners:
+            learner.load_state_dict(state["learners"][learner.name])
+        logger.info("continuing from step %d of %s", state["step"], self.path)
+        return state["step"]
+
+    def discard(self) -> None:
+        """Once the outcome of training is saved."""
+        self.world.lead(lambda: remove(self.path))
+
+    def _write(self, state: dict[str, Any]) -> None:
+        archive.save(self.path, _CONTENT, state)
+        if self.keep_all:
+            with replacing(self.path.with_stem(f"{self.path.stem}.step{state['step']}")) as copy:
+                shutil.copyfile(self.path, copy)
+
+    def _read(self) -> dict[str, Any] | None:
+        if not (self.resume and self.path.exists()):
+            return None
+        state = archive.load(self.path, _CONTENT)
+        if state["signature"] != self.signature:
+            logger.warning("%s is from other data or weights; training starts again", self.path)
+            return None
+        return state

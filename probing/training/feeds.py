@@ -1,0 +1,106 @@
+"""Batches of a split: token ids for an encoder, or a frozen encoder's vectors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from probing.models.encoder import layer_key
+from probing.models.inputs import Batch, sorted_batches
+from probing.models.view import Moments
+from probing.tasks.base import Task
+from probing.tasks.examples import Examples
+from probing.training.placement import Placement
+
+_SCORING_VECTORS = 1024
+_MOMENT_TEXTS = 2000
+
+
+class Vectors(Protocol):
+    """A frozen encoder's output for a list of texts, stored or computed on demand."""
+
+    layers: tuple[int, ...]
+
+    def read(self, texts: np.ndarray, positions: np.ndarray) -> torch.Tensor:
+        """[n, layers, width]: for each pair, that text's vectors at that position."""
+
+
+class Feed(ABC):
+    pads: bool
+    """Whether a batch costs by its longest text, so that like lengths should go together."""
+
+    def __init__(self, task: Task, examples: Examples, placement: Placement) -> None:
+        self.task = task
+        self.examples = examples
+        self.placement = placement
+
+    @abstractmethod
+    def batch(self, rows: np.ndarray) -> Batch: ...
+
+    @abstractmethod
+    def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
+        """At most `limit` rows, or all, in batches that suit evaluation."""
+
+    def _sample(self, limit: int) -> np.ndarray:
+        """Spread evenly, since a file may be sorted by label or by source."""
+        size = len(self.examples)
+        count = min(limit, size) if limit > 0 else size
+        return np.arange(count) * size // count
+
+
+class TokenFeed(Feed):
+    pads = True
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        batch = self.examples.texts.batch(rows) | self.task.collate(self.examples, rows)
+        return self.placement.move(batch)
+
+    def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
+        # What fits in memory with gradients fits without.
+        sample = self._sample(limit)
+        texts = self.examples.texts.take(sample)
+        pieces = batch_size * int(np.ceil(texts.lengths.mean()))
+        return [sample[rows] for rows in sorted_batches(texts, pieces)]
+
+
+class VectorFeed(Feed):
+    pads = False
+
+    def __init__(
+        self, task: Task, examples: Examples, placement: Placement, vectors: Vectors
+    ) -> None:
+        super().__init__(task, examples, placement)
+        self._vectors = vectors
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        texts, positions, batch = self.task.lay_out(self.examples, rows)
+        vectors = self._vectors.read(texts.ravel(), positions.ravel())
+        batch = self.placement.move(batch | {"vectors": vectors})
+        layers = batch.pop("vectors").unflatten(0, texts.shape).unbind(dim=2)
+        return batch | dict(zip(map(layer_key, self._vectors.layers), layers, strict=True))
+
+    def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
+        return self._cut(self._sample(limit))
+
+    def moments(self) -> Moments:
+        """Of the vectors that the head reads, over texts spread evenly through the split."""
+        count, sums = 0, dict.fromkeys(self._vectors.layers, torch.zeros((), dtype=torch.float64))
+        for rows in self._cut(self._sample(_MOMENT_TEXTS)):
+            batch = self.batch(rows)
+            mask = batch["attention_mask"]
+            count += int(mask.sum())
+            for layer in sums:
+                vectors = batch[layer_key(layer)][mask].double()
+                both = torch.stack([vectors.sum(dim=0), vectors.square_().sum(dim=0)])
+                sums[layer] = sums[layer] + both
+        means = {layer: total / count for layer, total in sums.items()}
+        return {
+            k: (mean, (square - mean**2).clamp(min=0).sqrt()) for k, (mean, square) in means.items()
+        }
+
+    def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
+        lengths = np.ones_like(rows) if self.task.pooling else self.examples.texts.lengths[rows]
+        block = np.cumsum(lengths) // _SCORING_VECTORS
+        return np.split(rows, np.flatnonzero(np.diff(block)) + 1)

@@ -1,0 +1,50 @@
+"""The record of validations: the log, and TensorBoard if asked for."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from probing.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    learner: str
+    step: int
+    values: Mapping[str, float]
+    skipped: int
+    stopped: str | None
+
+
+class Journal:
+    def __init__(self, tensorboard: Path | None = None) -> None:
+        self._writer: Any = None
+        if tensorboard is not None:
+            try:
+                from torch.utils.tensorboard import SummaryWriter
+            except ImportError as error:
+                raise UserError(
+                    "tensorboard = 1 needs TensorBoard: install lm-probing with the extra "
+                    "`tensorboard`"
+                ) from error
+            self._writer = SummaryWriter(str(tensorboard))
+
+    def write(self, job: str, entry: Entry) -> None:
+        who = f"{job} {entry.learner}, step {entry.step}"
+        logger.debug("%s: %s", who, ", ".join(f"{k}: {v:.6g}" for k, v in entry.values.items()))
+        if entry.skipped:
+            logger.info(
+                "%s: skipped %d step(s) whose fp16 gradients overflowed", who, entry.skipped
+            )
+        if entry.stopped:
+            logger.debug("%s: stopped by %s", who, entry.stopped)
+        if self._writer is not None:
+            for key, value in entry.values.items():
+                self._writer.add_scalar(f"{job}/{entry.learner}/{key}", value, entry.step)
+            self._writer.flush()
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()

@@ -1,0 +1,117 @@
+"""A set of parameters, with all that trains it and nothing that another set shares."""
+
+from copy import deepcopy
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from probing.training.optimizers import build_optimizer
+from probing.training.placement import Placement
+from probing.training.schedule import Schedule
+from probing.training.settings import TrainingSettings
+from probing.training.stopping import Standing
+
+
+def default_lr(frozen: bool, linear: bool) -> float:
+    if not frozen:
+        return 3e-5
+    return 1e-2 if linear else 2e-3
+
+
+class Learner:
+    def __init__(
+        self,
+        name: str,
+        module: nn.Module,
+        settings: TrainingSettings,
+        schedule: Schedule,
+        placement: Placement,
+        usual_lr: float,
+    ) -> None:
+        self.name = name
+        self.module = module
+        self.evaluated = placement.wrap(module)
+        self.trained = placement.synchronize(self.evaluated)
+        self.standing = Standing()
+        self._settings = settings
+        self._schedule = schedule
+        self._lr = settings.lr or usual_lr
+        self._parameters = [p for p in module.parameters() if p.requires_grad]
+        self._optimizer = build_optimizer(settings, self._parameters, self._lr)
+        self._scaler = placement.build_scaler()
+        self._best: list[torch.Tensor] = []
+        # Tallies stay on the device between validations: reading one would wait for the GPU.
+        self._loss = torch.zeros((), device=placement.device)
+        self._skipped = torch.zeros((), device=placement.device)
+
+    def backward(self, summed_loss: torch.Tensor, weight: float) -> None:
+        loss = summed_loss.sum() * weight
+        self._loss += loss.detach()
+        self._scaler.scale(loss).backward()
+
+    def step(self, step: int) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = self.rate(step)
+        limit, scaled = self._settings.max_grad_norm, self._scaler.is_enabled()
+        self._scaler.unscale_(self._optimizer)
+        if limit or scaled:
+            gradients = [p.grad for p in self._parameters if p.grad is not None]
+            norms = torch.stack(torch._foreach_norm(gradients))
+            if scaled:
+                self._skipped += ~norms.isfinite().all()
+            if limit:
+                # `clip_grad_norm_`, less the bookkeeping, which costs more than a probe's step.
+                shrink = (limit / (torch.linalg.vector_norm(norms) + 1e-6)).clamp_(max=1)
+                torch._foreach_mul_(gradients, shrink)
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        # None, not zero: a head that sits a step out gets no decay and no momentum.
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def rate(self, step: int) -> float:
+        return self._lr * self.standing.decay * self._schedule.factor(step)
+
+    def take_tallies(self) -> tuple[float, int]:
+        """Since the last call: the sum of the steps' losses, and how many steps overflowed."""
+        tallies = self._loss.item(), int(self._skipped.item())
+        self._loss.zero_()
+        self._skipped.zero_()
+        return tallies
+
+    def observe(self, score: float, loss: float, step: int) -> None:
+        """Take in a validation."""
+        if self.standing.record(score, loss, step, self._settings.patience):
+            self._best = [p.detach().to("cpu", copy=True) for p in self._parameters]
+        patience = self._settings.lr_patience
+        if patience is None and self._schedule.shape == "constant":
+            patience = 1
+        if patience is not None:
+            self.standing.decay_on_plateau(score, self._lr, patience, self._settings)
+
+    def restore_best(self) -> None:
+        self._assign(self._best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "parameters": [p.detach() for p in self._parameters],
+            "best": self._best,
+            "optimizer": self._optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "standing": asdict(self.standing),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Copies, which unlike tensors mapped from a file are aligned as in an unbroken run.
+        self._assign(state["parameters"])
+        self._best = [tensor.clone() for tensor in state["best"]]
+        self._optimizer.load_state_dict(deepcopy(state["optimizer"]))
+        self._scaler.load_state_dict(state["scaler"])
+        self.standing = Standing(**state["standing"])
+
+    @torch.no_grad()
+    def _assign(self, values: list[torch.Tensor]) -> None:
+        for parameter, value in zip(self._parameters, values, strict=True):
+            parameter.copy_(value)

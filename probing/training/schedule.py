@@ -1,0 +1,57 @@
+"""How long training lasts, and the learning rate along the way."""
+
+import math
+from dataclasses import dataclass
+
+from probing.training.settings import TrainingSettings
+
+_FROZEN_EPOCHS, _FROZEN_STEPS, _ENCODER_EPOCHS = 5, 2000, 3
+_VALIDATIONS = 5
+_JIANT_VAL_INTERVAL, _JIANT_MAX_VALS = 500, 1000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    val_interval: int
+    warmup: int
+    shape: str
+
+    def factor(self, step: int) -> float:
+        """The share of the peak rate that applies to this step, counted from 0."""
+        if step < self.warmup:
+            return (step + 1) / self.warmup
+        if self.shape == "linear":
+            return (self.steps - step) / (self.steps - self.warmup)
+        if self.shape == "inverse_sqrt":
+            return math.sqrt(max(1, self.warmup) / (step + 1))
+        return 1.0
+
+
+def plan_schedule(settings: TrainingSettings, steps_per_epoch: int, frozen: bool) -> Schedule:
+    steps = None
+    if settings.max_epochs is None and settings.max_vals is None:
+        steps = _ENCODER_EPOCHS * steps_per_epoch
+        if frozen:
+            steps = max(_FROZEN_EPOCHS * steps_per_epoch, _FROZEN_STEPS)
+    elif settings.max_epochs is not None and settings.max_epochs > 0:
+        steps = settings.max_epochs * steps_per_epoch
+
+    if steps is not None and settings.max_vals is None:
+        interval = settings.val_interval or math.ceil(steps / _VALIDATIONS)
+    else:
+        interval = settings.val_interval or _JIANT_VAL_INTERVAL
+        # As in jiant, the limit is checked at a validation, so there is always one.
+        limit = interval * max(
+            1, _JIANT_MAX_VALS if settings.max_vals is None else settings.max_vals
+        )
+        steps = min(steps or limit, limit)
+
+    shape: str = settings.lr_schedule
+    if shape == "auto":
+        shape = "constant" if settings.optimizer in ("adam", "sgd") else "linear"
+    warmup = settings.warmup
+    if warmup is None:
+        warms_up = settings.optimizer in ("bert_adam", "lamb") or shape == "inverse_sqrt"
+        warmup = 0.1 if warms_up else 0
+    return Schedule(steps, interval, round(warmup * steps if warmup < 1 else warmup), shape)

@@ -1,0 +1,117 @@
+"""The one training loop.
+
+Pretraining is one learner and a stream per task; fine-tuning is one of each; a frozen sweep is a
+stream per seed, each with many learners.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from statistics import fmean
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from probing import progress
+from probing.hashing import derive_seed
+from probing.training.checkpoints import Checkpoints
+from probing.training.journal import Entry, Journal
+from probing.training.learner import Learner
+from probing.training.schedule import Schedule
+from probing.training.scoring import Score, score
+from probing.training.stream import Stream
+
+
+def train(
+    job: str,
+    streams: Sequence[Stream],
+    draw: Callable[[int], Sequence[Stream]],
+    schedule: Schedule,
+    checkpoints: Checkpoints,
+    journal: Journal,
+) -> None:
+    """Train on the streams that `draw` gives for each step, and leave each learner at its best.
+
+    Processes either share each batch (the feeds' placement says so) or each have their own
+    learners. Both ways they meet at every validation.
+    """
+    world = checkpoints.world
+    learners = list(dict.fromkeys(learner for stream in streams for learner in stream.learners))
+    answers_for_them = streams[0].train.placement.world.rank == 0
+    step = checkpoints.restore(streams, learners)
+    with progress.bar(f"Training {job}", schedule.steps, step) as advance:
+        while _goes_on(step, schedule, learners, checkpoints):
+            start, step = step, min(step + schedule.val_interval, schedule.steps)
+            for learner in learners:
+                learner.trained.train()
+            for current in range(start, step):
+                for stream in draw(current):
+                    accumulate(stream)
+                    for learner in _active(stream.learners):
+                        learner.step(current)
+                advance(1)
+            entries = _validate(streams, start, step)
+            for part in world.gather(entries if answers_for_them else []):
+                for entry in part:
+                    journal.write(job, entry)
+            # The last state needs no checkpoint: the caller is about to save the outcome.
+            if _goes_on(step, schedule, learners, checkpoints) or checkpoints.keep_all:
+                checkpoints.save(step, streams, learners if answers_for_them else [])
+    for learner in learners:
+        learner.restore_best()
+
+
+def accumulate(stream: Stream) -> None:
+    """Give the stream's learners the gradient of the mean loss over its next step's targets, of
+    all micro-batches and processes."""
+    micro_batches, learners = stream.advance(), _active(stream.learners)
+    feed, placement = stream.train, stream.train.placement
+    world = placement.world
+    targets = sum(feed.examples.count(rows) for rows in micro_batches)
+    weight = stream.loss_scale * world.size / targets  # DDP divides by the number of processes
+    for place, rows in enumerate(micro_batches if learners else ()):
+        mine = rows[world.rank :: world.size]
+        # With nothing to do, a process still takes part in the exchange of gradients.
+        batch = feed.batch(mine if len(mine) else rows[:1])
+        seed = derive_seed("dropout", stream.seed, stream.head, stream.position, place, world.rank)
+        for learner in learners:
+            placement.seed(seed)  # for each learner, so that none depends on those before it
+            module = learner.trained
+            waits = isinstance(module, DistributedDataParallel) and place < len(micro_batches) - 1
+            with module.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                learner.backward(module(batch, stream.head)["loss"], weight if len(mine) else 0)
+
+
+def _active(learners: Sequence[Learner]) -> list[Learner]:
+    return [learner for learner in learners if not learner.standing.stopped]
+
+
+def _goes_on(
+    step: int, schedule: Schedule, learners: Sequence[Learner], checkpoints: Checkpoints
+) -> bool:
+    active = checkpoints.world.add(torch.tensor(len(_active(learners))))
+    return step < schedule.steps and bool(active)
+
+
+def _validate(streams: Sequence[Stream], start: int, step: int) -> list[Entry]:
+    found: dict[Learner, dict[Stream, Score]] = {}
+    for stream in streams:
+        learners, settings = _active(stream.learners), stream.settings
+        batches = stream.val.scoring_batches(settings.batch_size, settings.val_data_limit)
+        modules = {learner.name: learner.evaluated for learner in learners}
+        scores = score(modules, stream.val, batches, stream.val.placement.world, stream.head)
+        for learner in learners:
+            found.setdefault(learner, {})[stream] = scores[learner.name]
+
+    entries = []
+    for learner, results in found.items():
+        deciding = {stream: result for stream, result in results.items() if stream.decides}
+        average = fmean(r.metrics[stream.val.task.metric] for stream, r in deciding.items())
+        loss = fmean(result.loss for result in deciding.values())
+        total, skipped = learner.take_tallies()
+        values = {"lr": learner.rate(step - 1), "train_loss": total / (step - start)}
+        values |= {"val_loss": loss, "val_score": average}
+        for stream, result in results.items():
+            values |= {f"{stream.val.task.name}_{k}": v for k, v in result.metrics.items()}
+        learner.observe(average, loss, step)
+        entries.append(Entry(learner.name, step, values, skipped, learner.standing.stopped))
+    return entries
