@@ -49,6 +49,7 @@ class PieceEncoder:
         unknown = tokenizer.unk_token_id
         self._unknown = tuple(self._pieces("\ufffd") if unknown is None else [unknown])
         self._space = self._find_space()
+        self._bare_space = self._pieces(self._space)
         self._first_words: dict[str, tuple[int, ...]] = {}
         self._later_words: dict[str, tuple[int, ...]] = {}
 
@@ -104,11 +105,13 @@ class PieceEncoder:
         return [encoding.ids for encoding in batch]
 
     def _word_pieces(self, word: str, space: str) -> tuple[int, ...]:
-        # SentencePiece can leave a bare space piece where it has deleted a word.
+        # A deleted word can leave a bare space piece, whether the normalizer drops its characters
+        # (SentencePiece) or the vocabulary lacks their bytes (some byte-level BPE).
         normalizer = self._backend.normalizer
         if not (normalizer.normalize_str(word) if normalizer else word).strip(" "):
             return self._unknown
-        return tuple(self._pieces(space + word)) or self._unknown
+        pieces = self._pieces(space + word)
+        return tuple(pieces) if pieces and pieces != self._bare_space else self._unknown
 
     def _find_space(self) -> str:
         """What to put before a later word, so that alone it splits as it does in a sentence."""

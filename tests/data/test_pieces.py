@@ -143,6 +143,13 @@ def test_a_deleted_word_is_unknown_and_the_others_keep_their_places(name, word):
     assert by_word(encoder, ["the", word, "cat"]) == [first, [tokenizer.unk_token_id], last]
 
 
+def test_a_word_whose_bytes_the_vocabulary_lacks_is_unknown():
+    backend = Tokenizer(models.BPE({"<unk>": 0, "Ġ": 1, "e": 2}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    encoder = PieceEncoder(wrap(backend, unk_token="<unk>"))
+    assert by_word(encoder, ["\x04", "e", "\x04", "e"]) == [[0], [1, 2], [0], [1, 2]]
+
+
 def test_a_word_is_split_by_its_position():
     tokenizer, encoder = load(GPT2)
     groups = by_word(encoder, ["walking", "walking"])
