@@ -16,10 +16,10 @@ from probing.data.holdout import Holdout
 from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
 from probing.data.readers import READERS
 from probing.data.readers.datafile import DataFile, Remarks
-from probing.data.readers.labels import label_text
+from probing.data.readers.values import label_text, look_alikes
 from probing.data.records import EdgeRecord, Record, SentenceRecord
 from probing.data.settings import DataSettings
-from probing.data.textfile import TextFile
+from probing.data.textfile import TextFile, shown
 from probing.errors import UserError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -174,7 +174,7 @@ class _FileCorpus(Corpus):
         usable = False
         for record in self._stream("train"):
             if self._holdout.split_of(record) == split:
-                usable = usable or _is_usable(record)
+                usable = usable or not isinstance(record, EdgeRecord) or bool(record.targets)
                 yield record
         if not usable:
             raise UserError(
@@ -186,36 +186,35 @@ class _FileCorpus(Corpus):
         paths, settings = self._parts[split]
         remarks = Remarks()
         first: Record | None = None
-        usable = False
+        answers: set[tuple[str, ...]] = set()
         for path in paths:
             empty = True
             for record in READERS[settings.format or ""](DataFile(path, settings, split, remarks)):
                 first, empty = first or record, False
-                usable = usable or _is_usable(record)
-                if isinstance(record, SentenceRecord) and isinstance(first, SentenceRecord):
+                if isinstance(record, EdgeRecord):
+                    answers.update([target.labels for target in record.targets])
+                elif isinstance(first, SentenceRecord):
                     _check_label(record, first, split)
+                    answers.add((record.label or "",))
                 yield record
             if empty:
                 remarks.add("files with no records", str(path), 1)
         if first is None:
             raise UserError(f"{self.describe(split)}: empty, with no records for the {split} set")
-        if not usable:
+        if not answers:
             raise UserError(f"{self.describe(split)}: {_no_targets(settings, remarks)}")
         if split not in self._reported:
             self._reported.add(split)
-            for message in remarks.messages():
+            alike = look_alikes({label for labels in answers for label in labels})
+            doubts = [f"these look alike but count as different labels: {shown(alike)}"]
+            for message in remarks.messages() + (doubts if alike else []):
                 logger.warning("%s, %s: %s", self._name, split, message)
-
-
-def _is_usable(record: Record) -> bool:
-    return not isinstance(record, EdgeRecord) or bool(record.targets)
 
 
 def _check_label(record: SentenceRecord, first: SentenceRecord, split: str) -> None:
     """Only a test set may go without labels, and then as a whole."""
-    if (record.label is None and split != "test") or (record.label is None) != (
-        first.label is None
-    ):
+    unlabelled = split == "test" and first.label is None
+    if (record.label is None) != unlabelled:
         place = record.place if record.label is None else first.place
         raise UserError(f"{place}: the row has no label; give it one, or remove it")
 

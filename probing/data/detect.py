@@ -4,16 +4,20 @@ import re
 from contextlib import closing
 
 from probing.data.formats import FORMATS
-from probing.data.readers.senteval import JIANT_HEADER, PARTITIONS
+from probing.data.readers.senteval import JIANT_HEADER
 from probing.data.textfile import TextFile, shown
 from probing.errors import UserError
 
+_TOP = 5
 _CONLLU = re.compile(r"[0-9]+(?:[-.][0-9]+)?(?:\t[^\t]*){9}")
 _CONLL_2012 = re.compile(r"\S+\s+[0-9]+\s+0\s+\S+\s+\S+\s+\S*\*\S*\s")
 _SEMEVAL = re.compile(r'[0-9]+\s+".*<e1>')
 _BIO_TAG = re.compile(r"\s[BIESLU]-\w")
-_TREE = re.compile(r"\s*\(\s*(?:\(|[A-Za-z]\S*\s*(?:\(|$)|$)")
-_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
+_TREE = re.compile(r"\s*\(|\*x\*")
+_TREE_LEAF = re.compile(r"\([^\s()]+ [^\s()]+ ?\)")
+_SENTEVAL = re.compile(r'\s*"?(?:tr|va|te)"? *([\t,;]).*\1', re.IGNORECASE)
+_JSON_LINE = re.compile(r'\[?\{"[^"]*":')
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["\'}]|\s*\[\s*\]\s*$')
 
 
 def detect_format(file: TextFile, kind: str) -> str:
@@ -38,30 +42,38 @@ def _start(file: TextFile) -> str:
         return next(chunks, "")
 
 
+def _near_top(pattern: re.Pattern[str], lines: list[str]) -> bool:
+    """A stray first line should get the reader's error, not hide the format."""
+    return any(pattern.match(line) for line in lines[:_TOP])
+
+
+def _is_json(start: str, lines: list[str]) -> bool:
+    return bool(_JSON.match(start)) or _near_top(_JSON_LINE, lines)
+
+
 def _edge_format(start: str, lines: list[str]) -> str | None:
-    if _JSON.match(start):
+    if _is_json(start, lines):
         return "tacred" if '"subj_start"' in start and '"targets"' not in start else "edge-json"
-    rows = [line for line in lines if not line.startswith("#")] or lines
-    if _CONLLU.match(rows[0]):
+    rows = [line for line in lines if not line.startswith("#")]
+    if _near_top(_CONLL_2012, rows) or re.match(r"#\s*begin document", lines[0]):
+        return "conll-2012"
+    if _near_top(_CONLLU, rows):
         extended = any(row.rstrip().count("\t") > 9 for row in rows)
         return "universal-propbank" if extended else "conllu"
-    if _CONLL_2012.match(rows[0]) or re.match(r"#\s*begin document", lines[0]):
-        return "conll-2012"
-    if _SEMEVAL.match(rows[0]):
+    if _near_top(_SEMEVAL, rows):
         return "semeval"
-    if _TREE.match(rows[0]) and not _BIO_TAG.search(start):
+    if _near_top(_TREE, rows[:1]) and _TREE_LEAF.search(start):
         return "ptb"
     return "bio" if _BIO_TAG.search(start) else None
 
 
 def _sentence_format(file: TextFile, start: str, lines: list[str]) -> str | None:
-    if _JSON.match(start):
+    if _is_json(start, lines):
         return "jsonl"
-    cells = lines[0].lower().split("\t")
-    if JIANT_HEADER.fullmatch(lines[0]) or (cells[0].strip() in PARTITIONS and len(cells) > 2):
+    if _near_top(JIANT_HEADER, lines) or _SENTEVAL.match(lines[0]):
         return "senteval"
     if file.path.name.lower().removesuffix(".gz").endswith(".csv"):
         return "csv"
     if sum("\t" in line for line in lines) * 2 > len(lines):
         return "tsv"
-    return "csv" if any(all(mark in line for line in lines[:-1]) for mark in ",;|") else None
+    return "csv" if any(all(mark in line for line in lines[:_TOP]) for mark in ",;|") else None

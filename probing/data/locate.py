@@ -3,10 +3,10 @@
 import glob
 from pathlib import Path
 
+from probing.data.readers.datafile import DataFile, Remarks
 from probing.data.readers.senteval import splits_in
 from probing.data.settings import DataSettings
 from probing.data.sources import Source, sources
-from probing.data.textfile import TextFile
 from probing.errors import UserError, did_you_mean
 
 SPLITS = ("train", "val", "test")
@@ -34,8 +34,11 @@ def _source_of(entry: str) -> Source | None:
 def find(entry: str, data_dir: Path) -> list[Path]:
     """The files of the first alternative that has any, gzipped or not."""
     for pattern in alternatives(entry):
-        if paths := _matches(pattern, data_dir):
-            return paths
+        try:
+            if paths := _matches(pattern, data_dir):
+                return paths
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"{data_dir / pattern}: cannot be looked up ({error})") from None
     return []
 
 
@@ -65,7 +68,7 @@ class Locator:
         for entry in self._settings.file:
             originals, tables = _senteval_layouts(entry)
             for path in (found := find(originals, self._data_dir)):
-                splits = splits_in(TextFile(path, self._settings.encoding))
+                splits = splits_in(DataFile(path, self._settings, "train", Remarks()))
                 if not splits:
                     raise UserError(f"{path}: the file is empty")
                 for split in splits:

@@ -17,7 +17,7 @@ from probing.errors import UserError
 Line = tuple[int, str]
 """A line's number, from 1, and its text without the line end."""
 
-_CHUNK = 2**18
+CHUNK = 2**18
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -78,7 +78,7 @@ class TextFile:
         line, size = 1, 0
         try:
             with self.path.open("rb") as raw, self._decoded(raw) as text:
-                while chunk := text.read(_CHUNK):
+                while chunk := text.read(CHUNK):
                     if undecoded := _UNDECODED.search(chunk):
                         line += chunk.count("\n", 0, undecoded.start())
                         raise self._encoding_error(line, ord(undecoded[0]) & 0xFF)
@@ -109,9 +109,14 @@ class TextFile:
         return io.TextIOWrapper(binary, marked or self._encoding or "utf-8", "surrogateescape")
 
     def _encoding_error(self, line: int, byte: int) -> UserError:
-        likely = "cp1252" if byte else "utf-16-le"
+        if byte == 0:
+            return self.error(
+                line,
+                "a NUL character is no text; remove it, or if the file is UTF-16 with no byte "
+                "order mark, set `encoding = utf-16-le`",
+            )
         return self.error(
             line,
             f"byte 0x{byte:02x} is not {self._encoding or 'UTF-8'} text; save the file as UTF-8, "
-            f"or name its encoding in the task block, such as `encoding = {likely}`",
+            "or name its encoding in the task block, such as `encoding = cp1252`",
         )

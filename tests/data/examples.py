@@ -56,7 +56,7 @@ CONLLU = tabbed("""
     # text = Zoë said she can't.
     1    Zoë    Zoë    PROPN  NNP  Number=Sing           2  nsubj   _  Entity=(e1-person-1)
     2    said   say    VERB   VBD  Tense=Past            0  root    _  _
-    3    she    she    PRON   PRP  Case=Nom|Number=Sing  4  nsubj   _  Entity=(e2-event-2(e1-person-1)
+    3    she    she    PRON   PRP  Case=Nom|Number=Sing  4  nsubj   _  Entity=(e2-event(e1-person)
     4-5  can't  _      _      _    _                     _  _       _  SpaceAfter=No
     4    ca     can    AUX    MD   _                     2  ccomp   _  _
     5    n't    not    PART   RB   _                     4  advmod  _  Entity=e2)|SpaceAfter=No

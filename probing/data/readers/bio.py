@@ -53,7 +53,9 @@ def _is_comment(text: str) -> bool:
     if "\t" in text:
         return text.startswith("# ") and " = " in text
     cells = text.split()
-    if len(cells) == 1 or (cells[0] == "#" and "=" in cells):
+    if len(cells) == 1:
+        return "=" in text or not text.strip("#")
+    if cells[0] == "#" and "=" in cells:
         return True
     is_tag = _TAG.fullmatch(cells[-1]) or (len(cells) == 2 and not cells[1].islower())
     return cells[0] in ("#", "#begin", "#end") and not is_tag

@@ -72,7 +72,7 @@ def named_columns(names: Sequence[str], file: DataFile, line: int) -> Columns:
         label = next((position(name) for name in _LABELS if name in plain_names), None)
     # Two columns of which one is known leave no doubt about the other.
     if len(names) == 2 and pair is None:
-        if text is None and label is not None:
+        if text is None and label is not None and not _is_id(plain_names[1 - label]):
             text = 1 - label
         elif label is None and text is not None and not _is_id(plain_names[1 - text]):
             label = None if file.settings.label_column else 1 - text

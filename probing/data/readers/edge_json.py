@@ -5,7 +5,7 @@ from typing import Any
 
 from probing.data.readers.datafile import DataFile
 from probing.data.readers.json_objects import json_objects, required
-from probing.data.readers.labels import json_label
+from probing.data.readers.values import json_label, whole_number
 from probing.data.records import EdgeRecord, Span, Target, join_words, split_words
 from probing.data.textfile import shown
 
@@ -46,11 +46,9 @@ def _target(target: Any, length: int, file: DataFile, line: int) -> Target:
 def _span(name: str, span: Any, length: int, file: DataFile, line: int) -> Span:
     if not isinstance(span, list) or len(span) != 2:
         raise file.error(line, f"{name} is {shown(span)}; give [start, end]")
-    start, end = span
-    if type(start) is not int or type(end) is not int:
-        if not all(type(x) is int or (type(x) is float and x.is_integer()) for x in span):
-            raise file.error(line, f"{name} is {shown(span)}; give two whole numbers, unquoted")
-        start, end = int(start), int(end)
+    start, end = whole_number(span[0]), whole_number(span[1])
+    if start is None or end is None:
+        raise file.error(line, f"{name} is {shown(span)}; give two whole numbers")
     if 0 <= start < end <= length:
         return start, end
     if start >= end:

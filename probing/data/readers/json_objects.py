@@ -3,15 +3,18 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from probing.data.limits import MAX_LINE, MAX_NESTING
-from probing.data.textfile import TextFile, shown
+from probing.data.textfile import CHUNK, TextFile, shown
 from probing.errors import did_you_mean
 
 _DECODE = json.JSONDecoder().raw_decode
 _NEXT = re.compile(r"[^\s,\ufeff]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_LONGEST_TOKEN = 16
+"""Strings aside."""
 _TOO_DEEP = f"the record is nested over the limit of {MAX_NESTING} levels; flatten it"
 
 
@@ -32,7 +35,9 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
             in_array, position = not in_array, start + 1
         elif found[0] != "{":
             content = shown(text[start : start + 80].partition("\n")[0])
-            raise file.error(line, f"expected a JSON object, {{...}}, but found {content}")
+            raise file.error(
+                line, f"expected a JSON object, {{...}}, but found {content}; remove it"
+            )
         else:
             try:
                 value, position = _DECODE(text, start)
@@ -67,11 +72,13 @@ def _extended(
     line: int,
 ) -> str:
     """The unfinished record with more text after it, unless more text cannot mend it."""
-    # No JSON token spans lines, so a fault with a line end after it is not just a chunk's end.
-    if text.find("\n", error.pos) < 0:
+    if error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_TOKEN:
         if len(text) - start > MAX_LINE:
-            raise file.error(line, f"the record is over the limit of {MAX_LINE:,} characters")
-        if more := next(chunks, ""):
+            raise file.error(
+                line, f"the record is over the limit of {MAX_LINE:,} characters; split it"
+            )
+        # Doubling keeps the cost of decoding a long record again and again linear.
+        if more := "".join(islice(chunks, 1 + (len(text) - start) // CHUNK)):
             return text[start:] + more
     near = shown(text[max(start, error.pos - 25) : error.pos + 25])
     raise file.error(line, f"invalid JSON near {near} ({error.msg}); mend or remove the record")

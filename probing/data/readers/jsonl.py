@@ -6,7 +6,7 @@ from typing import Any
 from probing.data.readers.columns import named_columns
 from probing.data.readers.datafile import DataFile
 from probing.data.readers.json_objects import json_objects, required
-from probing.data.readers.labels import json_label
+from probing.data.readers.values import json_label
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
 

@@ -2,68 +2,78 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
+from probing.data.readers.blocks import Row
 from probing.data.readers.csv_rows import quoted_rows
 from probing.data.readers.datafile import DataFile
-from probing.data.readers.labels import label_text
+from probing.data.readers.table_dialect import MAX_TITLE_ROWS, TITLE_REMARK, table_rows, trimmed
+from probing.data.readers.values import label_text
 from probing.data.records import SentenceRecord
-from probing.data.textfile import TextFile, shown
+from probing.data.textfile import shown
 
-PARTITIONS = {"tr": "train", "va": "val", "te": "test"}
-JIANT_HEADER = re.compile(r'(?:"")?([,;\t]) ?"?0"?\1 ?"?1"?(?:\1 ?"?2"?)?[\s,;]*')
+_PARTITIONS = {"tr": "train", "va": "val", "te": "test"}
+JIANT_HEADER = re.compile(r'(?:"")?([,;\t]) ?"?0"?\1 ?"?1"?(?:\1 ?"?2"?)?[\s,;]*$')
+"""`,0,1,2`, which also gives the delimiter."""
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
-    first = file.head(1)
-    if header := first and JIANT_HEADER.fullmatch(first[0][1]):
-        yield from _jiant_records(file, header[1])
-        return
-    for line, split, label, text in _original_rows(file):
+    for line, split, label, text in _examples(file):
         if split == file.split:
-            yield _record(label, text, file, line)
+            # Published sentence length sets have these, in their shortest class.
+            if not text:
+                file.remark(line, "empty sentences, which are kept")
+            yield SentenceRecord(text, label_text(label) or None, file.place(line))
 
 
-def splits_in(file: TextFile) -> set[str]:
+def splits_in(file: DataFile) -> set[str]:
     """The splits that an original file has rows for."""
     splits: set[str] = set()
-    for _, split, _, _ in _original_rows(file):
+    for _, split, _, _ in _examples(file):
         splits.add(split)
-        if len(splits) == len(PARTITIONS):
+        if len(splits) == len(_PARTITIONS):
             break
     return splits
 
 
-def _original_rows(file: TextFile) -> Iterator[tuple[int, str, str, str]]:
-    for line, text in file.lines():
-        cells = text.lstrip().split("\t")
-        split = PARTITIONS.get(cells[0].strip().lower())
-        if split and len(cells) >= 3:
-            yield line, split, cells[1], "\t".join(cells[2:]).rstrip().split("\t")[-1].strip()
-        elif cells != [""]:
+def _examples(file: DataFile) -> Iterator[tuple[int, str, str, str]]:
+    """Each row's line, split, label and text."""
+    for position, (line, text) in enumerate(file.head(MAX_TITLE_ROWS + 1)):
+        if header := JIANT_HEADER.match(text):
+            if position:
+                file.remark(1, TITLE_REMARK, position)
+            return _jiant(quoted_rows(islice(file.lines(), line, None), header[1], file), file)
+    return _original(table_rows(file), file)
+
+
+def _original(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, str, str]]:
+    usual = 0
+    for line, cells in rows:
+        split = _PARTITIONS.get(cells[0].lower())
+        if not split or len(cells) < 3:
             raise file.error(
                 line,
-                f"{shown(text)} is not SentEval's partition (tr, va or te), label and sentence, "
-                "between tabs; for another table, set `format = tsv` or `csv`",
+                f"{shown(cells)} is not SentEval's partition (tr, va or te), label and sentence; "
+                "mend or remove the row, or for another kind of table set `format = tsv` or `csv`",
             )
+        width = max(len(trimmed(cells)), 3)
+        usual = usual or width
+        if width != usual:
+            file.remark(line, f"rows without the first row's {usual} cells (the last is the text)")
+        yield line, split, cells[1], cells[width - 1]
 
 
-def _jiant_records(file: DataFile, delimiter: str) -> Iterator[SentenceRecord]:
-    rows = quoted_rows(file.lines(), delimiter, file)
-    next(rows)
+def _jiant(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, str, str]]:
     for line, cells in rows:
-        # Five of the tasks have the label and the text in one cell, around a tab.
-        values = "\t".join(cells[2:]).rstrip("\t").split("\t")
-        if len(values) < 2 or any(cells[4:]):
+        values = trimmed(cells)[2:]
+        if len(values) == 1 and "\t" in values[0]:
+            # Five of the tasks have the label and the text in one cell.
+            label, *_, text = values[0].split("\t")
+            values = [label, text.strip()]
+        if len(values) != 2:
             raise file.error(
                 line,
                 f"{shown(cells)} is not a row number, partition, label and sentence; "
-                "put quotation marks around a sentence that holds the delimiter",
+                "complete it, and quote a sentence that holds the delimiter",
             )
-        yield _record(values[0], values[-1].strip(), file, line)
-
-
-def _record(label: str, text: str, file: DataFile, line: int) -> SentenceRecord:
-    # Published sentence length sets have these, in their shortest class.
-    if not text:
-        file.remark(line, "empty sentences, which are kept")
-    return SentenceRecord(text, label_text(label) or None, file.place(line))
+        yield line, file.split, values[0], values[1]

@@ -13,12 +13,16 @@ from probing.data.readers.columns import (
     names_given,
 )
 from probing.data.readers.datafile import DataFile
-from probing.data.readers.labels import label_text
-from probing.data.readers.table_dialect import SAMPLE, table_rows
+from probing.data.readers.table_dialect import (
+    MAX_TITLE_ROWS,
+    SAMPLE,
+    TITLE_REMARK,
+    table_rows,
+    trimmed,
+)
+from probing.data.readers.values import label_text
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
-
-_MAX_TITLE_ROWS = 10
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
@@ -26,26 +30,21 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
     sample = list(islice(rows, SAMPLE))
     if not sample:
         return
-    start = _header_position(sample, file)
+    width = Counter(len(trimmed(cells)) for _, cells in sample[::-1]).most_common(1)[0][0]
+    start = _header_position(sample, width, file)
     if start is None:
-        width = Counter(len(_trimmed(cells)) for _, cells in sample).most_common(1)[0][0]
         names, columns = [], _unnamed_columns(sample, width, file)
     else:
         if start:
-            file.remark(sample[0][0], "rows above the header, taken as a title", start)
-        line, names = sample[start][0], _trimmed(sample[start][1])
+            file.remark(sample[0][0], TITLE_REMARK, start)
+        line, names = sample[start][0], trimmed(sample[start][1])
         sample, width, columns = sample[start + 1 :], len(names), named_columns(names, file, line)
     for line, cells in chain(sample, rows):
-        cells = _trimmed(cells)
+        cells = trimmed(cells)
         if cells == names:
             file.remark(line, "repeats of the header, left out")
             continue
         yield _record(_padded(cells, width, columns, file, line), names, columns, file, line)
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells at its end."""
-    return cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
 
 
 def _padded(cells: list[str], width: int, columns: Columns, file: DataFile, line: int) -> list[str]:
@@ -55,7 +54,7 @@ def _padded(cells: list[str], width: int, columns: Columns, file: DataFile, line
         raise file.error(
             line,
             f"the row {shown(cells)} has {len(cells)} cells where the table has {width}; "
-            f"{remedy}, or set `delimiter` and `quoting`",
+            f"{remedy}, or set `delimiter`, or `quoting = true` if cells are quoted",
         )
     return cells + [""] * (width - len(cells))
 
@@ -70,14 +69,13 @@ def _record(
     return SentenceRecord(text, label_text(label or "") or None, file.place(line), pair, original)
 
 
-def _header_position(sample: list[Row], file: DataFile) -> int | None:
+def _header_position(sample: list[Row], width: int, file: DataFile) -> int | None:
     """Which row names the columns. Rows above it are a title only if they are no table rows."""
     if file.settings.header is False:
         return None
-    width = Counter(len(_trimmed(cells)) for _, cells in sample).most_common(1)[0][0]
-    for position, (_, cells) in enumerate(sample[: _MAX_TITLE_ROWS + 1]):
+    for position, (_, cells) in enumerate(sample[: MAX_TITLE_ROWS + 1]):
         score = header_score(cells, file)
-        is_full = len(_trimmed(cells)) >= width
+        is_full = len(trimmed(cells)) >= width
         if score >= 2:
             return position if position == 0 or not _has_data(sample[:position], width) else None
         if is_full and (file.settings.header or names_given(file)):
@@ -99,6 +97,11 @@ def _recurs(cells: list[str], rows: list[Row], file: DataFile) -> bool:
 
 def _unnamed_columns(sample: list[Row], width: int, file: DataFile) -> Columns:
     line, first = sample[0]
+    if len(trimmed(first)) == 1 < width:
+        raise file.error(
+            line,
+            f"{shown(first[0])} has no label, and no header follows it; remove it if it is a title",
+        )
     keys = ("text_column", "pair_column", "label_column")
     text, pair, label = (chosen_column(key, [""] * width, file, line) for key in keys)
     rows = [cells for _, cells in sample if len(cells) >= width]
@@ -122,13 +125,18 @@ def _unnamed_columns(sample: list[Row], width: int, file: DataFile) -> Columns:
 
 
 def _refuse_likely_header(labels: list[str], file: DataFile, line: int) -> None:
-    """A first label that never comes again, where all others do, may be a column's name."""
-    counts = Counter(labels)
-    others = [count for label, count in counts.items() if label != labels[0]]
-    is_number = labels[0].lstrip("-").replace(".", "").isdigit()
-    if counts[labels[0]] == 1 and not is_number and len(others) > 1 and min(others) > 1:
+    """A first label that never comes again may be a column's name, if the others are numbers or
+    mostly do come again."""
+    first, *others = labels
+    if not others or first in others or _is_number(first):
+        return
+    if all(map(_is_number, others)) or 2 * len(set(others)) <= len(others):
         raise file.error(
             line,
             f"cannot tell whether {shown(labels[0])} is a label or the name of a column; "
             "set `header = true` or `header = false`",
         )
+
+
+def _is_number(label: str) -> bool:
+    return label.lstrip("-").replace(".", "").isdigit()

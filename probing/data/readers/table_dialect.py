@@ -14,6 +14,9 @@ from probing.data.textfile import Line
 
 SAMPLE = 1000
 """How many lines or rows a table's form is told from."""
+MAX_TITLE_ROWS = 10
+"""How many rows may stand above a header."""
+TITLE_REMARK = "rows above the header, taken as a title"
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
@@ -28,6 +31,11 @@ def table_rows(file: DataFile) -> Iterator[Row]:
     return _split_rows(file.lines(), delimiter, unquote=quoting is None and _quotes_cells(sample))
 
 
+def trimmed(cells: list[str]) -> list[str]:
+    """A row that is not blank, without the empty cells at its end."""
+    return cells if cells[-1] else cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
+
+
 def _delimiter(sample: list[str], file: DataFile) -> str:
     """The one that gives a header, else the one that gives most rows the same width."""
 
@@ -37,12 +45,12 @@ def _delimiter(sample: list[str], file: DataFile) -> str:
         with suppress(csv.Error):
             rows += csv.reader(sample, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
         rows = [row for row in rows if len(row) > 1]
-        named = max((header_score(row, file) for row in rows[:10]), default=0)
+        named = max((header_score(row, file) for row in rows[: MAX_TITLE_ROWS + 1]), default=0)
         agreeing = max(Counter(map(len, rows)).values(), default=0)
         # Sentences hold commas and semicolons, but hardly ever a tab.
         return min(named, 2) // 2, agreeing * (1.5 if delimiter == "\t" else 1)
 
-    return max("\t,;|" if file.settings.format == "tsv" else ",\t;|", key=merit)
+    return max(",\t;|" if file.settings.format == "csv" else "\t,;|", key=merit)
 
 
 def _quotes_cells(sample: list[str]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from probing.data.readers.datafile import DataFile
 from probing.data.readers.json_objects import json_objects, required
-from probing.data.readers.labels import json_label
+from probing.data.readers.values import json_label, whole_number
 from probing.data.records import EdgeRecord, Span, Target
 from probing.data.textfile import shown
 
@@ -24,13 +24,14 @@ def read(file: DataFile) -> Iterator[EdgeRecord]:
 
 
 def _span(role: str, record: dict[str, Any], length: int, file: DataFile, line: int) -> Span:
-    first, last = (required(record, f"{role}_{end}", file, line) for end in ("start", "end"))
-    if type(first) is not int or type(last) is not int or not 0 <= first <= last < length:
+    ends = [required(record, f"{role}_{end}", file, line) for end in ("start", "end")]
+    first, last = map(whole_number, ends)
+    if first is None or last is None or not 0 <= first <= last < length:
         # A whole file may be one line, so the id says more than the place.
         which = f" of record {shown(record['id'])}" if "id" in record else ""
         raise file.error(
             line,
-            f"{role}_start {shown(first)} and {role}_end {shown(last)}{which} are not a range of "
+            f"{role}_start and {role}_end{which}, {shown(ends)}, are not a range of "
             f"its {length} words (both ends are included, from 0)",
         )
     return first, last + 1

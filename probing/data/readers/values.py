@@ -1,0 +1,48 @@
+"""One spelling for a label or a position, however a file writes it."""
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+from probing.data.textfile import TextFile, shown
+
+_DECORATED_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.0+|(?:\.[0-9]+)?[eE][-+]0?[0-9])")
+_DIGITS = re.compile(r"-?[0-9]{1,18}")
+
+
+@lru_cache(maxsize=4096)
+def label_text(text: str) -> str:
+    """With composed accents and no spaces around it; a spreadsheet's `1.0` or `1E+00` is `1`."""
+    text = unicodedata.normalize("NFC", text.strip())
+    if _DECORATED_NUMBER.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return text
+
+
+def json_label(value: object, file: TextFile, line: int) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    if (is_number or isinstance(value, str)) and (label := label_text(str(value))):
+        return label
+    raise file.error(line, f"the label is {shown(value)}; give a name or a number")
+
+
+def whole_number(value: object) -> int | None:
+    """3 for `3`, `3.0` and `"3"`; None for what is no whole number."""
+    if type(value) is int:
+        return value
+    text = label_text(str(value)) if isinstance(value, float | str) else ""
+    return int(text) if _DIGITS.fullmatch(text) else None
+
+
+def look_alikes(labels: Iterable[str]) -> list[list[str]]:
+    """The groups of labels that differ only in case, width or a final full stop."""
+    groups = defaultdict(list)
+    for label in sorted(labels):
+        key = unicodedata.normalize("NFKC", label).casefold()
+        groups[key.removesuffix(".") if key[-2:-1].isalnum() else key].append(label)
+    return [group for group in groups.values() if len(group) > 1]

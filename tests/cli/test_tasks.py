@@ -1,0 +1,26 @@
+import re
+
+from probing.cli import main
+from tests import samples
+
+
+def listed(capsys, data_dir, *names):
+    assert main(["tasks", *names, "-o", f'data_dir="{data_dir}"']) == 0
+    return dict(re.findall(r"([\w-]+) +\W (?:edge|sentence) +\W (\w+)", capsys.readouterr().out))
+
+
+def test_lists_the_catalogue_and_which_data_is_present(tmp_path, capsys):
+    before = listed(capsys, tmp_path)
+    assert before["generated-pos"] == "generated"
+    assert before["edges-spr1"] == "missing"
+    assert before["edges-spr2"] == before["ewt-upos"] == "downloadable"
+    samples.write_catalogue_data(tmp_path)
+    (tmp_path / "bigram_shift.txt").write_bytes(b"\xff")
+    after = listed(capsys, tmp_path)
+    assert after.pop("se-probing-bigram-shift") == "unreadable"
+    present = {name for name, status in after.items() if status == "present"}
+    assert present == set(samples.TASK_NAMES) - {"se-probing-bigram-shift"}
+
+
+def test_lists_a_group(tmp_path, capsys):
+    assert set(listed(capsys, tmp_path, "senteval")) == set(samples.TASK_NAMES[11:])
