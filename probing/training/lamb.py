@@ -12,7 +12,7 @@ _CPU_CHUNK = 1 << 20
 """Elements updated together on a CPU: few enough to stay in its cache between the passes."""
 _ACCELERATOR_CHUNK = 1 << 26
 """Elements updated together elsewhere: many for few launches, but a bound on temporary memory."""
-_NORM_BLOCK = 1 << 16
+_NORM_BLOCK = 1 << 10
 """Elements whose squares a CPU adds up in one run."""
 
 
@@ -81,7 +81,7 @@ class Lamb(Optimizer):
             loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
-                for chunk in _chunks(group["params"]):
+                for chunk in _chunks(group["params"], self.state):
                     self._update(chunk, group)
         return loss
 
@@ -109,22 +109,23 @@ class Lamb(Optimizer):
         torch._foreach_mul_(squares, beta2)
         torch._foreach_addcmul_(squares, grads, grads, 1 - beta2)
 
-        # The corrections go into scalars, which saves two passes over the tensors:
+        # `updates` is u / scale, worked out in one temporary: allocating costs more than a pass.
         # m' / (sqrt(v') + eps) = (c2 / c1) m / (sqrt(v) + c2 eps)
-        corrected = group["bias_correction"]
-        c1s = [1 - beta1 ** state["step"] if corrected else 1.0 for state in states]
-        c2s = [(1 - beta2 ** state["step"]) ** 0.5 if corrected else 1.0 for state in states]
-        roots = torch._foreach_sqrt(squares)
-        torch._foreach_add_(roots, [c2 * group["eps"] for c2 in c2s])
-        updates = torch._foreach_mul(weights, group["weight_decay"])
-        scales = [c2 / c1 for c1, c2 in zip(c1s, c2s, strict=True)]
-        torch._foreach_addcdiv_(updates, means, roots, scales)
+        step = states[0]["step"]
+        c1, c2 = (1 - beta1**step, (1 - beta2**step) ** 0.5) if group["bias_correction"] else (1, 1)
+        scale = c2 / c1
+        updates = torch._foreach_sqrt(squares)
+        torch._foreach_add_(updates, c2 * group["eps"])
+        torch._foreach_reciprocal_(updates)
+        torch._foreach_mul_(updates, means)
+        if group["weight_decay"]:
+            torch._foreach_add_(updates, weights, alpha=group["weight_decay"] / scale)
 
         weight_norms, update_norms = _norms(weights), _norms(updates)
         if group["lower_bound"] is not None or group["upper_bound"] is not None:
             weight_norms.clamp_(group["lower_bound"], group["upper_bound"])
         trusts = torch.where(
-            (weight_norms == 0) | (update_norms == 0), 1.0, weight_norms / update_norms
+            (weight_norms == 0) | (update_norms == 0), scale, weight_norms / update_norms
         )
         torch._foreach_addcmul_(weights, updates, trusts.unbind(), value=-group["lr"])
         if "master" in states[0]:
@@ -132,27 +133,35 @@ class Lamb(Optimizer):
 
 
 def _norms(tensors: Sequence[Tensor]) -> Tensor:
-    if not tensors[0].is_cpu:
-        return torch.stack(torch._foreach_norm(tuple(tensors)))
-    # On a CPU, torch's running sum makes the norm of BERT's embeddings 0.1% too small.
-    blocks = [torch._foreach_norm(tensor.flatten().split(_NORM_BLOCK)) for tensor in tensors]
-    return torch.stack([torch.stack(n).norm() if len(n) > 1 else n[0] for n in blocks])
+    if tensors[0].is_cpu:
+        tensors = [_block_norms(t) if t.numel() > 16 * _NORM_BLOCK else t for t in tensors]
+    return torch.stack(torch._foreach_norm(tuple(tensors)))
+
+
+def _block_norms(tensor: Tensor) -> Tensor:
+    """A short vector with the same norm.
+
+    On a CPU, torch keeps one running sum, and the norm of BERT's embeddings comes out 0.1% small.
+    """
+    rest = tensor.numel() % _NORM_BLOCK
+    head, blocks = tensor.flatten().tensor_split([rest])
+    return torch.cat([head, torch.linalg.vector_norm(blocks.view(-1, _NORM_BLOCK), dim=1)])
 
 
 def _state_dtype(param: Tensor) -> torch.dtype:
     return torch.float32 if param.element_size() < 4 else param.dtype
 
 
-def _chunks(params: list[Tensor]) -> Iterator[list[Tensor]]:
-    """The parameters that have gradients, in lists of one device and type."""
+def _chunks(params: list[Tensor], states: dict[Tensor, Any]) -> Iterator[list[Tensor]]:
+    """The parameters that have gradients, in lists of one device, type and step count."""
     alike = defaultdict(list)
     for param in params:
         if param.grad is None:
             continue
         if param.grad.is_sparse or param.is_complex():
             raise ValueError("Lamb needs dense, real gradients; build embeddings with sparse=False")
-        alike[param.device, param.dtype].append(param)
-    for (device, _), members in alike.items():
+        alike[param.device, param.dtype, states[param].get("step", 0)].append(param)
+    for (device, *_), members in alike.items():
         limit = _CPU_CHUNK if device.type == "cpu" else _ACCELERATOR_CHUNK
         chunk: list[Tensor] = []
         size = 0
