@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from probing.cli.data_report import plain_console, print_summary
+from probing.cli.data_report import print_summary
 from probing.cli.options import add_config_options
 from probing.config.build import load_tasks
 from probing.data.convert import write_edge_json
@@ -66,25 +66,23 @@ def _convert(args: argparse.Namespace) -> int:
     if others := [task.name for task in tasks if task.kind != "edge"]:
         raise UserError(f"{', '.join(others)}: only edge tasks have an edge JSON form; name those")
     corpora = {task.name: open_corpus(task.name, task.kind, task.data, data_dir) for task in tasks}
-    console = plain_console()
     for name, corpus in corpora.items():
         for notice in corpus.notices:
-            console.print(notice)
+            print(notice)
         for path, count in write_edge_json(corpus, args.output / name, replace=args.force).items():
-            console.print(f"{path}: {count:,} sentences")
+            print(f"{path}: {count:,} sentences")
     return 0
 
 
 def _download(args: argparse.Namespace) -> int:
     data_dir, tasks = load_tasks(args.tasks, args.config, args.overrides)
-    console = plain_console()
     wanted = dict.fromkeys(source for task in tasks for source in public_sources(task.data))
     terms = dict.fromkeys((each.repository, each.licence, each.credit) for each in wanted)
     for repository, licence, credit in terms:
-        console.print(f"{repository}\n  licence: {licence}\n  cite: {credit}")
+        print(f"{repository}\n  licence: {licence}\n  cite: {credit}")
     for source in wanted:
         is_new = download(source, data_dir, args.mirror, replace=args.force)
-        console.print(f"{data_dir / source.destination}: {'fetched' if is_new else 'up to date'}")
+        print(f"{data_dir / source.destination}: {'fetched' if is_new else 'up to date'}")
     unavailable = [
         task.name
         for task in tasks

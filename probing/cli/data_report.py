@@ -1,11 +1,9 @@
 """What `probing data check` prints."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from rich.console import Console
-from rich.table import Column, Table
-
+from probing.cli.console import print_table
 from probing.data.corpus import Corpus
 from probing.data.records import EdgeRecord, Record
 from probing.data.summary import Summary
@@ -15,66 +13,48 @@ _MAX_LABELS = 20
 _TARGETS_PER_SAMPLE = 3
 
 
-def plain_console() -> Console:
-    """A console that prints users' text as it is, and breaks no path over two lines."""
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
 def print_summary(name: str, corpus: Corpus, summary: Summary) -> None:
-    console = plain_console()
-    console.print(name, style="bold")
+    print_table(name, ["", *summary.splits], _counts(summary))
+    print_table("Labels", ["label", *summary.splits], _labels(summary))
+    print("Files")
     for split in corpus.splits:
-        console.print(f"  {split}: {corpus.describe(split)}")
-    console.print(_counts(summary), _labels(summary), soft_wrap=False)
-    console.print("Samples")
+        print(f"  {split}: {corpus.describe(split)}")
+    print("Samples")
     for record in summary.reference.samples:
-        console.print("\n".join(_sample(record)))
+        print(*_sample(record), sep="\n")
     for notice in corpus.notices:
-        console.print(f"Note: {notice}")
+        print(f"Note: {notice}")
     for warning in _warnings(summary):
-        console.print(f"Warning: {warning}", style="yellow")
-    console.print()
+        print(f"Warning: {warning}")
+    print()
 
 
-def _table(first: str, *numbers: str) -> Table:
-    columns = (Column(header, justify="right", overflow="fold") for header in numbers)
-    return Table(Column(first, overflow="fold"), *columns)
+def _row(name: str, counts: Iterable[int]) -> list[str]:
+    return [name, *(f"{count:,}" for count in counts)]
 
 
-def _counts(summary: Summary) -> Table:
-    table = _table("", *summary.splits)
+def _counts(summary: Summary) -> Iterator[list[str]]:
     splits = summary.splits.values()
-    is_edge = bool(summary.reference.span_counts)
-    table.add_row("sentences", *(f"{split.sentences:,}" for split in splits))
-    table.add_row("words", *(f"{split.words:,}" for split in splits))
-    if is_edge:
-        table.add_row("targets", *(f"{split.targets:,}" for split in splits))
-        table.add_row("sentences with no target", *(f"{s.without_targets:,}" for s in splits))
-    table.add_row("labels", *(f"{len(split.labels):,}" for split in splits))
+    yield _row("sentences", (split.sentences for split in splits))
+    yield _row("words", (split.words for split in splits))
+    if summary.reference.span_counts:
+        yield _row("targets", (split.targets for split in splits))
+        yield _row("sentences with no target", (split.without_targets for split in splits))
+    yield _row("labels", (len(split.labels) for split in splits))
     accuracies = map(summary.majority_accuracy, summary.splits)
-    table.add_row(
-        "majority baseline, accuracy",
-        *("unlabelled" if x is None else f"{x:.4f}" for x in accuracies),
-    )
+    scores = ("unlabelled" if score is None else f"{score:.4f}" for score in accuracies)
+    yield ["majority baseline, accuracy", *scores]
     if summary.is_multi_label:
-        table.add_row(
-            "majority baseline, F1", *(f"{summary.majority_f1(x):.4f}" for x in summary.splits)
-        )
-    return table
+        yield ["majority baseline, F1", *(f"{summary.majority_f1(x):.4f}" for x in summary.splits)]
 
 
-def _labels(summary: Summary) -> Table:
-    table = _table("label", *summary.splits)
+def _labels(summary: Summary) -> Iterator[list[str]]:
     counts = [split.labels for split in summary.splits.values()]
     ranked = [label for label, _ in sum(counts, Counter()).most_common()]
     for label in ranked[:_MAX_LABELS]:
-        table.add_row(
-            label if label.isprintable() else repr(label), *(f"{c[label]:,}" for c in counts)
-        )
+        yield _row(label if label.isprintable() else repr(label), (each[label] for each in counts))
     if rest := ranked[_MAX_LABELS:]:
-        totals = (sum(count[label] for label in rest) for count in counts)
-        table.add_row(f"({len(rest):,} more)", *(f"{total:,}" for total in totals))
-    return table
+        yield _row(f"({len(rest):,} more)", (sum(each[x] for x in rest) for each in counts))
 
 
 def _sample(record: Record) -> Iterator[str]:

@@ -4,9 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from rich.table import Column, Table
-
-from probing.cli.data_report import plain_console
+from probing.cli.console import print_table
 from probing.cli.options import add_config_options
 from probing.config.build import load_tasks
 from probing.config.catalogue import load_catalogue
@@ -27,15 +25,13 @@ def add_parser(subparsers: Any) -> None:
 def _list(args: argparse.Namespace) -> int:
     catalogue = load_catalogue()
     data_dir, tasks = load_tasks(args.tasks or list(catalogue.tasks), args.config, args.overrides)
-    table = Table(Column("task", no_wrap=True), "kind", "data", Column("groups", overflow="fold"))
+    rows = []
     for task in tasks:
         groups = (group for group, members in catalogue.groups.items() if task.name in members)
-        table.add_row(task.name, task.kind, _status(task, data_dir), ", ".join(groups))
-    console = plain_console()
-    console.print(table, soft_wrap=False)
-    console.print(f"data_dir is {data_dir}")
-    console.print("`probing data download TASK` fetches a downloadable task's files.")
-    console.print("`probing data check TASK` validates a task's files, or says where they belong.")
+        rows.append([task.name, task.kind, _status(task, data_dir), ", ".join(groups)])
+    print_table(f"Tasks, with data_dir = {data_dir}", ["task", "kind", "data", "groups"], rows)
+    print("`probing data download TASK` fetches a downloadable task's files.")
+    print("`probing data check TASK` validates a task's files, or says where they belong.")
     return 0
 
 

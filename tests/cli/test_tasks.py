@@ -6,7 +6,7 @@ from tests import samples
 
 def listed(capsys, data_dir, *names):
     assert main(["tasks", *names, "-o", f'data_dir="{data_dir}"']) == 0
-    return dict(re.findall(r"([\w-]+) +\W (?:edge|sentence) +\W (\w+)", capsys.readouterr().out))
+    return dict(re.findall(r"([\w-]+) +(?:edge|sentence) +(\w+)", capsys.readouterr().out))
 
 
 def test_lists_the_catalogue_and_which_data_is_present(tmp_path, capsys):

@@ -85,6 +85,8 @@ def test_columns_by_name_or_position(tmp_path):
 def test_a_label_that_looks_like_a_column_name_is_no_header(tmp_path):
     rows = [("Is it on?", "premise"), ("It is on.", "claim"), ("Is it off?", "premise")]
     assert sentences(tmp_path, table(rows, delimiter="\t")) == rows
+    rows = [("The class was full today.", "class"), ("The room was empty.", "room")]
+    assert sentences(tmp_path, table(rows, delimiter="\t")) == rows
 
 
 def test_only_a_test_set_may_be_unlabelled(tmp_path):

@@ -1,6 +1,6 @@
 """CoNLL-U: tags, features, dependencies and coreference.
 
-The `conllu` library parses every column of every word, which takes several times as long as
+The `conllu` library parses every column of every word, which takes six times as long as
 reading the one column that a task needs, and its errors name no line.
 """
 

@@ -24,6 +24,8 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
             if not text:
                 file.remark(line, "empty sentences, which are kept")
             yield SentenceRecord(text, label_text(label) or None, file.place(line))
+        elif not file.settings.file:
+            file.remark(line, "rows of other partitions, left out (`file` reads all three)")
 
 
 def splits_in(file: DataFile) -> set[str]:

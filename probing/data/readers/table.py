@@ -24,6 +24,8 @@ from probing.data.readers.values import label_text
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
 
+_MAX_NAME_WORDS = 3
+
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
     rows = table_rows(file)
@@ -80,7 +82,7 @@ def _header_position(sample: list[Row], width: int, file: DataFile) -> int | Non
             return position if position == 0 or not _has_data(sample[:position], width) else None
         if is_full and (file.settings.header or names_given(file)):
             return position
-        if is_full and score and not _recurs(cells, sample[position + 1 :], file):
+        if is_full and score and not _is_example(cells, sample[position + 1 :], file):
             return position if not _has_data(sample[:position], width) else None
     return 0 if file.settings.header or names_given(file) else None
 
@@ -89,8 +91,10 @@ def _has_data(rows: list[Row], width: int) -> bool:
     return sum(sum(map(bool, cells)) >= width for _, cells in rows) > 1
 
 
-def _recurs(cells: list[str], rows: list[Row], file: DataFile) -> bool:
-    """Whether a cell such as `question` is a label of other rows too, so not a column's name."""
+def _is_example(cells: list[str], rows: list[Row], file: DataFile) -> bool:
+    """Whether a cell such as `question` is a label: it is beside a sentence, or it comes again."""
+    if any(len(cell.split()) > _MAX_NAME_WORDS for cell in cells):
+        return True
     named = [(i, cell) for i, cell in enumerate(cells) if header_score([cell], file)]
     return any(other[i : i + 1] == [cell] for i, cell in named for _, other in rows)
 
