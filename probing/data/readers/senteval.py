@@ -62,7 +62,10 @@ def _original(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, s
         usual = usual or width
         if width != usual:
             file.remark(line, f"rows without the first row's {usual} cells (the last is the text)")
-        yield line, split, cells[1], cells[width - 1]
+        text = cells[width - 1]
+        if width > 3 and any(cell.count(" ") > text.count(" ") for cell in cells[2:]):
+            file.remark(line, "rows whose last cell, which is read as the text, is not the longest")
+        yield line, split, cells[1], text
 
 
 def _jiant(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, str, str]]:
