@@ -1,0 +1,53 @@
+"""Everything that a report shows, in order. Charts and tables with nothing in them are left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from probing.report import figures, provenance, score_tables
+from probing.report.charts import Chart, HeatMap
+from probing.report.scores import Task, group_by_task
+from probing.report.table import Table
+from probing.results import Results
+
+
+@dataclass(frozen=True)
+class Section:
+    task: Task
+    charts: list[Chart]
+    scores: list[Table]
+    provenance: list[Table]
+
+
+@dataclass(frozen=True)
+class Content:
+    tables: list[Table]
+    heat_map: HeatMap | None
+    notices: dict[str, list[str]]
+    """Each, with the tasks that it is about."""
+    sections: list[Section]
+
+
+def content_of(runs: Sequence[Results]) -> Content:
+    tasks = group_by_task(runs)
+    notices: dict[str, list[str]] = {}
+    for task in tasks:
+        for notice in dict.fromkeys(n for run in task.runs for n in run.facts.get("notices", [])):
+            notices.setdefault(notice, []).append(task.name)
+    tables = _filled(score_tables.summary(tasks), provenance.run_settings(runs))
+    return Content(tables, figures.heat_map(tasks), notices, list(map(_section, tasks)))
+
+
+def _section(task: Task) -> Section:
+    scores = _filled(
+        score_tables.layers(task),
+        score_tables.baselines(task),
+        score_tables.depths(task),
+        score_tables.labels(task),
+        score_tables.confusions(task),
+    )
+    sources = provenance.data(task), provenance.signatures(task), provenance.task_settings(task)
+    return Section(task, figures.task_charts(task), scores, _filled(*sources))
+
+
+def _filled(*tables: Table) -> list[Table]:
+    return [table for table in tables if table.columns]

@@ -1,0 +1,192 @@
+"""The charts that results give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from probing.report import charts
+from probing.report.charts import Axis, Chart, Curve, HeatCell, Level, Style, extremes
+from probing.report.scores import (
+    BASELINES,
+    SPLITS,
+    Layer,
+    Score,
+    Task,
+    TaskRun,
+    centre_of_gravity,
+    layer_order,
+    mean,
+)
+
+_STYLES = {
+    "control": Style(charts.RED, charts.DASHED),
+    "random": Style(charts.GREEN, charts.DASH_DOT),
+    "lexical": Style(charts.PINK, charts.DASHED),
+    "word_majority": Style(charts.ORANGE, charts.DASH_DOT),
+    "majority": Style(charts.GREY, charts.DOTTED),
+}
+_OF_THE_DATA = ("word_majority", "majority")
+_DEPTHS = {
+    "expected_layer": ("expected layer", Style(charts.RED, charts.DASHED)),
+    "centre_of_gravity": ("centre of gravity", Style(charts.BLACK, charts.DOTTED)),
+}
+
+
+@dataclass(frozen=True)
+class _Series:
+    name: str
+    style: Style
+    scores: dict[Layer, Score]
+    chosen: Layer | None = None
+    baseline: bool = False
+
+    def curve(self) -> Curve:
+        points: dict[float, Score] = {x: s for x, s in self.scores.items() if isinstance(x, int)}
+        chosen = self.chosen if isinstance(self.chosen, int) and len(points) > 1 else None
+        return Curve(self.name, self.style, points, chosen)
+
+    def levels(self) -> list[Level]:
+        return [
+            Level(self.name if self.baseline else f"{self.name} ({layer})", self.style, score)
+            for layer, score in self.scores.items()
+            if isinstance(layer, str)
+        ]
+
+
+def task_charts(task: Task) -> list[Chart]:
+    found = [
+        *(_scores(task, split) for split in SPLITS),
+        _relative_depth(task),
+        _selectivity(task),
+        _compression(task),
+        _cumulative(task),
+        _mix_weights(task),
+    ]
+    return [chart for chart in found if chart]
+
+
+def heat_map(tasks: Sequence[Task]) -> charts.HeatMap | None:
+    """None, unless some task was probed at several layers."""
+    found = [(task, run, run.curve("probe", "val")) for task in tasks for run in task.runs]
+    if all(len(curve) < 2 for *_, curve in found):
+        return None
+    layers = sorted({layer for *_, curve in found for layer in curve}, key=layer_order)
+    rows = []
+    for task, run, curve in found:
+        values = [s.value for other, _, each in found if other is task for s in each.values()]
+        low, high = min(values, default=0), max(values, default=0)
+        cells = {
+            layers.index(layer): HeatCell(
+                score.value,
+                (score.value - low) / (high - low) if high > low else 0.5,
+                layer == run.best_layer,
+            )
+            for layer, score in curve.items()
+        }
+        rows.append((f"{task.name} · {run.run}" if run.run else task.name, cells))
+    note = "Shades run from each task's lowest score to its highest. The best layer is framed."
+    title = "Validation score by task and layer"
+    return charts.HeatMap("heat-map", title, note, list(map(str, layers)), rows)
+
+
+def _scores(task: Task, split: str) -> Chart | None:
+    series = [
+        replace(_series(run, "probe", run.curve("probe", split)), chosen=run.best_layer)
+        for run in task.runs
+    ]
+    for condition, name in BASELINES.items():
+        curves = [curve for run in task.runs if (curve := run.curve(condition, split))]
+        values = {score.value for curve in curves for score in curve.values()}
+        # Every run's own baselines would bury the curves. The table of baselines has them.
+        if curves and not task.runs[0].run:
+            series.append(_Series(name, _STYLES[condition], curves[0], baseline=True))
+        elif condition in _OF_THE_DATA and len(values) == 1:
+            style = replace(_STYLES[condition], colour=charts.GREY)
+            series.append(_Series(name, style, curves[0], baseline=True))
+    chart = Chart(f"scores-{split}", f"Score on {SPLITS[split]}", "")
+    return _drawn(chart, task.metric, series)
+
+
+def _relative_depth(task: Task) -> Chart | None:
+    """Only a sweep of all layers tells how deep its model is."""
+    split, curves, depths = task.common_split("probe"), [], set()
+    for run in task.runs:
+        curve = _series(run, "probe", run.curve("probe", split)).curve()
+        depth = max(curve.points, default=0)
+        if depth and run.facts.get("settings", {}).get("layers") == "all":
+            depths.add(depth)
+            curves.append(replace(curve, points={x / depth: s for x, s in curve.points.items()}))
+    if len(depths) < 2:
+        return None
+    title = f"Score on {SPLITS[split]}, by relative depth"
+    x = Axis.around("layer / last layer", [0, 1])
+    y = Axis.around(task.metric, extremes(s for curve in curves for s in curve.points.values()))
+    return charts.LineChart("relative-depth", title, "", x, y, curves, [])
+
+
+def _selectivity(task: Task) -> Chart | None:
+    split = task.common_split("control")
+    series = [_series(r, "probe", r.curve("control", split, "selectivity")) for r in task.runs]
+    note = "The probe's score minus its score on the control task."
+    chart = Chart("selectivity", f"Selectivity on {SPLITS[split]}", note)
+    return _drawn(chart, "selectivity", series)
+
+
+def _compression(task: Task) -> Chart | None:
+    series = [_series(run, "probe", run.curve("mdl", "train", "compression")) for run in task.runs]
+    note = "The uniform code's length over the online code's, for the training labels."
+    return _drawn(Chart("compression", "Compression", note), "compression", series)
+
+
+def _cumulative(task: Task) -> Chart | None:
+    split = task.common_split("cumulative")
+    series = [_series(run, "mix", run.curve("cumulative", split)) for run in task.runs]
+    marks = [
+        Level(name, style, Score(depth))
+        for statistic, (name, style) in _DEPTHS.items()
+        for run in task.runs
+        if not run.run and (depth := mean(run.depths(statistic, split))) is not None
+    ]
+    note = "A probe on a learnt mix of the layers up to each one."
+    chart = Chart("cumulative", f"Cumulative score on {SPLITS[split]}", note)
+    return _drawn(chart, task.metric, series, marks)
+
+
+def _mix_weights(task: Task) -> Chart | None:
+    mixes = {run: weights for run in task.runs if (weights := run.mix_weights())}
+    series = [_series(run, "weight", dict(enumerate(map(Score, w)))) for run, w in mixes.items()]
+    marks = [
+        Level(*_DEPTHS["centre_of_gravity"], Score(centre_of_gravity(weights)))
+        for run, weights in mixes.items()
+        if not run.run
+    ]
+    chart = Chart("mix-weights", "Mix weights", "In a mix, layer 0 is the lexical layer.")
+    return _drawn(chart, "weight", series, marks, including=[0])
+
+
+def _series(run: TaskRun, name: str, scores: dict[Layer, Score]) -> _Series:
+    return _Series(run.run or name, Style.numbered(run.position), scores)
+
+
+def _drawn(
+    chart: Chart,
+    quantity: str,
+    series: list[_Series],
+    marks: Sequence[Level] = (),
+    including: Sequence[float] = (),
+) -> Chart | None:
+    """Curves, where some layers have numbers; else dots; None where a number says it all."""
+    heading = chart.name, chart.title, chart.note
+    curves = [curve for each in series if (curve := each.curve()).points]
+    levels = [level for each in series for level in each.levels()]
+    if not curves:
+        values = extremes(level.score for level in levels)
+        if len(values) < 2:
+            return None
+        return charts.DotChart(*heading, Axis.around(quantity, values), levels)
+    values = [*including, *extremes(s for curve in curves for s in curve.points.values())]
+    values += extremes(s for each in series if not each.baseline for s in each.scores.values())
+    # A baseline far below would flatten the curves. One above them is news, and always shown.
+    floor = min(values) - (max(values) - min(values)) / 2
+    values += [level.score.value for level in levels if level.score.value >= floor]
+    x = Axis.around("layer", [x for curve in curves for x in curve.points], whole=True)
+    return charts.LineChart(*heading, x, Axis.around(quantity, values), curves, levels, list(marks))

@@ -1,0 +1,48 @@
+"""The report as one page that needs no script, no network and no other file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from probing.atomic import write_text
+from probing.errors import UserError
+from probing.report import svg
+from probing.report.content import content_of
+from probing.report.marking import stretches
+from probing.report.provenance import model_of
+from probing.report.scores import run_names
+from probing.report.text import printable, shortened
+from probing.results import Results
+from probing.version import VERSION
+
+
+def write_report(runs: Sequence[Results], path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path}: is a folder; name a file, such as {path / 'report.html'}")
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_fit_to_show,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "svg": lambda chart: Markup(svg.draw(chart)),
+        "swatch": lambda style: Markup(svg.swatch(style)),
+        "shortened": shortened,
+        "stretches": stretches,
+    }
+    page = environment.get_template("report.html.j2").render(
+        names=run_names(runs),
+        models=list(dict.fromkeys(filter(None, map(model_of, runs)))),
+        content=content_of(runs),
+        version=VERSION,
+    )
+    write_text(path, page + "\n")
+
+
+def _fit_to_show(value: object) -> object:
+    return printable(value) if type(value) is str else value

@@ -1,0 +1,88 @@
+"""The tables that say where scores came from: models, settings, data and signatures."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from probing.report.scores import SPLITS, Task, run_names
+from probing.report.table import Cell, Table, columns_of
+from probing.results import Results
+
+_SIZES = ("sentences", "targets")
+_UNSEEN_SHOWN = 10
+
+
+def model_of(run: Results) -> str:
+    named = [task["model"] for task in run.tasks.values() if task.get("model")]
+    parts = run.settings.get("input_module"), run.settings.get("revision")
+    return ", ".join(dict.fromkeys(named)) or "@".join(str(part) for part in parts if part)
+
+
+def run_settings(runs: Sequence[Results]) -> Table:
+    settings = [{"model": model_of(run), **run.settings} for run in runs]
+    columns = _differing(run_names(runs), settings)
+    return Table("settings", "Settings that differ", "", columns)
+
+
+def task_settings(task: Task) -> Table:
+    settings = [
+        run.facts.get("settings", {})
+        | {f"{k} data": _digest(split) for k, split in run.facts.get("splits", {}).items()}
+        for run in task.runs
+    ]
+    columns = _differing([run.run for run in task.runs], settings)
+    return Table("settings", "Task settings that differ", "", columns)
+
+
+def data(task: Task) -> Table:
+    records = (
+        {"run": run.run, "split": SPLITS.get(name, name)}
+        | {size: split.get(size) for size in _SIZES}
+        | {
+            key.replace("_", " "): count
+            for key, count in split.items()
+            if key not in _SIZES and isinstance(count, int) and count
+        }
+        | {"labels unseen in training": _unseen(split), "digest": _digest(split)}
+        for run in task.runs
+        for name, split in run.facts.get("splits", {}).items()
+    )
+    columns = columns_of(records)
+    last = ("labels unseen in training", "digest")
+    return Table("data", "Data", "", dict(sorted(columns.items(), key=lambda c: c[0] in last)))
+
+
+def signatures(task: Task) -> Table:
+    records = (
+        {"run": run.run, "devices": run.facts.get("devices"), "signature": row["signature"]}
+        for run in task.runs
+        for row in run.rows("probe", run.split).get(run.best_layer, [])
+        if row.get("signature")
+    )
+    return Table("signatures", "Signatures", "Of the scores in the summary.", columns_of(records))
+
+
+def _differing(names: list[str], settings: list[dict[str, Any]]) -> dict[str, list[Cell]]:
+    """A row a run, and a column for each key whose values aren't all the same."""
+    keys = dict.fromkeys(key for each in settings for key in each)
+    columns: dict[str, list[Cell]] = {
+        key: [_setting(each.get(key)) for each in settings]
+        for key in keys
+        if any(each.get(key) != settings[0].get(key) for each in settings)
+    }
+    return {"run": list(names), **columns} if columns else {}
+
+
+def _setting(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _digest(split: dict[str, Any]) -> str:
+    return split.get("data", "")[:12]
+
+
+def _unseen(split: dict[str, Any]) -> str:
+    counts = sorted(split.get("unseen_labels", {}).items(), key=lambda item: -item[1])
+    shown = ", ".join(f"{label} ({count})" for label, count in counts[:_UNSEEN_SHOWN])
+    more = len(counts) - _UNSEEN_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown

@@ -1,0 +1,172 @@
+"""The tables of scores."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from probing.report.scores import (
+    BASELINES,
+    SPLITS,
+    Layer,
+    Score,
+    Task,
+    TaskRun,
+    centre_of_gravity,
+    finite,
+    mean,
+    mean_interval,
+)
+from probing.report.table import Cell, Table, columns_of
+from probing.results import Row
+
+_FORMATS = {
+    "compression": ".2f",
+    "code length (bits)": ".0f",
+    "p": ".3g",
+    "expected layer": ".2f",
+    "centre of gravity": ".2f",
+}
+
+
+def summary(tasks: Sequence[Task]) -> Table:
+    records = (
+        {"task": task.name, "run": run.run, "metric": task.metric, "best layer": run.best_layer}
+        | _scores(run, "probe", run.best_layer)
+        | _analyses(run, run.best_layer)
+        for task in tasks
+        for run in task.runs
+    )
+    note = (
+        "The best layer is chosen on validation. Scores are means over seeds. Intervals come from "
+        "resampling sentences; they and the spread are the test score's, where there is one."
+    )
+    return Table("summary", "Summary", note, columns_of(records), _FORMATS)
+
+
+def layers(task: Task) -> Table:
+    records = (
+        {"run": run.run, "layer": layer}
+        | _scores(run, "probe", layer)
+        | _against_best(rows)
+        | _analyses(run, layer)
+        | {"code length (bits)": _value(run.score("mdl", "train", layer, "codelength_bits"))}
+        | {"chosen": "; ".join(dict.fromkeys(_chosen(row) for row in rows if row.get("chosen")))}
+        for run in task.runs
+        for layer, rows in run.rows("probe", run.split).items()
+    )
+    columns = columns_of(records)
+    note = "Intervals and differences are on test, where it was scored."
+    if "p" in columns:
+        note += " The test against the best layer is paired; p is the largest among the seeds."
+    return Table("layers", "Scores by layer", note, columns, _FORMATS)
+
+
+def baselines(task: Task) -> Table:
+    records = []
+    for run in task.runs:
+        for condition, name in BASELINES.items():
+            known = run.rows(condition, "val") or run.rows(condition, "test")
+            for layer in [run.best_layer] if run.best_layer in known else known:
+                place: dict[str, Cell] = {"run": run.run, "baseline": name}
+                place["layer"] = None if layer == "none" else layer
+                records.append(place | _scores(run, condition, layer))
+    note = "Those that have layers are taken at the probe's best layer."
+    return Table("baselines", "Baselines", note, columns_of(records))
+
+
+def depths(task: Task) -> Table:
+    records: list[dict[str, Cell]] = []
+    for run in task.runs:
+        for split in run.facts.get("cumulative", {}):
+            expected = run.depths("expected_layer", split)
+            noisy = len(expected) - len(finite(expected))
+            remark = f"total gain within noise for {noisy} of {len(expected)} seeds"
+            records.append(
+                {
+                    "run": run.run,
+                    "split": SPLITS.get(split, split),
+                    "expected layer": mean(expected),
+                    "centre of gravity": mean(run.depths("centre_of_gravity", split)),
+                    "remark": remark if noisy else None,
+                }
+            )
+        if "cumulative" not in run.facts and (weights := run.mix_weights()):
+            records.append({"run": run.run, "centre of gravity": centre_of_gravity(weights)})
+    return Table("depths", "Depth", "", columns_of(records), _FORMATS)
+
+
+def every_score(tasks: Sequence[Task]) -> Table:
+    """A line for each saved row, with nothing averaged."""
+    records = (
+        {"task": task.name, "run": run.run}
+        | {key: row[key] for key in ("condition", "split", "layer", "seed", "n")}
+        | row["metrics"]
+        | {"95% interval": mean_interval([row.get("interval")]), "signature": row.get("signature")}
+        for task in tasks
+        for run in task.runs
+        for row in run.all_rows
+    )
+    return Table("scores", "Every score", "", columns_of(records))
+
+
+def labels(task: Task) -> Table:
+    records: list[dict[str, Cell]] = []
+    for run in task.runs:
+        seeds = defaultdict(list)
+        for row in run.rows("probe", task.common_split("probe")).get(run.best_layer, []):
+            for label, scores in row.get("per_label", {}).items():
+                seeds[label].append(scores)
+        for label, found in sorted(seeds.items(), key=lambda item: -item[1][0]["n"]):
+            means = {
+                key: mean(each[key] for each in found) for key in ("precision", "recall", "f1")
+            }
+            records.append({"label": label, "run": run.run, "n": found[0]["n"], **means})
+    places = {label: i for i, label in enumerate(dict.fromkeys(r["label"] for r in records))}
+    records.sort(key=lambda record: places[record["label"]])
+    note = f"At the best layer, on {SPLITS[task.common_split('probe')]}; the most frequent first."
+    return Table("labels", "Scores by label", note, columns_of(records), bar="f1")
+
+
+def confusions(task: Task) -> Table:
+    records = (
+        {"run": run.run, "gold": pair["gold"], "predicted": pair["predicted"], "n": pair["n"]}
+        for run in task.runs
+        for pair in run.facts.get("confusions", [])
+    )
+    note = "The most frequent mistakes on validation, of the first seed's best probe."
+    return Table("confusions", "Confusions", note, columns_of(records), bar="n")
+
+
+def _scores(run: TaskRun, condition: str, layer: Layer) -> dict[str, Cell]:
+    scores = {name: run.score(condition, split, layer) for split, name in SPLITS.items()}
+    reported = scores["test"] or scores["validation"]
+    return {
+        **{name: _value(score) for name, score in scores.items()},
+        "95% interval": reported.interval if reported else None,
+        "s.d. over seeds": reported.deviation if reported else None,
+        "seeds": reported.seeds if reported else None,
+    }
+
+
+def _analyses(run: TaskRun, layer: Layer) -> dict[str, Cell]:
+    split = "test" if run.rows("control", "test") else "val"
+    return {
+        "selectivity": _value(run.score("control", split, layer, "selectivity")),
+        "compression": _value(run.score("mdl", "train", layer, "compression")),
+    }
+
+
+def _against_best(rows: list[Row]) -> dict[str, Cell]:
+    tests = [row["against_best"] for row in rows if row.get("against_best")]
+    return {
+        "minus best": mean(test["difference"] for test in tests),
+        "its interval": mean_interval(test["interval"] for test in tests),
+        "p": max(finite(test["p"] for test in tests), default=None),
+    }
+
+
+def _chosen(row: Row) -> str:
+    return ", ".join(f"{key}={value}" for key, value in row["chosen"].items())
+
+
+def _value(score: Score | None) -> float | None:
+    return score.value if score else None

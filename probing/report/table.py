@@ -1,0 +1,60 @@
+"""What a table holds, apart from how it is written."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from probing.report.scores import Interval, finite
+
+Cell = str | int | float | Interval | None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """For its file."""
+    title: str
+    note: str
+    columns: dict[str, list[Cell]]
+    formats: Mapping[str, str] = field(default_factory=dict)
+    """Of the columns whose floats aren't shown to four places."""
+    bar: str = ""
+    """The column that the page also shows as bars."""
+
+    @property
+    def rows(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*self.columns.values(), strict=True))
+
+    @property
+    def numeric(self) -> set[str]:
+        """The columns that hold numbers."""
+        return {
+            name
+            for name, cells in self.columns.items()
+            if any(not isinstance(cell, str | None) for cell in cells)
+        }
+
+    def shown(self, column: str, cell: Cell) -> str:
+        """Rounded for a reader."""
+        if isinstance(cell, tuple):
+            return f"[{self.shown(column, cell[0])}, {self.shown(column, cell[1])}]"
+        if isinstance(cell, float):
+            return format(cell, self.formats.get(column, ".4f"))
+        return "" if cell is None else str(cell)
+
+    def bars(self) -> list[float]:
+        """For each row, from 0 to 1."""
+        values = [c if isinstance(c, int | float) else 0 for c in self.columns.get(self.bar, [])]
+        full = max([1, *values])
+        return [value / full for value in values]
+
+
+def columns_of(records: Iterable[Mapping[str, Cell]]) -> dict[str, list[Cell]]:
+    """In the order that they first appear, without those that are empty throughout."""
+    rows = list(records)
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: [_defined(row.get(name)) for row in rows] for name in names}
+    return {name: cells for name, cells in columns.items() if any(c is not None for c in cells)}
+
+
+def _defined(cell: Cell) -> Cell:
+    return None if cell == "" or (isinstance(cell, float) and not finite([cell])) else cell

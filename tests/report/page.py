@@ -1,0 +1,60 @@
+"""A report, parsed as a browser would, into a tree that tests can search."""
+
+from collections.abc import Sequence
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree.ElementTree import Element, TreeBuilder
+
+from probing.report.html import write_report
+from probing.results import Results
+
+
+class _Parser(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tree = TreeBuilder()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.tree.start(tag, {key: value or "" for key, value in attrs})
+        if tag == "meta":
+            self.tree.end(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        assert self.tree.end(tag).tag == tag
+
+    def handle_data(self, data: str) -> None:
+        self.tree.data(data)
+
+
+def parse(path: Path) -> Element:
+    parser = _Parser()
+    parser.feed(path.read_text(encoding="utf-8"))
+    return parser.tree.close()
+
+
+def page_of(runs: Sequence[Results], folder: Path) -> Element:
+    write_report(runs, folder / "report.html")
+    return parse(folder / "report.html")
+
+
+def text(element: Element) -> str:
+    return " ".join("".join(element.itertext()).split())
+
+
+def table(within: Element, name: str) -> list[dict[str, str]]:
+    """The first of that name."""
+    header, *rows = within.findall(f".//table[@class='{name}']")[0].iter("tr")
+    return [dict(zip(map(text, header), map(text, row), strict=True)) for row in rows]
+
+
+def figure(within: Element, name: str) -> Element:
+    return within.findall(f".//figure[@class='{name}']")[0]
+
+
+def legend(chart: Element) -> list[str]:
+    return [text(entry) for entry in chart.iter("li")]
+
+
+def readings(chart: Element) -> list[str]:
+    """What the pointer shows over each point."""
+    return [text(title) for title in chart.findall(".//circle/title")]
