@@ -1,22 +1,56 @@
-"""Probe what a language model's layers encode."""
+"""Probe what a language model's layers encode. The names here are the public API."""
 
 import logging
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from probing.errors import ProbingError, UserError
 from probing.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from probing.api.experiments import load_results, run
+    from probing.api.probes import load_probe
+    from probing.api.vectors import get_vectors
+    from probing.tasks.edge import EdgeTask
+    from probing.tasks.kinds import register_kind
+    from probing.tasks.sentence import SentenceTask
+    from probing.tasks.settings import EdgeSettings, SentenceSettings
     from probing.training.lamb import Lamb
 
-__all__ = ["Lamb", "__version__"]
+__all__ = [
+    "EdgeSettings",
+    "EdgeTask",
+    "Lamb",
+    "ProbingError",
+    "SentenceSettings",
+    "SentenceTask",
+    "UserError",
+    "__version__",
+    "get_vectors",
+    "load_probe",
+    "load_results",
+    "register_kind",
+    "run",
+]
+
+_MODULES = {
+    "EdgeSettings": "tasks.settings",
+    "EdgeTask": "tasks.edge",
+    "Lamb": "training.lamb",
+    "SentenceSettings": "tasks.settings",
+    "SentenceTask": "tasks.sentence",
+    "get_vectors": "api.vectors",
+    "load_probe": "api.probes",
+    "load_results": "api.experiments",
+    "register_kind": "tasks.kinds",
+    "run": "api.experiments",
+}
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:
-    """Import torch only when it is needed, so that the command line starts at once."""
-    if name == "Lamb":
-        from probing.training.lamb import Lamb
-
-        return Lamb
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Import on first use, so that the command line starts without waiting for torch."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from probing.analysis.bootstrap import Difference, resample
+from probing.analysis.statistics import load_statistics, statistics_path
+from probing.errors import UserError
 from probing.results import Results
+
+Layer = int | str
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,35 @@ def compare_scores(runs: Sequence[Results]) -> tuple[Gap | None, list[str]]:
         if len(rows) < len(runs) or len({row["n"] for row in rows}) > 1:
             unmatched.append(place)
             continue
-        for metric in rows[0]["metrics"]:
+        for metric in sorted(
+            rows[0]["metrics"].keys() - {"codelength_bits"}
+        ):  # it's in compression
             values = [row["metrics"][metric] for row in rows if metric in row["metrics"]]
             if widest is None or max(values) - min(values) > widest.size:
                 widest = Gap(max(values) - min(values), f"{metric} of {place}")
     return widest, unmatched
+
+
+def paired_test(
+    task: str, split: str, first: tuple[Results, Layer], second: tuple[Results, Layer]
+) -> Difference | None:
+    """The second's main metric minus the first's, each for its first seed at the given layer. None
+    unless both were scored by that metric on the same sentences."""
+    entries = [run.tasks[task] for run, _ in (first, second)]
+    facts = [(e["metric"], e["splits"].get(split, {}).get("data")) for e in entries]
+    if facts[0] != facts[1] or not all(run.rows(task, split) for run, _ in (first, second)):
+        return None
+    systems = []
+    for (run, layer), entry in zip((first, second), entries, strict=True):
+        layers = list(dict.fromkeys(row["layer"] for row in run.rows(task, split)))
+        if layer not in layers:
+            raise UserError(f"{run.folder} has no layer {layer} for {task}; it has {layers}")
+        place = split, layer, entry["best"]["seed"]
+        systems.append(load_statistics(statistics_path(run.folder, task), place))
+    if systems[0].shape != systems[1].shape:
+        return None
+    before, after = resample(systems)
+    return after.minus(before)
 
 
 def _by_place(run: Results) -> dict[str, dict[str, Any]]:

@@ -11,6 +11,12 @@ class Metrics(Protocol):
     counts: torch.Tensor
     """The whole state. Adding two metrics' counts merges them."""
 
+    def update(self, predicted: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> None:
+        """Count the targets where `mask` is true: [..., outputs], [..., labels] and [...]."""
+
+    def statistics(self, predicted: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
+        """[..., n]: each target's terms in the sums that the main metric is made of."""
+
     def compute(self) -> dict[str, float]: ...
 
     def details(self) -> dict[str, Any]:
@@ -31,14 +37,18 @@ class LabelMetrics:
         self.counts = torch.zeros(2 + 3 * len(labels), dtype=torch.int64)
 
     def update(self, predicted: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> None:
-        """All boolean: [..., labels], [..., labels] and [...]. Labels beyond the predicted
-        columns are never predicted."""
-        predicted = torch.nn.functional.pad(predicted, (0, gold.shape[-1] - predicted.shape[-1]))
+        predicted, gold = _aligned(predicted, gold)
         right = (predicted == gold).all(dim=-1) & mask
         cells = torch.stack([predicted & gold, predicted, gold]) & mask[..., None]
         per_label = cells.flatten(1, -2).sum(dim=1).flatten()
         new = torch.cat([mask.sum()[None], right.sum()[None], per_label])
         self.counts = self.counts.to(new.device) + new
+
+    def statistics(self, predicted: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
+        """F1's numerator and denominator. With one label each side, their ratio is the accuracy."""
+        predicted, gold = _aligned(predicted, gold)
+        hits, both = (predicted & gold).sum(dim=-1), predicted.sum(dim=-1) + gold.sum(dim=-1)
+        return torch.stack([2 * hits, both], dim=-1)
 
     def compute(self) -> dict[str, float]:
         targets, right = self.counts[:2].tolist()
@@ -71,6 +81,38 @@ class ClassMetrics(LabelMetrics):
     def compute(self) -> dict[str, float]:
         scores = super().compute()
         return {"accuracy": scores["acc"]} | {k: v for k, v in scores.items() if k.endswith("_f1")}
+
+
+class ValueMetrics:
+    """Mean squared error and Pearson's correlation."""
+
+    def __init__(self, centre: float) -> None:
+        """Sums are taken around `centre`, lest large values cancel."""
+        self.centre = centre
+        self.counts = torch.zeros(6, dtype=torch.float64)
+
+    def update(self, predicted: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> None:
+        new = (self.statistics(predicted, gold) * mask[..., None]).flatten(0, -2).sum(dim=0)
+        self.counts = self.counts.to(new.device) + new
+
+    def statistics(self, predicted: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
+        x, y = predicted.double() - self.centre, gold.double() - self.centre
+        return torch.cat([torch.ones_like(x), x, y, x * x, y * y, x * y], dim=-1)
+
+    def compute(self) -> dict[str, float]:
+        n, x, y, xx, yy, xy = self.counts.tolist()
+        spreads = n * xx - x * x, n * yy - y * y
+        varies = spreads[0] > 1e-12 * n * xx and spreads[1] > 1e-12 * n * yy
+        pearson = (n * xy - x * y) / math.sqrt(math.prod(spreads)) if varies else 0.0
+        return {"mse": _ratio(max(0.0, xx - 2 * xy + yy), n), "pearson": pearson}
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+
+def _aligned(predicted: torch.Tensor, gold: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Booleans of one shape: labels beyond the predicted columns are never predicted."""
+    return torch.nn.functional.pad(predicted, (0, gold.shape[-1] - predicted.shape[-1])), gold > 0
 
 
 def _totals(rows: Collection[list[int]]) -> list[int]:

@@ -1,7 +1,7 @@
 """`results.json`, and jiant's line in `results.tsv`."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "results.json"
 
 Row = dict[str, Any]
+_STORED = ("run", "settings", "tasks", "results")
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Results:
     """Those of the whole run that determine what is trained."""
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
     results: list[Row] = field(default_factory=list)
+    folder: Path = field(default=Path(), compare=False)
+    """Where the run is."""
 
     @classmethod
     def load(cls, path: Path) -> "Results":
@@ -30,13 +33,28 @@ class Results:
         path = path / FILE_NAME if path.is_dir() else path
         stored = read_versioned(path, FORMAT_VERSION)
         try:
-            return cls(stored["run"], stored["settings"], stored["tasks"], stored["results"])
+            return cls(**{key: stored[key] for key in _STORED}, folder=path.parent)
         except KeyError as error:
             raise UserError(f"{path}: not a results file; it lacks {error}") from error
 
     def save(self, path: Path) -> None:
-        stored = {"format_version": FORMAT_VERSION, "version": VERSION, **asdict(self)}
+        stored = {"format_version": FORMAT_VERSION, "version": VERSION}
+        stored |= {key: getattr(self, key) for key in _STORED}
         write_text(path, json.dumps(stored, indent=1, ensure_ascii=False) + "\n")
+
+    def table(self) -> list[dict[str, Any]]:
+        """A flat dict for each row, as `pandas.DataFrame` takes: `run`, `task`, `split`, `layer`,
+        `condition`, `seed`, `n`, the metrics, and the main metric's interval, `low` and `high`."""
+        return [
+            {"run": self.run}
+            | {key: row[key] for key in ("task", "split", "layer", "condition", "seed", "n")}
+            | row["metrics"]
+            | dict(zip(("low", "high"), row.get("interval", ()), strict=False))
+            for row in self.results
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Results of {list(self.tasks)} in {self.folder}>"
 
     def drop(self, task: str) -> None:
         self.tasks.pop(task, None)

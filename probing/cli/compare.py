@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from probing.cli.console import print_table
-from probing.comparison import compare_scores, differing_settings
 from probing.errors import UserError
 from probing.results import Results
 
-_METRICS = ("mcc", "acc", "accuracy", "precision", "recall", "f1")
+_METRICS = ("mcc", "acc", "accuracy", "precision", "recall", "f1", "mse", "pearson")
 
 
 def add_parser(commands: Any) -> None:
@@ -22,10 +21,21 @@ def add_parser(commands: Any) -> None:
         help="exit with status 1 if any metric, at any layer, seed or split, differs by more",
     )
     parser.add_argument("--split", choices=("val", "test"), default="val", help="the split shown")
+    parser.add_argument(
+        "--layers",
+        type=lambda text: [int(word) if word.isdecimal() else word for word in text.split(",")],
+        metavar="A,B",
+        help="the layers of the paired test: one for each run, or two for a single run; "
+        "by default each run's best",
+    )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    from probing.comparison import compare_scores, differing_settings
+
+    if args.layers and len(args.layers) != max(2, len(args.runs)):
+        raise UserError("--layers takes one layer for each run, or two for a single run")
     if args.tolerance is not None and not (args.tolerance >= 0 and len(args.runs) > 1):
         raise UserError("--tolerance takes a number of 0 or more, and two or more runs")
     runs = [Results.load(path) for path in args.runs]
@@ -33,6 +43,10 @@ def run(args: argparse.Namespace) -> int:
     if len(set(names)) < len(names):
         names = [str(path) for path in args.runs]
     _show_scores(names, runs, args.split)
+    if len(runs) > 1:
+        _show_tests(names, runs, args.layers, args.split)
+    elif args.layers:
+        _show_tests(names * 2, runs * 2, args.layers, args.split)
     if len(runs) == 1:
         return 0
     if differing := differing_settings(runs):
@@ -71,3 +85,26 @@ def _show_scores(names: list[str], runs: list[Results], split: str) -> None:
     )
     header = ["task", "run", "devices", "layer", "macro_avg", *metrics]
     print_table(f"Scores on {split}, at the best layer on validation", header, rows)
+
+
+def _show_tests(
+    names: list[str], runs: list[Results], layers: list[Any] | None, split: str
+) -> None:
+    from probing.comparison import paired_test
+
+    rows = []
+    for task, entry in runs[0].tasks.items():
+        for i in (i for i in range(1, len(runs)) if task in runs[i].tasks):
+            sides = [
+                (runs[k], layers[k] if layers else runs[k].tasks[task]["best"]["layer"])
+                for k in (0, i)
+            ]
+            cells = ["not scored on the same data", "", ""]
+            if test := paired_test(task, split, *sides):
+                low, high = test.interval
+                cells = [f"{test.difference:+.4f}", f"{low:+.4f} to {high:+.4f}", f"{test.p:.3f}"]
+            pair = f"{names[i]} layer {sides[1][1]} - {names[0]} layer {sides[0][1]}"
+            rows.append([task, entry["metric"], pair, *cells])
+    if rows:
+        header = ["task", "metric", "pair", "difference", "95% interval", "p"]
+        print_table(f"Paired bootstrap over the sentences of {split}", header, rows)

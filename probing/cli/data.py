@@ -52,7 +52,7 @@ def _check(args: argparse.Namespace) -> int:
     faults = []
     for task in tasks:
         try:
-            corpus = open_corpus(task.name, task.kind, task.data, data_dir)
+            corpus = open_corpus(task.name, task.records, task.data, data_dir)
             print_summary(task.name, corpus, summarise(corpus))
         except UserError as error:
             faults.append(str(error))
@@ -63,9 +63,11 @@ def _check(args: argparse.Namespace) -> int:
 
 def _convert(args: argparse.Namespace) -> int:
     data_dir, tasks = load_tasks(args.tasks, args.config, args.overrides)
-    if others := [task.name for task in tasks if task.kind != "edge"]:
+    if others := [task.name for task in tasks if task.records != "edge"]:
         raise UserError(f"{', '.join(others)}: only edge tasks have an edge JSON form; name those")
-    corpora = {task.name: open_corpus(task.name, task.kind, task.data, data_dir) for task in tasks}
+    corpora = {
+        task.name: open_corpus(task.name, task.records, task.data, data_dir) for task in tasks
+    }
     for name, corpus in corpora.items():
         for notice in corpus.notices:
             print(notice)

@@ -8,6 +8,9 @@ from probing.cli.options import add_config_options
 from probing.errors import UserError
 from probing.results import Results
 
+_ANALYSES = {"control": "selectivity", "mdl": "compression", "random": None, "cumulative": None}
+"""The conditions with a row for each layer, and their metric if it isn't the task's own."""
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_config_options(parser)
@@ -30,30 +33,46 @@ def run(args: argparse.Namespace) -> int:
     if is_first_process():
         for task in config.evaluated_tasks:
             _show(results, task)
-        print(f"Saved in {config.paths.run_dir}")
+        print(f"Saved in {config.paths.run_dir}" + (", with report.html" if results.tasks else ""))
     return 0
 
 
 def _show(results: Results, task: str) -> None:
     """A row for each layer; with several seeds, their mean and standard deviation."""
     entry = results.tasks[task]
+    metric = entry["metric"]
     columns: dict[str, dict[int | str, list[float]]] = {}
-    for split in ("val", "test"):
-        for row in results.rows(task, split):
-            for metric in (entry["metric"], "acc", "micro_f1", "macro_f1"):
-                if metric in row["metrics"]:
-                    by_layer = columns.setdefault(f"{split} {metric}", {})
-                    by_layer.setdefault(row["layer"], []).append(row["metrics"][metric])
-    layers = list(next(iter(columns.values()), ()))
+    baselines: dict[str, list[float]] = {}
+    for row in (row for row in results.results if row["task"] == task):
+        split, condition, metrics = row["split"], row["condition"], row["metrics"]
+        shown = {}
+        if condition == "probe":
+            shown = {f"{split} {m}": m for m in (metric, "acc", "mse", "micro_f1", "macro_f1")}
+        elif condition in _ANALYSES and split != "test":
+            shown = {_ANALYSES[condition] or condition: _ANALYSES[condition] or metric}
+        elif split == "val":
+            baselines.setdefault(condition, []).append(metrics[metric])
+        for title, key in shown.items():
+            if key in metrics and not (key == "acc" and entry["loss"] == "softmax"):  # acc is F1
+                columns.setdefault(title, {}).setdefault(row["layer"], []).append(metrics[key])
+    layers = list(dict.fromkeys(layer for column in columns.values() for layer in column))
+    titles = sorted(columns, key=lambda title: " " not in title)
     rows = [
         [
-            f"{layer} *" if layer == entry["best"]["layer"] and len(layers) > 1 else str(layer),
-            *(_spread(column[layer]) for column in columns.values()),
+            f"{layer} *" if layer == entry["best_layer"] and len(layers) > 1 else str(layer),
+            *(_spread(columns[t][layer]) if layer in columns[t] else "" for t in titles),
         ]
         for layer in layers
     ]
-    title = f"{task} (* best on validation)" if len(layers) > 1 else task
-    print_table(title, ["layer", *columns], rows)
+    print_table(
+        f"{task} (* best on validation)" if len(layers) > 1 else task, ["layer", *titles], rows
+    )
+    if baselines:
+        scores = ", ".join(f"{name} {_spread(values)}" for name, values in baselines.items())
+        print(f"Baselines, val {metric}: {scores}")
+    for key in ("expected_layer", "centre_of_gravity") if "cumulative" in entry else ():
+        values = [summary[key] for summary in entry["cumulative"]["val"]]
+        print(f"{key}: {'undefined (no gain beyond noise)' if None in values else _spread(values)}")
 
 
 def _spread(values: list[float]) -> str:

@@ -37,7 +37,7 @@ def _list(args: argparse.Namespace) -> int:
 
 def _status(task: TaskConfig, data_dir: Path) -> str:
     try:
-        open_corpus(task.name, task.kind, task.data, data_dir)
+        open_corpus(task.name, task.records, task.data, data_dir)
     except MissingDataError:
         return "downloadable" if public_sources(task.data) else "missing"
     except UserError:

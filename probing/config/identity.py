@@ -18,7 +18,7 @@ def values_of(*groups: Settings) -> dict[str, Any]:
 
 
 def task_values(task: TaskConfig) -> dict[str, Any]:
-    groups = (task.data, task.head, task.view, task.transfer, task.training)
+    groups = (task.data, task.head, task.view, task.sweep, task.training)
     return {"kind": task.kind} | values_of(*groups)
 
 

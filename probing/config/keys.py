@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from probing.data.settings import DataSettings
-from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, TransferSettings
+from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, SweepSettings
 from probing.models.settings import EncoderSettings, ViewSettings
 from probing.settings.base import Settings
 from probing.tasks.kinds import KINDS
@@ -34,7 +34,7 @@ def keys_of(groups: Iterable[type[Settings]]) -> set[str]:
 def task_groups(kinds: Iterable[str]) -> tuple[type[Settings], ...]:
     """The groups that a task of one of these kinds takes from its block or from global keys."""
     heads = [KINDS[kind].settings for kind in kinds]
-    return (ViewSettings, TransferSettings, TrainingSettings, *heads)
+    return (ViewSettings, SweepSettings, TrainingSettings, *heads)
 
 
 def block_only_keys() -> set[str]:

@@ -8,7 +8,7 @@ from probing.config.selection import expand
 from probing.data.settings import DataSettings
 from probing.errors import UserError, did_you_mean
 from probing.experiment.config import TaskConfig
-from probing.experiment.settings import TransferSettings
+from probing.experiment.settings import SweepSettings
 from probing.models.settings import ViewSettings
 from probing.settings.base import is_none
 from probing.settings.document import Entry
@@ -22,7 +22,7 @@ def read_tasks(given: Given, names: Iterable[str]) -> dict[str, TaskConfig]:
     shared = global_task_entries(given)
     tasks = {name: _read_task(given, name, shared) for name in names}
     for task in list(tasks.values()):
-        lender = task.transfer.use_classifier
+        lender = task.sweep.use_classifier
         if lender is None:
             continue
         entry = given.block(task.name).get("use_classifier")
@@ -33,7 +33,7 @@ def read_tasks(given: Given, names: Iterable[str]) -> dict[str, TaskConfig]:
             tasks[lender] = _read_task(given, lender, shared)
         if tasks[lender].kind != task.kind:
             raise UserError(f"{place}: {lender!r} is not of kind {task.kind}; name a task that is")
-        if tasks[lender].transfer.use_classifier:
+        if tasks[lender].sweep.use_classifier:
             raise UserError(f"{place}: {lender!r} borrows its probes too; name a task that trains")
     return tasks
 
@@ -73,9 +73,15 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Entry]) -> TaskConf
         data=validate(DataSettings, entries, owner),
         head=validate(KINDS[kind].settings, entries, owner),
         view=validate(ViewSettings, entries, owner),
-        transfer=validate(TransferSettings, entries, owner),
+        sweep=validate(SweepSettings, entries, owner),
         training=validate(TrainingSettings, entries, owner),
     )
+    for key in ("analyses", "lr_grid", "l2_grid"):
+        if getattr(task.sweep, key) and not task.frozen:
+            raise entries[key].error(
+                f"needs a frozen encoder, but {name} is fine-tuned; probe the saved encoder in "
+                "another run"
+            )
     mode = task.view.transformers_output_mode
     if task.view.layers is not None and mode != "top":
         given.notices.append(f"layers is set, so transformers_output_mode = {mode} has no effect")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from probing.data.settings import DataSettings
-from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, TransferSettings
+from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, SweepSettings
 from probing.models.settings import EncoderSettings, ViewSettings
-from probing.settings.base import Settings
+from probing.tasks.kinds import KINDS
+from probing.tasks.settings import LabellingSettings
 from probing.training.settings import DeviceSettings, MixtureSettings, TrainingSettings
 
 
@@ -16,16 +17,21 @@ class TaskConfig:
     name: str
     kind: str
     data: DataSettings
-    head: Settings
+    head: LabellingSettings
     """An instance of the kind's own settings."""
     view: ViewSettings
-    transfer: TransferSettings
+    sweep: SweepSettings
     training: TrainingSettings
     """For target training."""
 
     @property
+    def records(self) -> str:
+        """What its files are read as."""
+        return KINDS[self.kind].records
+
+    @property
     def frozen(self) -> bool:
-        return self.transfer.transfer_paradigm != "finetune"
+        return self.sweep.transfer_paradigm != "finetune"
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class ExperimentConfig:
     @property
     def trained_targets(self) -> tuple[str, ...]:
         names = self.phases.target_tasks if self.phases.do_target_task_training else ()
-        return tuple(name for name in names if not self.tasks[name].transfer.use_classifier)
+        return tuple(name for name in names if not self.tasks[name].sweep.use_classifier)
 
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:

@@ -74,7 +74,7 @@ class RunFolder:
         return self.root / f"{task}_{split}.json"
 
     def load_results(self) -> Results:
-        return Results.load(self.results) if self.results.exists() else Results()
+        return Results.load(self.results) if self.results.exists() else Results(folder=self.root)
 
     def holds(self, task: str | None = None) -> bool:
         """Whether any training or score, of this task or at all, is saved."""

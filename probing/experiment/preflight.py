@@ -19,7 +19,7 @@ def preflight(config: ExperimentConfig) -> dict[str, Corpus]:
     corpora = {}
     for name in dict.fromkeys([*config.pretrained_tasks, *phases.target_tasks]):
         task = config.tasks[name]
-        corpora[name] = open_corpus(name, task.kind, task.data, config.paths.data_dir)
+        corpora[name] = open_corpus(name, task.records, task.data, config.paths.data_dir)
     for name in [*config.pretrained_tasks, *config.trained_targets]:
         if "train" not in corpora[name].splits:
             raise UserError(

@@ -8,7 +8,7 @@ from probing.experiment.saved import SavedProbe
 from probing.experiment.workspace import Workspace
 from probing.models.loading import save_encoder
 from probing.models.probe import Probe, ProbeSet
-from probing.sweep import build_probe
+from probing.sweep.specs import build_probe
 from probing.training.feeds import Feed, TokenFeed
 from probing.training.learner import Learner, default_lr
 from probing.training.mixture import draw, loss_scales, sampling_weights
@@ -77,7 +77,7 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
 def _stays_frozen(space: Workspace) -> bool:
     """jiant's way to train on one task is to pretrain on it and skip target training. If such a
     config says `frozen`, its scores must be a frozen encoder's."""
-    paradigms = {space.configs[n].transfer.transfer_paradigm for n in space.phases.pretrain_tasks}
+    paradigms = {space.configs[n].sweep.transfer_paradigm for n in space.phases.pretrain_tasks}
     scored = set(space.phases.pretrain_tasks) & set(space.phases.target_tasks)
     return paradigms == {"frozen"} and bool(scored) and not space.phases.do_target_task_training
 
@@ -99,7 +99,8 @@ def _feeds(
     feeds: list[tuple[Feed, Feed]] = []
     for name, probe in zip(space.phases.pretrain_tasks, probes, strict=True):
         task = space.tasks[name]
-        sets = space.training_set(name, fraction), task.splits["val"]
+        rows, whole = space.training_rows(name, fraction), task.splits["train"]
+        sets = whole if rows is None else whole.take(rows), task.splits["val"]
         if frozen:
             # So little work isn't worth dividing: every process does all of it.
             specs, alone = [space.pretraining_spec(name)], space.placement.alone()

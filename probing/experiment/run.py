@@ -18,9 +18,11 @@ from probing.experiment.pretraining import pretrain
 from probing.experiment.sources import build_tasks, find_sources, probes_folder
 from probing.experiment.targets import train_targets
 from probing.experiment.workspace import Workspace
+from probing.models.encoder import Encoder
 from probing.models.loading import load_encoder
+from probing.report.html import write_report
 from probing.results import Results
-from probing.sweep import build_probe
+from probing.sweep.specs import build_probe
 from probing.training.journal import Journal
 from probing.training.placement import Placement, placed
 from probing.version import VERSION
@@ -28,9 +30,14 @@ from probing.version import VERSION
 logger = logging.getLogger(__name__)
 
 
-def run_experiment(config: ExperimentConfig, corpora: Mapping[str, Corpus]) -> Results:
-    """`corpora` is what `preflight` returned. Nothing is written until the model and all the data
-    have loaded, and what the run's folder already holds isn't done again."""
+def run_experiment(
+    config: ExperimentConfig, corpora: Mapping[str, Corpus], encoder: Encoder | None = None
+) -> Results:
+    """`corpora` is what `preflight` returned, and an `encoder` takes `input_module`'s place.
+
+    Nothing is written until the model and all the data have loaded, and what the run's folder
+    already holds isn't done again.
+    """
     folder, phases = RunFolder(config.paths.run_dir), config.phases
     with ExitStack() as stack:
         open_log = stack.enter_context(logfile.recording())
@@ -39,7 +46,7 @@ def run_experiment(config: ExperimentConfig, corpora: Mapping[str, Corpus]) -> R
         placement = stack.enter_context(placed(config.devices))
         world = placement.world
         sources, schemas = world.lead(lambda: find_sources(config))
-        space = _prepare(config, corpora, schemas, placement)
+        space = _prepare(config, corpora, schemas, placement, encoder)
 
         def move_in() -> None:
             stack.enter_context(claimed(folder, config.identity, config.resolved))
@@ -55,7 +62,7 @@ def run_experiment(config: ExperimentConfig, corpora: Mapping[str, Corpus]) -> R
 
         if config.pretrained_tasks:
             pretrain(space, config.pretraining, config.mixture)
-        if start := world.lead(lambda: _starting_point(config)):
+        if start := world.lead(lambda: starting_point(config)):
             logger.info("the encoder is now %s", start)
             space = replace(space, encoder=space.saved_encoder(start), encoder_name=str(start))
         train_targets(space, config.trained_targets)
@@ -63,7 +70,7 @@ def run_experiment(config: ExperimentConfig, corpora: Mapping[str, Corpus]) -> R
             evaluate(space, name, source, config.identity)
         if phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints:
             world.lead(lambda: _delete_weights(folder, config.evaluated_tasks))
-        return world.lead(folder.load_results)
+        return world.lead(lambda: _finish(folder))
 
 
 def _prepare(
@@ -71,11 +78,13 @@ def _prepare(
     corpora: Mapping[str, Corpus],
     schemas: Mapping[str, Mapping[str, object]],
     placement: Placement,
+    encoder: Encoder | None,
 ) -> Workspace:
     """Load the model and the data, and find what is wrong with either before any work is done."""
     trains_encoder = config.pretrained_tasks or not all(t.frozen for t in config.tasks.values())
     precision = "fp32" if trains_encoder else config.devices.precision
-    encoder = load_encoder(config.encoder, precision, placement.device)
+    encoder = encoder or load_encoder(config.encoder, precision, placement.device)
+    revision = getattr(encoder.model.config, "_commit_hash", None) or config.encoder.revision
     space = Workspace(
         config.paths,
         config.phases,
@@ -85,17 +94,19 @@ def _prepare(
         placement,
         Journal(),
         encoder,
-        config.encoder.input_module,
+        config.encoder.input_module + (f"@{revision[:12]}" if revision else ""),
     )
     for name in config.trained_targets:
         task = config.tasks[name]
-        build_probe(space.tasks[name], space.target_specs(name)[0], task.view, encoder, task.frozen)
+        build_probe(
+            space.tasks[name], space.trials(name)[0].specs[0], task.view, encoder, task.frozen
+        )
     if config.phases.load_target_train_checkpoint:
-        placement.world.lead(lambda: _starting_point(config))
+        placement.world.lead(lambda: starting_point(config))
     return space
 
 
-def _starting_point(config: ExperimentConfig) -> Path | None:
+def starting_point(config: ExperimentConfig) -> Path | None:
     """The saved encoder that target training and evaluation use in place of `input_module`."""
     if pattern := config.phases.load_target_train_checkpoint:
         named = RunFolder.find("load_target_train_checkpoint", pattern)
@@ -108,6 +119,13 @@ def _starting_point(config: ExperimentConfig) -> Path | None:
         )
     pretrained = probes_folder(config).pretrained
     return pretrained if pretrained.exists() else None
+
+
+def _finish(folder: RunFolder) -> Results:
+    results = folder.load_results()
+    if results.tasks:
+        write_report([results], folder.root / "report.html")
+    return results
 
 
 def _delete_weights(folder: RunFolder, tasks: tuple[str, ...]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from probing import archive
 from probing.errors import UserError
@@ -26,6 +27,8 @@ class SavedProbe:
     signature: str
     """A digest of the data and the encoder that training started from."""
     standing: dict[str, Any]
+    chosen: dict[str, float]
+    """Its `lr` and `l2`."""
     weights: dict[str, torch.Tensor]
 
     @classmethod
@@ -41,6 +44,17 @@ class SavedProbe:
         if changed := [key for key, value in self.settings.items() if now.get(key) != value]:
             values = ", ".join(f"{key} = {self.settings[key]}" for key in changed)
             raise UserError(f"{path} was trained with {values}; set the same to evaluate it")
+
+    def initialize(self, probe: nn.Module, path: Path) -> None:
+        """Start another probe from these parameters."""
+        weights = {key: w for key, w in self.weights.items() if "standardizers" not in key}
+        shapes = {key: parameter.shape for key, parameter in probe.named_parameters()}
+        if {key: w.shape for key, w in weights.items()} != shapes:
+            raise UserError(
+                f"{path} has another shape than the target task's probe; "
+                "set allow_reuse_of_pretraining_parameters=0"
+            )
+        probe.load_state_dict(weights, strict=False)
 
 
 def probe_settings(task: TaskConfig) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import field_validator
+from pydantic import NonNegativeFloat, PositiveFloat, field_validator
 
 from probing.settings.base import DistinctNaturals, Natural, Settings
 
@@ -78,10 +78,21 @@ class RunSettings(Settings):
     """The type of stored activations. Values too large for `fp16` are stored in `fp32`."""
 
 
-class TransferSettings(Settings):
+class SweepSettings(Settings):
     transfer_paradigm: Literal["frozen", "finetune"] | None = None
     """Whether target training changes the encoder. Unset: `frozen`."""
     seeds: DistinctNaturals | None = None
     """One probe per seed. Unset: `[random_seed]`."""
+    analyses: tuple[Literal["control", "mdl", "baselines", "cumulative"], ...] = ()
+    """Further probes on a frozen encoder, from the same activations."""
+    lr_grid: tuple[PositiveFloat, ...] = ()
+    """Values to try in place of `lr`. Each frozen probe keeps the best on validation."""
+    l2_grid: tuple[NonNegativeFloat, ...] = ()
+    """Values to try in place of `l2`, with each of `lr_grid`."""
     use_classifier: str | None = None
     """In a task block: score this task with the probes of the task so named, and train none."""
+
+    @field_validator("analyses", "lr_grid", "l2_grid")
+    @classmethod
+    def _as_set(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(sorted(set(values)))

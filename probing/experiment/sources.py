@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Mapping
-from pkgutil import resolve_name
 
 from probing.data.corpus import Corpus
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.evaluation import Source
 from probing.experiment.folder import RunFolder
+from probing.experiment.restoring import Source
 from probing.experiment.saved import SavedProbe
 from probing.models.encoder import Encoder
-from probing.tasks.base import Schema, Task
+from probing.tasks.base import Task
 from probing.tasks.kinds import KINDS
+from probing.tasks.schemes import Schema
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str,
     folder, sources = probes_folder(config), {}
     schemas: dict[str, Schema] = {}
     for name in config.evaluated_tasks:
-        owner = config.tasks[name].transfer.use_classifier or name
+        owner = config.tasks[name].sweep.use_classifier or name
         target, pretraining = folder.target_shelf(owner), folder.pretraining_shelf(owner)
         if owner in config.trained_targets:
             shelf = target
@@ -56,18 +56,13 @@ def build_tasks(
 ) -> dict[str, Task]:
     """A task that borrows another's probes takes that one's labels and probe settings."""
     tasks: dict[str, Task] = {}
-    for name in sorted(corpora, key=lambda n: bool(config.tasks[n].transfer.use_classifier)):
+    for name in sorted(corpora, key=lambda n: bool(config.tasks[n].sweep.use_classifier)):
         own = config.tasks[name]
-        owner = config.tasks[own.transfer.use_classifier or name]
-        if owner.kind != own.kind:
-            raise UserError(
-                f"{name} is of kind {own.kind}, and can't use the classifier of {owner.name}, "
-                f"which is of kind {owner.kind}"
-            )
+        owner = config.tasks[own.sweep.use_classifier or name]
         for notice in corpora[name].notices:
             logger.warning("%s", notice)
         schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
-        build = resolve_name(KINDS[own.kind].task_class)
+        build = KINDS[own.kind].task_class
         tasks[name] = build(name, corpora[name], owner.head, encoder, schema)
         counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
         logger.info("%s: %s", name, ", ".join(counts))

@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 from probing.experiment.folder import RunFolder
 from probing.experiment.saved import SavedProbe, probe_settings
@@ -17,10 +17,10 @@ from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.hashing import derive_seed, digest
 from probing.models.encoder import Encoder
-from probing.models.loading import load_encoder
+from probing.models.loading import load_weights, randomize, read_weights
 from probing.models.probe import Probe
-from probing.models.settings import EncoderSettings
-from probing.sweep import ProbeSpec, plan_probes, selection_for
+from probing.sweep.specs import ProbeSpec, build_probe, plan_probes, selection_for, top_layer
+from probing.sweep.trials import Trial, plan_trials
 from probing.tasks.base import Task
 from probing.tasks.examples import Examples
 from probing.training.checkpoints import Checkpoints
@@ -69,9 +69,19 @@ class Workspace:
             self.run.cache_dtype,
         )
 
+    @cached_property
+    def randomized(self) -> "Workspace":
+        """With the same architecture and random weights, drawn from `random_seed`."""
+        encoder = randomize(self.encoder, derive_seed("encoder", self.run.random_seed))
+        return replace(self, encoder=encoder, encoder_name=f"{self.encoder_name}, random weights")
+
+    @cached_property
+    def _trials(self) -> dict[str, list[Trial]]:
+        return {}
+
     def target_specs(self, name: str) -> list[ProbeSpec]:
         config = self.configs[name]
-        seeds = config.transfer.seeds or [self.run.random_seed]
+        seeds = config.sweep.seeds or [self.run.random_seed]
         return plan_probes(config.view, seeds, self.encoder.depth)
 
     def pretraining_spec(self, name: str) -> ProbeSpec:
@@ -79,14 +89,34 @@ class Workspace:
         view = self.configs[name].view.model_copy(update={"layers": None})
         return plan_probes(view, [self.run.random_seed], self.encoder.depth)[0]
 
-    def training_set(self, name: str, fraction: float) -> Examples:
-        """Under one seed, a smaller fraction is part of every larger one."""
-        examples = self.tasks[name].splits["train"]
+    def training_rows(self, name: str, fraction: float) -> np.ndarray | None:
+        """None for all. Under one seed, a smaller fraction is part of every larger one."""
         if fraction == 1:
-            return examples
+            return None
+        size = len(self.tasks[name].splits["train"])
         random = np.random.default_rng(derive_seed("fraction", self.run.random_seed))
-        size = math.ceil(round(fraction * len(examples), 6))
-        return examples.take(np.sort(random.permutation(len(examples))[: max(1, size)]))
+        return np.sort(random.permutation(size)[: max(1, math.ceil(round(fraction * size, 6)))])
+
+    def trials(self, name: str) -> list[Trial]:
+        if name not in self._trials:
+            task, config = self.tasks[name], self.configs[name]
+            if "mdl" in config.sweep.analyses and not task.labels:
+                raise UserError(f"{name}: the mdl analysis needs classes, not real-valued labels")
+            rows = self.training_rows(name, config.training.training_data_fraction)
+            specs, top = self.target_specs(name), top_layer(config.view, self.encoder.depth)
+            self._trials[name] = plan_trials(task, rows, specs, config.sweep.analyses, top)
+        return self._trials[name]
+
+    def initial_probe(self, name: str, spec: ProbeSpec) -> Probe:
+        config = self.configs[name]
+        probe = build_probe(self.tasks[name], spec, config.view, self.encoder, config.frozen)
+        # Only the plain probe: a head that has seen the labels would spoil a control or a code.
+        if self.run.allow_reuse_of_pretraining_parameters and spec.condition == "probe":
+            path = self.folder.pretraining_shelf(name).probe(self.pretraining_spec(name).name)
+            saved = self.placement.world.lead(lambda: path.exists() and SavedProbe.load(path))
+            if isinstance(saved, SavedProbe):
+                saved.initialize(probe, path)
+        return probe
 
     def demand(self, name: str, examples: Examples, specs: Sequence[ProbeSpec]) -> Demand:
         return Demand(examples.texts, selection_for(self.tasks[name], specs))
@@ -114,11 +144,8 @@ class Workspace:
 
     def saved_encoder(self, folder: Path) -> Encoder:
         """The current encoder with a saved one's weights. Only rank 0 need see the folder."""
-        settings = EncoderSettings(input_module=str(folder))
-        weights = self.placement.world.lead(lambda: load_encoder(settings).model.state_dict())
-        encoder = deepcopy(self.encoder)
-        encoder.model.load_state_dict(weights)
-        return encoder
+        weights = self.placement.world.lead(lambda: read_weights(folder))
+        return load_weights(self.encoder, weights, folder)
 
     def pack(
         self,
@@ -131,13 +158,16 @@ class Workspace:
     ) -> SavedProbe:
         """`trained_encoder` is the fingerprint of the encoder trained with it, if one was."""
         return SavedProbe(
-            **asdict(spec),
+            spec.layer,
+            spec.layers,
+            spec.seed,
             frozen=trained_encoder is None,
             settings=probe_settings(self.configs[name]),
             schema=dict(self.tasks[name].schema),
             encoder=trained_encoder or self.fingerprint,
             signature=signature,
             standing=asdict(learner.standing),
+            chosen={"lr": learner.lr, "l2": learner.settings.l2},
             weights={key: value.cpu() for key, value in probe.state_dict().items()},
         )
 

@@ -1,21 +1,20 @@
-"""The three classifiers."""
+"""jiant's three classifiers, and SentEval's."""
 
 from torch import nn
 
 from probing.models.settings import ClassifierSettings
 
-_HIDDEN_LAYERS = {"log_reg": 0, "mlp": 1, "fancy_mlp": 2}
+_HIDDEN_LAYERS = {"log_reg": 0, "mlp": 1, "fancy_mlp": 2, "sigmoid_mlp": 1}
 
 
-def build_classifier(settings: ClassifierSettings, input_dim: int, classes: int) -> nn.Sequential:
+def build_classifier(settings: ClassifierSettings, input_dim: int, outputs: int) -> nn.Sequential:
     modules: list[nn.Module] = []
+    width = settings.classifier_hid_dim
     for _ in range(_HIDDEN_LAYERS[settings.classifier]):
-        width = settings.classifier_hid_dim
-        modules += [
-            nn.Linear(input_dim, width),
-            nn.Tanh(),
-            nn.LayerNorm(width),
-            nn.Dropout(settings.classifier_dropout),
-        ]
+        linear, dropout = nn.Linear(input_dim, width), nn.Dropout(settings.classifier_dropout)
+        if settings.classifier == "sigmoid_mlp":
+            modules += [linear, dropout, nn.Sigmoid()]
+        else:
+            modules += [linear, nn.Tanh(), nn.LayerNorm(width), dropout]
         input_dim = width
-    return nn.Sequential(*modules, nn.Linear(input_dim, classes))
+    return nn.Sequential(*modules, nn.Linear(input_dim, outputs))

@@ -1,8 +1,4 @@
-"""Heads: from a view's vectors and a batch's labels to logits and a loss.
-
-A head returns `logits`, and `loss` as the *sum* over its targets with shape [1]. Sums gather across
-devices and add up across micro-batches; the trainer divides once, by the whole step's count.
-"""
+"""Heads: from a view's vectors and a batch's labels to logits and a loss."""
 
 from collections.abc import Sequence
 
@@ -10,15 +6,7 @@ import torch
 from torch import nn
 
 from probing.models.inputs import Batch
-
-
-def summed_loss(logits: torch.Tensor, batch: Batch, sigmoid: bool) -> torch.Tensor:
-    """`labels` is k-hot, and may have further columns for labels that training never saw."""
-    logits, gold = logits.float(), batch["labels"][..., : logits.shape[-1]]
-    if not sigmoid:
-        return -(logits.log_softmax(dim=-1) * gold).sum().reshape(1)  # padding's rows are zero
-    cells = nn.functional.binary_cross_entropy_with_logits(logits, gold, reduction="none")
-    return (cells.mean(dim=-1) * batch["target_mask"]).sum().reshape(1)
+from probing.models.objectives import Objective
 
 
 class Projection(nn.Module):
@@ -49,16 +37,15 @@ class EdgeHead(nn.Module):
         projections: Sequence[nn.Module],
         extractors: Sequence[nn.Module],
         classifier: nn.Module,
-        *,
+        objective: Objective,
         spans: int,
-        sigmoid: bool,
     ) -> None:
         super().__init__()
         self.projections = nn.ModuleList(projections)
         self.extractors = nn.ModuleList(extractors)
         self.classifier = classifier
         self.spans = spans
-        self.sigmoid = sigmoid
+        self.objective = objective
 
     def forward(self, hidden: torch.Tensor, batch: Batch) -> Batch:
         mask = batch["attention_mask"]  # [batch, pieces]
@@ -73,20 +60,21 @@ class EdgeHead(nn.Module):
             for i in range(self.spans)
         ]
         joined = torch.cat(vectors, dim=-1) if self.spans > 1 else vectors[0]
-        logits = self.classifier(joined)  # [batch, targets, labels]
-        return {"logits": logits, "loss": summed_loss(logits, batch, self.sigmoid)}
+        return self.objective.output(self.classifier(joined), batch)  # [batch, targets, labels]
 
 
 class SentenceHead(nn.Module):
     """A projection (if any) and a classifier, on a sentence's pooled vector."""
 
-    def __init__(self, projections: Sequence[nn.Module], classifier: nn.Module) -> None:
+    def __init__(
+        self, projections: Sequence[nn.Module], classifier: nn.Module, objective: Objective
+    ) -> None:
         super().__init__()
         self.projections = nn.ModuleList(projections)
         self.classifier = classifier
+        self.objective = objective
 
     def forward(self, hidden: torch.Tensor, batch: Batch) -> Batch:
         for projection in self.projections:
             hidden = projection(hidden)
-        logits = self.classifier(hidden)  # [batch, 1, labels]
-        return {"logits": logits, "loss": summed_loss(logits, batch, sigmoid=False)}
+        return self.objective.output(self.classifier(hidden), batch)  # [batch, 1, labels]

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from probing.models.settings import EncoderSettings
 
 logger = logging.getLogger(__name__)
 
+IN_MEMORY = "in-memory-"
+"""How `input_module` begins for a model that the Python API was handed."""
 _LARGE = 10**9
 """From this many parameters on, a frozen model's weights follow a half `precision`."""
 
@@ -28,6 +31,8 @@ def load_encoder(
     """The encoder, on the CPU. If it is never trained, `frozen_precision` is the `precision`
     setting, and a large one may load in half precision so as to fit on `device`."""
     name, revision = settings.input_module, settings.revision
+    if name.startswith(IN_MEMORY) and not Path(name).exists():
+        raise UserError(f"{name} was a model in memory; pass it again as `model` and `tokenizer`")
     with _quiet(), _explained("input_module", name):
         config = transformers.AutoConfig.from_pretrained(
             name, revision=revision, trust_remote_code=False
@@ -36,7 +41,7 @@ def load_encoder(
         dtype = _weight_dtype(config, frozen_precision, device or torch.device("cpu"))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # for a pooler that the checkpoint lacks
-            model, report = transformers.AutoModel.from_pretrained(
+            model, report = _loader(config).from_pretrained(
                 name, revision=revision, config=config, dtype=dtype, output_loading_info=True
             )
     _refuse_random_weights(name, model, report["missing_keys"])
@@ -53,11 +58,53 @@ def load_encoder(
         return Encoder(model, tokenizer)
 
 
+def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
+    """From a model in memory, with or without a head. Its weights are shared, but the caller's
+    object is neither moved, hooked, switched to evaluation nor trained."""
+    if not isinstance(model, transformers.PreTrainedModel) or tokenizer is None:
+        raise UserError("`model` must be a transformers model, and come with its `tokenizer`")
+    base = model.base_model
+    shared = {id(p): torch.nn.Parameter(p.detach()) for p in base.parameters()}
+    with _quiet():
+        return Encoder(deepcopy(base, shared), tokenizer)
+
+
+def randomize(encoder: Encoder, seed: int) -> Encoder:
+    """The same architecture and tokenizer, with the weights that training would start from."""
+    with _quiet(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = type(encoder.model)(deepcopy(encoder.model.config)).to(encoder.model.dtype)
+        return Encoder(model, encoder.tokenizer)
+
+
 def save_encoder(encoder: Encoder, folder: Path) -> None:
     """Write a Hugging Face folder that `input_module` can name."""
     with _quiet(), replacing(folder) as temporary:
         encoder.model.save_pretrained(temporary)
         encoder.tokenizer.save_pretrained(temporary)
+
+
+def read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    return load_encoder(EncoderSettings(input_module=str(folder))).backbone.state_dict()
+
+
+def load_weights(encoder: Encoder, weights: dict[str, torch.Tensor], folder: Path) -> Encoder:
+    """A copy of the encoder, with what `read_weights` found in the folder."""
+    theirs, ours = (
+        {name: weight.shape for name, weight in each.items() if "pooler" not in name}
+        for each in (weights, encoder.backbone.state_dict())
+    )
+    if theirs != ours:
+        raise UserError(f"{folder} has another architecture than input_module; name it there")
+    encoder = deepcopy(encoder)
+    encoder.backbone.load_state_dict(weights, strict=False)
+    return encoder
+
+
+def _loader(config: Any) -> Any:
+    """AutoModel would give the saved encoder of a T5 a decoder too."""
+    half = any(name.endswith("T5EncoderModel") for name in config.architectures or ())
+    return transformers.AutoModelForTextEncoding if half else transformers.AutoModel
 
 
 def _set_dropout(config: Any, rate: float | None) -> None:
@@ -72,7 +119,7 @@ def _weight_dtype(config: Any, precision: str, device: torch.device) -> torch.dt
     if precision == "fp32":
         return torch.float32
     with torch.device("meta"):
-        size = transformers.AutoModel.from_config(config, trust_remote_code=False).num_parameters()
+        size = _loader(config).from_config(config, trust_remote_code=False).num_parameters()
     if size < _LARGE:
         return torch.float32
     if precision == "auto":

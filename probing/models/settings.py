@@ -44,8 +44,9 @@ class ViewSettings(Settings):
 
 
 class ClassifierSettings(Settings):
-    classifier: Literal["log_reg", "mlp", "fancy_mlp"] = "mlp"
-    """Linear, one hidden layer, or two."""
+    classifier: Literal["log_reg", "mlp", "fancy_mlp", "sigmoid_mlp"] = "mlp"
+    """Linear; one block of tanh, layer norm and dropout; two such blocks; or SentEval's one
+    sigmoid hidden layer."""
     classifier_hid_dim: int = Field(256, gt=0)
     """The width of hidden layers and of the spans' projections."""
     classifier_dropout: float = Field(0.2, ge=0, lt=1)

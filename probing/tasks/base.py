@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,17 +11,15 @@ from torch import nn
 
 from probing.data.corpus import Corpus
 from probing.errors import UserError, did_you_mean
-from probing.metrics import LabelMetrics
+from probing.metrics import Metrics
 from probing.models.encoder import Encoder
 from probing.models.inputs import Batch
 from probing.ragged import length_mask
 from probing.tasks.examples import Examples
+from probing.tasks.schemes import Classes, Schema, Scheme, Values
 from probing.tasks.settings import LabellingSettings
 
 logger = logging.getLogger(__name__)
-
-Schema = Mapping[str, Any]
-"""What a trained head fixes about its task, such as the labels and their order, as JSON."""
 
 
 class Layout(NamedTuple):
@@ -36,8 +34,8 @@ class Layout(NamedTuple):
 class Task(ABC):
     """A stateless factory of batches, heads and metrics for one data set."""
 
-    metric: ClassVar[str]
-    """What validation maximises."""
+    class_metric: ClassVar[str]
+    """What validation maximises when the labels are classes: `f1` or `accuracy`."""
     pooling: str | None = None
     """How each layer is reduced before the head; None for a vector per piece."""
 
@@ -53,21 +51,31 @@ class Task(ABC):
         self.name = name
         self.corpus = corpus
         self.settings = settings
-        found = {split: self._read(split, encoder) for split in corpus.splits}
-        self.schema = schema or self._infer_schema(found)
-        self.splits = {split: examples.relabel(self.labels) for split, examples in found.items()}
+        found = {split: self.read(split, encoder) for split in corpus.splits}
+        self.schema = schema or self._infer_schema(*next(iter(found.items())))
+        self.scheme: Scheme = (
+            Values(self.schema)
+            if self.schema["loss"] == "mse"
+            else Classes(self.schema, self.class_metric, settings.exclude_labels)
+        )
+        self.splits: Mapping[str, Examples] = {
+            split: self.scheme.adopt(examples, corpus.describe(split))
+            for split, examples in found.items()
+        }
         for split in self.splits:
             self._check(split, encoder)
         seen = {label for examples in self.splits.values() for label in examples.label_names}
         for label in set(settings.exclude_labels) - seen:
-            logger.warning(
-                "%s: exclude_labels has %r, which the data lacks%s",
-                *(name, label, did_you_mean(label, seen)),
-            )
+            hint = did_you_mean(label, seen)
+            logger.warning("%s: exclude_labels has %r, which the data lacks%s", name, label, hint)
 
     @property
     def labels(self) -> list[str]:
         return self.schema["labels"]
+
+    @property
+    def metric(self) -> str:
+        return self.scheme.metric
 
     @property
     def is_linear(self) -> bool:
@@ -82,9 +90,12 @@ class Task(ABC):
     def describe(self, split: str) -> dict[str, Any]:
         """Counts for the results file."""
         examples = self.splits[split]
-        unseen = {k: n for k, n in examples.label_counts().items() if k not in self.labels}
         counts = {"sentences": len(examples), "targets": examples.count(), **examples.notes}
-        return {**counts, "unseen_labels": unseen, "data": self.corpus.digest(split)}
+        return {**counts, "unseen_labels": self._unseen(split), "data": self.corpus.digest(split)}
+
+    @abstractmethod
+    def read(self, split: str, encoder: Encoder) -> Examples:
+        """The corpus's records, tokenized."""
 
     @abstractmethod
     def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
@@ -100,57 +111,73 @@ class Task(ABC):
 
     @abstractmethod
     def build_head(self, input_dim: int, frozen: bool) -> nn.Module:
-        """A module as `probing.models.heads` describes."""
+        """A module from `(hidden, batch)` to `self.scheme.objective.output(logits, batch)`."""
+
+    def build_metrics(self, examples: Examples) -> Metrics:
+        return self.scheme.build_metrics(examples)
+
+    def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
+        decided = self.scheme.objective.decide(output["logits"])
+        metrics.update(decided, batch["labels"], batch["target_mask"])
+
+    def statistics(self, metrics: Metrics, output: Batch, batch: Batch) -> torch.Tensor:
+        """[targets, n]: each target's additive share of `metric`, for the bootstrap."""
+        decided = self.scheme.objective.decide(output["logits"])
+        return metrics.statistics(decided, batch["labels"])[batch["target_mask"]]
 
     @abstractmethod
-    def build_metrics(self, examples: Examples) -> LabelMetrics: ...
-
-    def update_metrics(self, metrics: LabelMetrics, output: Batch, batch: Batch) -> None:
-        metrics.update(self._decide(output["logits"]), batch["labels"] > 0, batch["target_mask"])
-
-    def predict(self, output: Batch, batch: Batch) -> torch.Tensor:
-        """[targets, labels]: probabilities, in the order of the batch's targets."""
-        return self._probabilities(output["logits"].float())[batch["target_mask"]]
+    def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """[batch, targets, width]: each target's vector, with nothing learnt."""
 
     @abstractmethod
-    def annotate(self, split: str, predictions: np.ndarray) -> Iterator[dict[str, Any]]:
-        """The split's records, in order, with the rows of `predict` added."""
+    def words(self, split: str) -> Iterator[str]:
+        """For each target, the word that stands for it in control tasks and baselines."""
 
     @abstractmethod
-    def _read(self, split: str, encoder: Encoder) -> Examples: ...
+    def quote(self, split: str) -> Iterator[dict[str, Any]]:
+        """For each target, its text as a report shows it."""
 
-    def _decide(self, logits: torch.Tensor) -> torch.Tensor:
-        best = logits.argmax(dim=-1, keepdim=True)
-        return best == torch.arange(logits.shape[-1], device=logits.device)
+    @abstractmethod
+    def annotate(self, split: str, logits: np.ndarray) -> Iterator[dict[str, Any]]:
+        """The split's records, in order, with predictions from these [targets, outputs]."""
 
-    def _probabilities(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits.softmax(dim=-1)
+    @staticmethod
+    @abstractmethod
+    def make_records(
+        sentences: Sequence[Any], spans: Sequence[Any] | None, label: str
+    ) -> list[Any]:
+        """Records for the arguments of a trained probe's `predict`, all with this label."""
 
-    def _infer_schema(self, splits: Mapping[str, Examples]) -> Schema:
-        split = "train" if "train" in splits else next(iter(splits))
-        counts = splits[split].label_counts()
-        if split == "train" and all(n == splits[split].count() for n in counts.values()):
+    def _predictions(self, logits: np.ndarray) -> Iterator[dict[str, Any]]:
+        """Each target's `preds`, with no more digits than fp32 has."""
+        for row in self.scheme.objective.predict(torch.from_numpy(logits)).numpy():
+            numbers = [float(f"{number:.8g}") for number in row.tolist()]
+            yield {"proba": numbers} if self.labels else {"value": numbers[0]}
+
+    def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
+        place, counts = self.corpus.describe(split), examples.label_counts()
+        if split == "train" and all(n == examples.count() for n in counts.values()):
             raise UserError(
-                f"{self.corpus.describe(split)}: every training example of {self.name} has the "
-                f"same labels, {sorted(counts)}; a probe needs at least two classes"
+                f"{place}: every training example of {self.name} has the same labels, "
+                f"{sorted(counts)}; a probe needs at least two classes"
             )
-        declared = self.corpus.declared_labels or ()
-        return {"labels": [*declared, *sorted(counts.keys() - set(declared))]}
+        if self.settings.label_type == "real":
+            return Values.infer(examples, place)
+        return Classes.infer(examples, self.corpus.declared_labels or (), loss)
+
+    def _unseen(self, split: str) -> dict[str, int]:
+        known = set(self.labels)
+        counts = self.splits[split].label_counts() if known else {}
+        return {label: n for label, n in counts.items() if label not in known}
 
     def _check(self, split: str, encoder: Encoder) -> None:
-        examples = self.splits[split]
-        if (largest := examples.texts.ids.values.max()) >= encoder.vocabulary_size:
+        if (largest := self.splits[split].texts.ids.values.max()) >= encoder.vocabulary_size:
             raise UserError(
                 f"the tokenizer gives id {largest} on {self.corpus.describe(split)}, but the model "
                 f"has {encoder.vocabulary_size} embeddings; use the model's own tokenizer"
             )
-        if unseen := self.describe(split)["unseen_labels"]:
+        if unseen := self._unseen(split):
             logger.warning(
                 "%s: %d gold labels in %s never occur in training, and count as misses: %s",
                 *(self.name, sum(unseen.values()), split, ", ".join(list(unseen)[:10])),
             )
-
-
-def rounded(probabilities: np.ndarray) -> list[float]:
-    """fp32 values with no more digits than they have."""
-    return [float(f"{value:.8g}") for value in probabilities.tolist()]

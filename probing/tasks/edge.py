@@ -1,31 +1,33 @@
 """Edge probing (Tenney et al. 2019): labels on one span of words, or on a pair."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from operator import index
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from probing.data.records import EdgeRecord
+from probing.data.records import EdgeRecord, Span, Target, split_words
 from probing.errors import UserError
-from probing.metrics import LabelMetrics
 from probing.models import spans as extractors
 from probing.models.classifiers import build_classifier
 from probing.models.encoder import Encoder
 from probing.models.heads import EdgeHead, Projection
 from probing.models.inputs import Batch, Texts
 from probing.ragged import Ragged, RaggedBuilder, length_mask, ranges
-from probing.tasks.base import Layout, Schema, Task, rounded
+from probing.tasks.base import Layout, Task
 from probing.tasks.examples import Examples, LabelCollector
+from probing.tasks.schemes import Schema
 from probing.tasks.settings import EdgeSettings
 
 logger = logging.getLogger(__name__)
 
 
 class EdgeTask(Task):
-    metric = "f1"
+    class_metric = "f1"
     settings: EdgeSettings
 
     def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
@@ -68,31 +70,48 @@ class EdgeTask(Task):
             projections, input_dim = [Projection(input_dim, width, context) for _ in copies], width
         poolers: list[Any] = [extractors.build_extractor(pooling, input_dim) for _ in copies]
         joined = spans * poolers[0].get_output_dim()
-        classifier = build_classifier(settings, joined, len(self.labels))
-        return EdgeHead(projections, poolers, classifier, spans=spans, sigmoid=self._sigmoid)
+        classifier = build_classifier(settings, joined, self.scheme.outputs)
+        return EdgeHead(projections, poolers, classifier, self.scheme.objective, spans)
 
-    def build_metrics(self, examples: Examples) -> LabelMetrics:
-        return LabelMetrics(examples.label_names, self.settings.exclude_labels)
+    def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """The mean of each span's pieces, the spans side by side."""
+        mean = extractors.MeanSpanExtractor(hidden.shape[-1])
+        spans = (batch[f"span{i + 1}"] for i in range(self.schema["spans"]))
+        return torch.cat([mean(hidden, span, None, batch["target_mask"]) for span in spans], dim=-1)
 
-    def annotate(self, split: str, predictions: np.ndarray) -> Iterator[dict[str, Any]]:
-        rows = iter(predictions)
+    def words(self, split: str) -> Iterator[str]:
+        """The last word of `span1`."""
+        for record in self.corpus.read(split):
+            yield from (record.words[target.spans[0][1] - 1] for target in record.targets)
+
+    def quote(self, split: str) -> Iterator[dict[str, Any]]:
+        for record in self.corpus.read(split):
+            yield from ({"words": record.words, "spans": target.spans} for target in record.targets)
+
+    def annotate(self, split: str, logits: np.ndarray) -> Iterator[dict[str, Any]]:
+        predictions = self._predictions(logits)
         for record in self.corpus.read(split):
             annotated = record.to_json()
             for target in annotated.get("targets", ()):
-                target["preds"] = {"proba": rounded(next(rows))}
+                target["preds"] = next(predictions)
             yield annotated
 
-    @property
-    def _sigmoid(self) -> bool:
-        return self.schema["loss"] == "sigmoid"
+    @staticmethod
+    def make_records(
+        sentences: Sequence[Any], spans: Sequence[Any] | None, label: str
+    ) -> list[Any]:
+        if spans is None or len(spans) != len(sentences):
+            raise UserError("an edge probe needs `spans`: a list of targets for each sentence")
+        records = []
+        for i, (sentence, targets) in enumerate(zip(sentences, spans, strict=True)):
+            words = split_words(sentence) if isinstance(sentence, str) else tuple(sentence)
+            checked = (
+                Target(_spans(each, len(words), f"spans[{i}]"), (label,)) for each in targets
+            )
+            records.append(EdgeRecord(words, tuple(checked), f"sentences[{i}]"))
+        return records
 
-    def _decide(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits >= 0 if self._sigmoid else super()._decide(logits)
-
-    def _probabilities(self, logits: torch.Tensor) -> torch.Tensor:
-        return logits.sigmoid() if self._sigmoid else super()._probabilities(logits)
-
-    def _read(self, split: str, encoder: Encoder) -> Examples:
+    def read(self, split: str, encoder: Encoder) -> Examples:
         ids, edges, labels = RaggedBuilder(), RaggedBuilder(), LabelCollector()
         spans = without_targets = 0
         for record in cast(Iterator[EdgeRecord], self.corpus.read(split)):
@@ -125,13 +144,9 @@ class EdgeTask(Task):
         notes = {"windowed": windowed, "sentences_without_targets": without_targets}
         return Examples(texts, targets, *labels.build(), notes)
 
-    def _infer_schema(self, splits: Mapping[str, Examples]) -> Schema:
-        examples = splits.get("train") or next(iter(splits.values()))
-        loss = self.settings.span_classifier_loss_fn
-        if loss == "auto":
-            loss = "softmax" if (examples.labels.lengths == 1).all() else "sigmoid"
-        spans = examples.targets.values.shape[1]
-        return {**super()._infer_schema(splits), "spans": spans, "loss": loss}
+    def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
+        schema = super()._infer_schema(split, examples, self.settings.span_classifier_loss_fn)
+        return {**schema, "spans": examples.targets.values.shape[1]}
 
     def _check(self, split: str, encoder: Encoder) -> None:
         super()._check(split, encoder)
@@ -141,13 +156,23 @@ class EdgeTask(Task):
                 f"{place}: its targets have {spans} span(s), but {self.name}'s probe takes "
                 f"{self.schema['spans']}; use files of one task"
             )
-        if not self._sigmoid and (others := int((examples.labels.lengths != 1).sum())):
-            raise UserError(
-                f"{place}: {others} targets have no label or several, which the softmax loss "
-                "can't express; set span_classifier_loss_fn = sigmoid"
-            )
 
 
 def _span_tensors(spans: np.ndarray) -> Batch:
     """[batch, targets, spans, 2] to `span1` and perhaps `span2`."""
     return {f"span{i + 1}": torch.from_numpy(spans[:, :, i].copy()) for i in range(spans.shape[2])}
+
+
+def _spans(target: Any, words: int, place: str) -> tuple[Span, ...]:
+    """A span, or a pair of spans, given by a caller."""
+    try:
+        given = [target] if isinstance(target[0], Integral) else target
+        spans = tuple((index(start), index(end)) for start, end in given)
+    except (TypeError, ValueError, IndexError):
+        raise UserError(f"{place}: {target!r} is not (start, end) or a pair of those") from None
+    if not all(0 <= start < end <= words for start, end in spans):
+        raise UserError(
+            f"{place}: {target!r} isn't within the sentence's {words} words "
+            "(spans are half-open, from 0)"
+        )
+    return spans

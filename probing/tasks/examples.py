@@ -22,6 +22,8 @@ class Examples:
     label_names: tuple[str, ...]
     notes: Mapping[str, int]
     """Counts that a reader of the scores should know of, such as texts that were cut."""
+    label_values: np.ndarray | None = None
+    """If the labels are real values: the number that each of `label_names` spells."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -54,10 +56,16 @@ class Examples:
         return replace(self, labels=labels, label_names=names)
 
     def gold(self, targets: np.ndarray, mask: np.ndarray) -> Batch:
-        """k-hot `labels` and `target_mask`, with the targets laid out where `mask` is true."""
+        """`labels` and `target_mask`, with the targets laid out where `mask` is true."""
         places, counts = self.labels.locate(targets)
-        labels = np.zeros((mask.size, len(self.label_names)), np.float32)
-        labels[np.repeat(np.flatnonzero(mask), counts), self.labels.values[places]] = 1
+        cells, ids = np.repeat(np.flatnonzero(mask), counts), self.labels.values[places]
+        labels: np.ndarray
+        if self.label_values is None:
+            labels = np.zeros((mask.size, len(self.label_names)), np.float32)
+            labels[cells, ids] = 1
+        else:
+            labels = np.zeros((mask.size, 1))
+            labels[cells, 0] = self.label_values[ids]
         return {
             "labels": torch.from_numpy(labels.reshape(*mask.shape, -1)),
             "target_mask": torch.from_numpy(mask),

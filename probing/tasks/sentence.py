@@ -1,31 +1,32 @@
 """Classification of a sentence or a pair, as in SentEval's probing tasks (Conneau et al. 2018)."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import nn
 
 from probing.data.corpus import Corpus
 from probing.data.records import SentenceRecord
 from probing.errors import UserError
-from probing.metrics import ClassMetrics
 from probing.models.classifiers import build_classifier
 from probing.models.encoder import Encoder
 from probing.models.heads import SentenceHead
 from probing.models.inputs import Batch, Texts
 from probing.ragged import Ragged, RaggedBuilder
-from probing.tasks.base import Schema, Task, rounded
+from probing.tasks.base import Task
 from probing.tasks.examples import Examples, LabelCollector
+from probing.tasks.schemes import Schema
 from probing.tasks.settings import SentenceSettings
 
 logger = logging.getLogger(__name__)
 
 
 class SentenceTask(Task):
-    metric = "accuracy"
+    class_metric = "accuracy"
     settings: SentenceSettings
 
     def __init__(
@@ -55,17 +56,42 @@ class SentenceTask(Task):
         projections: list[nn.Module] = []
         if (width := self.settings.d_proj) and frozen and not self.is_linear:
             projections, input_dim = [nn.Linear(input_dim, width)], width
-        classifier = build_classifier(self.settings, input_dim, len(self.labels))
-        return SentenceHead(projections, classifier)
+        classifier = build_classifier(self.settings, input_dim, self.scheme.outputs)
+        return SentenceHead(projections, classifier, self.scheme.objective)
 
-    def build_metrics(self, examples: Examples) -> ClassMetrics:
-        return ClassMetrics(examples.label_names, self.settings.exclude_labels)
+    def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return hidden
 
-    def annotate(self, split: str, predictions: np.ndarray) -> Iterator[dict[str, Any]]:
-        for record, row in zip(self.corpus.read(split), predictions, strict=True):
-            yield record.to_json() | {"preds": {"proba": rounded(row)}}
+    def words(self, split: str) -> Iterator[str]:
+        """The (first) sentence's longest word, and of equals the earliest."""
+        return (max(record.text.split(), key=len, default="") for record in self.corpus.read(split))
 
-    def _read(self, split: str, encoder: Encoder) -> Examples:
+    def quote(self, split: str) -> Iterator[dict[str, Any]]:
+        for record in self.corpus.read(split):
+            yield {"text": record.text} | ({} if record.pair is None else {"pair": record.pair})
+
+    def annotate(self, split: str, logits: np.ndarray) -> Iterator[dict[str, Any]]:
+        for record, preds in zip(self.corpus.read(split), self._predictions(logits), strict=True):
+            yield record.to_json() | {"preds": preds}
+
+    @staticmethod
+    def make_records(
+        sentences: Sequence[Any], spans: Sequence[Any] | None, label: str
+    ) -> list[Any]:
+        if spans is not None:
+            raise UserError("a sentence probe takes no `spans`")
+        records = []
+        for i, sentence in enumerate(sentences):
+            match sentence:
+                case str():
+                    records.append(SentenceRecord(sentence, label, f"sentences[{i}]"))
+                case (str() as first, str() as second):
+                    records.append(SentenceRecord(first, label, f"sentences[{i}]", second))
+                case _:
+                    raise UserError(f"sentences[{i}] is neither a string nor a pair of strings")
+        return records
+
+    def read(self, split: str, encoder: Encoder) -> Examples:
         limit = min(self.settings.max_seq_len or encoder.windows.size, encoder.windows.size)
         ids, types, labels = RaggedBuilder(), RaggedBuilder(), LabelCollector()
         truncated, has_types, unlabelled = 0, False, ""

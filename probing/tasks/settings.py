@@ -10,6 +10,9 @@ from probing.models.settings import ClassifierSettings
 
 
 class LabellingSettings(ClassifierSettings):
+    label_type: Literal["class", "real"] = "class"
+    """With `real`, labels are numbers: the loss is the squared error, and the scores are `mse` and
+    `pearson`."""
     exclude_labels: tuple[str, ...] = ()
     """Labels left out of `micro_f1` and `macro_f1`. They are still trained on and predicted."""
 

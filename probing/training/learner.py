@@ -35,11 +35,11 @@ class Learner:
         self.evaluated = placement.wrap(module)
         self.trained = placement.synchronize(self.evaluated)
         self.standing = Standing()
-        self._settings = settings
+        self.settings = settings
         self._schedule = schedule
-        self._lr = settings.lr or usual_lr
+        self.lr = settings.lr or usual_lr
         self._parameters = [p for p in module.parameters() if p.requires_grad]
-        self._optimizer = build_optimizer(settings, self._parameters, self._lr)
+        self._optimizer = build_optimizer(settings, self._parameters, self.lr)
         self._scaler = placement.build_scaler()
         self._best: list[torch.Tensor] = []
         # Tallies stay on the device between validations: reading one would wait for the GPU.
@@ -54,8 +54,11 @@ class Learner:
     def step(self, step: int) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = self.rate(step)
-        limit, scaled = self._settings.max_grad_norm, self._scaler.is_enabled()
+        limit, scaled = self.settings.max_grad_norm, self._scaler.is_enabled()
         self._scaler.unscale_(self._optimizer)
+        for parameter in self._parameters if self.settings.l2 else ():
+            if parameter.ndim > 1 and parameter.grad is not None:
+                parameter.grad.add_(parameter.detach(), alpha=self.settings.l2)
         if limit or scaled:
             gradients = [p.grad for p in self._parameters if p.grad is not None]
             norms = torch.stack(torch._foreach_norm(gradients))
@@ -72,7 +75,7 @@ class Learner:
             parameter.grad = None
 
     def rate(self, step: int) -> float:
-        return self._lr * self.standing.decay * self._schedule.factor(step)
+        return self.lr * self.standing.decay * self._schedule.factor(step)
 
     def take_tallies(self) -> tuple[float, int]:
         """Since the last call: the sum of the steps' losses, and how many steps overflowed."""
@@ -83,13 +86,13 @@ class Learner:
 
     def observe(self, score: float, loss: float, step: int) -> None:
         """Take in a validation."""
-        if self.standing.record(score, loss, step, self._settings.patience):
+        if self.standing.record(score, loss, step, self.settings.patience):
             self._best = [p.detach().to("cpu", copy=True) for p in self._parameters]
-        patience = self._settings.lr_patience
+        patience = self.settings.lr_patience
         if patience is None and self._schedule.shape == "constant":
             patience = 1
         if patience is not None:
-            self.standing.decay_on_plateau(score, self._lr, patience, self._settings)
+            self.standing.decay_on_plateau(score, self.lr, patience, self.settings)
 
     def restore_best(self) -> None:
         self._assign(self._best)

@@ -49,6 +49,9 @@ class TrainingSettings(Settings):
     when the encoder is trained."""
     weight_decay: float | None = Field(None, ge=0)
     """Never applied to biases and norms. Unset: 0.01 for `bert_adam` and `lamb`, else 0."""
+    l2: float = Field(0.0, ge=0)
+    """An L2 penalty in the loss: this times half the squared norm of the weights, less biases and
+    norms."""
     lr_schedule: Literal["auto", "constant", "linear", "inverse_sqrt"] = "auto"
     """The rate's course after warm-up. `auto` is `constant` for `adam` and `sgd`, else `linear`."""
     warmup: float | None = Field(None, ge=0)

@@ -8,6 +8,7 @@ import numpy as np
 from probing.hashing import derive_seed
 from probing.training.feeds import Feed
 from probing.training.learner import Learner
+from probing.training.scoring import Score
 from probing.training.settings import TrainingSettings
 
 _POOL_STEPS = 50
@@ -30,6 +31,8 @@ class Stream:
     loss_scale: float = 1.0
     decides: bool = True
     """Whether its validation score counts towards its learners' own."""
+    by_loss: bool = False
+    """Whether that score is minus the loss, in place of the task's metric."""
     position: int = 0
     """Steps taken. With the seed this is the whole state, dropout's included."""
     _epoch: tuple[int, list[np.ndarray]] = field(default=(-1, []), repr=False)
@@ -37,6 +40,9 @@ class Stream:
     @property
     def name(self) -> str:
         return f"{self.train.task.name}/{self.seed}"
+
+    def judge(self, result: Score) -> float:
+        return -result.loss if self.by_loss else result.metrics[self.val.task.metric]
 
     def advance(self) -> list[np.ndarray]:
         """The next step's rows, a list for each micro-batch."""

@@ -105,7 +105,7 @@ def _validate(streams: Sequence[Stream], start: int, step: int) -> list[Entry]:
     entries = []
     for learner, results in found.items():
         deciding = {stream: result for stream, result in results.items() if stream.decides}
-        average = fmean(r.metrics[stream.val.task.metric] for stream, r in deciding.items())
+        average = fmean(stream.judge(result) for stream, result in deciding.items())
         loss = fmean(result.loss for result in deciding.values())
         total, skipped = learner.take_tallies()
         values = {"lr": learner.rate(step - 1), "train_loss": total / (step - start)}

@@ -48,7 +48,7 @@ def test_a_shell_loop_of_jiants(name, tmp_path):
     assert config.paths.run_dir == tmp_path / "runs/edges-check" / name
     assert (config.phases.pretrain_tasks, config.phases.target_tasks) == ((), (name,))
     assert (task.training.max_vals, task.training.val_interval, task.training.lr) == (1, 50, 5e-6)
-    assert (task.transfer.transfer_paradigm, task.head.classifier) == ("finetune", "log_reg")
+    assert (task.sweep.transfer_paradigm, task.head.classifier) == ("finetune", "log_reg")
 
 
 def test_a_users_copy_of_jiants_defaults(tmp_path):

@@ -18,7 +18,7 @@ def test_base_edgeprobing_is_the_papers_probe_on_a_mix():
 
 def test_base_roberta_fine_tunes_one_model_a_task():
     for task in load_config(["base_roberta.conf"]).tasks.values():
-        assert (task.transfer.transfer_paradigm, task.view.layers) == ("finetune", None)
+        assert (task.sweep.transfer_paradigm, task.view.layers) == ("finetune", None)
 
 
 def test_the_manual_is_current():

@@ -22,18 +22,31 @@ class ProbeSpec:
     layers: tuple[int, ...]
     """Those that it reads."""
     seed: int
+    condition: str = "probe"
+    block: int = 0
+    """Under `mdl`: which block it codes, from 1."""
 
     @property
     def name(self) -> str:
         view = self.layer if isinstance(self.layer, str) else f"layer{self.layer}"
-        return f"{view}_seed{self.seed}"
+        prefix = "" if self.condition == "probe" else f"{self.condition}{self.block or ''}_"
+        return f"{prefix}{view}_seed{self.seed}"
+
+    @property
+    def mixes(self) -> bool:
+        return self.layer == "mix" or self.condition == "cumulative"
+
+
+def top_layer(view: ViewSettings, depth: int) -> int:
+    top = depth if view.transformers_max_layer < 0 else view.transformers_max_layer
+    if top > depth:
+        raise UserError(f"transformers_max_layer is {top}, but the model's last layer is {depth}")
+    return top
 
 
 def plan_probes(view: ViewSettings, seeds: Sequence[int], depth: int) -> list[ProbeSpec]:
     """Seed by seed, and within a seed by layer."""
-    top = depth if view.transformers_max_layer < 0 else view.transformers_max_layer
-    if top > depth:
-        raise UserError(f"transformers_max_layer is {top}, but the model's last layer is {depth}")
+    top = top_layer(view, depth)
     views: dict[int | str, tuple[int, ...]]
     if view.layers is None:
         modes = {
@@ -64,7 +77,7 @@ def build_probe(
     view = LayerView(
         spec.layers,
         encoder.get_output_dim(spec.layers),
-        mix=spec.layer == "mix",
+        mix=spec.mixes,
         dropout=settings.dropout,
         standardize=settings.standardize and frozen,
     )

@@ -1,0 +1,1 @@
+"""Controls, code length, baselines, layer profiles and intervals, as pure reductions."""

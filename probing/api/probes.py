@@ -1,0 +1,152 @@
+"""A trained probe, applied to new sentences."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from probing.api.arguments import configure
+from probing.data.corpus import Corpus
+from probing.errors import UserError
+from probing.experiment.config import TaskConfig
+from probing.experiment.folder import RunFolder
+from probing.experiment.run import starting_point
+from probing.experiment.saved import SavedProbe
+from probing.models.encoder import Encoder
+from probing.models.loading import load_encoder, load_weights, read_weights
+from probing.models.probe import ProbeSet
+from probing.sweep.specs import ProbeSpec, build_probe
+from probing.tasks.kinds import KINDS
+from probing.training.feeds import TokenFeed
+from probing.training.placement import Placement, placed
+from probing.training.scoring import compute_logits
+
+
+class _Given(Corpus):
+    splits = ("test",)
+
+    def __init__(self, records: list[Any]) -> None:
+        self._records = records
+
+    def read(self, split: str) -> Iterator[Any]:
+        return iter(self._records)
+
+    def digest(self, split: str) -> str:
+        return ""
+
+    def describe(self, split: str) -> str:
+        return "the sentences given"
+
+
+@dataclass(frozen=True, repr=False)
+class TrainedProbe:
+    _config: TaskConfig
+    _saved: SavedProbe
+    _encoder: Encoder
+    _placement: Placement
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns of `predict_proba`; none if the labels are real values."""
+        return list(self._saved.schema["labels"])
+
+    @property
+    def layer(self) -> int | str:
+        return self._saved.layer
+
+    def predict(self, sentences: Sequence[Any], spans: Sequence[Any] | None = None) -> list[Any]:
+        """For each target: its label; under the sigmoid loss a list of labels; or its value.
+
+        For a sentence task, a sentence is a string or a pair of strings. For an edge task it is a
+        list of words or a string of words and spaces, and `spans` has, for each sentence, a list of
+        targets: `(start, end)` in words, half-open, or a pair of those.
+        """
+        objective, logits = self._logits(sentences, spans)
+        decided = objective.decide(logits).numpy()
+        if not self.labels:
+            return decided[:, 0].tolist()
+        chosen = [[self.labels[i] for i in row.nonzero()[0]] for row in decided]
+        return chosen if self._saved.schema["loss"] == "sigmoid" else [each[0] for each in chosen]
+
+    def predict_proba(
+        self, sentences: Sequence[Any], spans: Sequence[Any] | None = None
+    ) -> np.ndarray:
+        """[targets, labels], for the same arguments as `predict`."""
+        if not self.labels:
+            raise UserError("this probe predicts real values, not probabilities; use predict")
+        objective, logits = self._logits(sentences, spans)
+        return objective.predict(logits).numpy()
+
+    def _logits(self, sentences: Sequence[Any], spans: Sequence[Any] | None) -> tuple[Any, Any]:
+        if isinstance(sentences, str) or not len(sentences):
+            raise UserError("`sentences` must be a list of one or more sentences")
+        config, saved = self._config, self._saved
+        kind = KINDS[config.kind].task_class
+        # Records need a label, which takes no part in the logits.
+        corpus = _Given(kind.make_records(sentences, spans, (self.labels or ["0"])[0]))
+        head: Any = config.head.model_copy(update={"exclude_labels": ()})
+        task = kind(config.name, corpus, head, self._encoder, saved.schema)
+        spec = ProbeSpec(saved.layer, saved.layers, saved.seed)
+        probe = build_probe(task, spec, config.view, self._encoder, saved.frozen)
+        probe.load_state_dict(saved.weights)
+        feed = TokenFeed(task, task.splits["test"], self._placement)
+        module = self._placement.wrap(ProbeSet([probe], self._encoder))
+        batches = feed.scoring_batches(config.training.batch_size)
+        logits = compute_logits(module, feed, batches, self._placement.world)
+        return task.scheme.objective, torch.from_numpy(logits)
+
+
+def load_probe(
+    run: str | Path,
+    task: str,
+    layer: int | str | None = None,
+    seed: int | None = None,
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    cuda: Any = "auto",
+) -> TrainedProbe:
+    """A probe of the run in that folder; by default the first seed's best layer on validation.
+
+    `model` and `tokenizer` are needed if the run's model was in memory, or has moved.
+    """
+    folder = RunFolder(Path(run))
+    if not (params := folder.root / "params.conf").exists():
+        raise UserError(f"{run} is not a run's folder: it has no params.conf")
+    shelf = folder.target_shelf(task)
+    shelf = shelf if shelf.files() else folder.pretraining_shelf(task)
+    settings = {"run_dir": folder.root.resolve(), "target_tasks": [task], "do_full_eval": 1}
+    config, encoder = configure(params, "", model, tokenizer, None, settings | {"cuda": cuda})
+    own = config.tasks[task]
+    seed = (own.sweep.seeds or [config.run.random_seed])[0] if seed is None else seed
+    found = {path: SavedProbe.load(path) for path in shelf.files()}
+    plain = {
+        saved.layer: path
+        for path, saved in found.items()
+        if path.stem == ProbeSpec(saved.layer, saved.layers, seed).name
+    }
+    if layer is None and plain:
+        best = folder.load_results().tasks.get(task, {}).get("best")
+        layer = (
+            best["layer"]
+            if best
+            else max(plain, key=lambda k: found[plain[k]].standing["best_score"])
+        )
+    if layer is None or layer not in plain:
+        raise UserError(
+            f"{run} has no probe for {task} at layer {layer} with seed {seed}; "
+            f"with that seed it has the layers {list(plain)}"
+        )
+    path, saved = plain[layer], found[plain[layer]]
+    saved.check(path, own)
+    with placed(config.devices) as placement:
+        precision = config.devices.precision if saved.frozen else "fp32"
+        encoder = encoder or load_encoder(config.encoder, precision, placement.device)
+    if weights := starting_point(config) if saved.frozen else shelf.encoder(path.stem):
+        encoder = load_weights(encoder, read_weights(weights), weights)
+    if encoder.fingerprint() != saved.encoder:
+        raise UserError(f"{path} was trained on other weights than this model's")
+    return TrainedProbe(own, saved, encoder, placement.alone())

@@ -1,0 +1,155 @@
+"""The rows of results.json for one task."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from probing.analysis import cumulative, mdl
+from probing.analysis.bootstrap import Resampled, resample
+from probing.experiment.restoring import Restorer
+from probing.experiment.workspace import Workspace
+from probing.results import Row
+from probing.sweep.specs import ProbeSpec
+from probing.sweep.trials import Trial
+from probing.tasks.base import Task
+from probing.training.scoring import compute_logits, score
+
+Key = tuple[str, str, int | str, int]
+"""Split, condition, layer and seed."""
+
+
+@dataclass
+class Measurements:
+    task: Task
+    rows: dict[Key, Row] = field(default_factory=dict)
+    statistics: dict[Key, np.ndarray] = field(default_factory=dict)
+    resampled: dict[Key, Resampled] = field(default_factory=dict)
+
+    def add(self, key: Key, n: int, metrics: dict[str, float], **more: Any) -> None:
+        split, condition, layer, seed = key
+        place = {"split": split, "layer": layer, "condition": condition, "seed": seed}
+        self.rows[key] = {"task": self.task.name, **place, "n": n, "metrics": metrics, **more}
+
+    def best_layer(self, seeds: Sequence[int]) -> int | str:
+        """On validation, by the mean over these seeds; the lowest of equals."""
+        scores: dict[int | str, list[float]] = {}
+        for (split, condition, layer, seed), row in self.rows.items():
+            if (split, condition) == ("val", "probe") and seed in seeds:
+                scores.setdefault(layer, []).append(row["metrics"][self.task.metric])
+        return max(scores, key=lambda layer: fmean(scores[layer]))
+
+    def layer_profile(self, seeds: Sequence[int]) -> dict[str, list[dict[str, Any]]]:
+        """The cumulative analysis's summary, by split."""
+        profile: dict[str, list[dict[str, Any]]] = {}
+        for split in self.task.scored_splits:
+            for seed in seeds:
+                keys = [k for k in self.rows if (k[0], k[1], k[3]) == (split, "cumulative", seed)]
+                if keys:
+                    expected = cumulative.expected_layer([self.resampled[key] for key in keys])
+                    centre = cumulative.centre_of_gravity(self.rows[keys[-1]]["mix_weights"])
+                    summary = {"expected_layer": expected, "centre_of_gravity": centre}
+                    profile.setdefault(split, []).append({"seed": seed, **summary})
+        return profile
+
+
+def measure(
+    space: Workspace, name: str, trials: Sequence[Trial], restorer: Restorer, majorities: bool
+) -> Measurements:
+    found = Measurements(space.tasks[name])
+    for trial in trials:
+        if not trial.codes:
+            _score(space, found, trial, restorer)
+    _code(space, found, [trial for trial in trials if trial.codes], restorer)
+    if majorities:
+        _score_majorities(space, found, trials[0])
+    _compare(found, list(trials[0].by_seed()))
+    return found
+
+
+def _score(space: Workspace, found: Measurements, trial: Trial, restorer: Restorer) -> None:
+    config = space.configs[found.task.name]
+    for seed, specs in trial.by_seed().items():
+        for group in restorer.groups(specs):
+            modules = {spec.name: restorer.module(spec) for spec in group}
+            for split in found.task.scored_splits:
+                feed = restorer.feed(group, trial.splits(seed)[split])
+                batches = feed.scoring_batches(config.training.batch_size)
+                scores = score(modules, feed, batches, space.placement.world, by_text=True)
+                for spec in group:
+                    result, saved = scores[spec.name], restorer.saved[spec]
+                    more = dict(result.details) if spec.condition == "probe" else {}
+                    if config.sweep.lr_grid or config.sweep.l2_grid:
+                        more["chosen"] = saved.chosen
+                    if spec.mixes:
+                        more["mix_weights"] = saved.weights["view.mix.weights"].softmax(0).tolist()
+                    key = split, spec.condition, spec.layer, seed
+                    found.add(key, result.n, result.metrics, **more)
+                    found.statistics[key] = result.statistics
+
+
+def _code(
+    space: Workspace, found: Measurements, blocks: Sequence[Trial], restorer: Restorer
+) -> None:
+    task, world = found.task, space.placement.world
+    coded: dict[Key, list[tuple[int, float]]] = {}
+    for trial in blocks:
+        for seed, specs in trial.by_seed().items():
+            block = trial.splits(seed)["next"]
+            for spec in specs:
+                feed = restorer.feed([spec], block)
+                logits = compute_logits(restorer.module(spec), feed, feed.scoring_batches(1), world)
+                bits = world.lead(lambda: mdl.block_bits(logits, block, task.schema))  # noqa: B023
+                coded.setdefault(("train", "mdl", spec.layer, seed), []).append(
+                    (block.count(), bits)
+                )
+    for key, parts in coded.items():
+        total = space.trials(task.name)[0].splits(key[3])["train"].count()
+        sizes, costs = zip(*parts, strict=True)
+        listing = [{"n": n, "bits": bits} for n, bits in parts]
+        found.add(
+            key, total, mdl.code_length(costs, sum(sizes), total, task.schema), blocks=listing
+        )
+
+
+def _score_majorities(space: Workspace, found: Measurements, main: Trial) -> None:
+    from probing.analysis.baselines import Majority  # scipy is slow to import
+
+    task, seed = found.task, main.specs[0].seed
+    words: Iterator[str] = task.words("train")
+    rows = space.training_rows(task.name, space.configs[task.name].training.training_data_fraction)
+    if rows is not None:
+        every = task.splits["train"]
+        words = compress(
+            words, np.repeat(np.isin(np.arange(len(every)), rows), every.targets.lengths)
+        )
+    majority = Majority(task, main.splits(seed)["train"], words)
+    for split in task.scored_splits:
+        examples = task.splits[split]
+        for condition, seen in ("majority", None), ("word_majority", task.words(split)):
+            key = split, condition, "none", seed
+            metrics, found.statistics[key] = majority.score(examples, seen)
+            found.add(key, examples.count(), metrics.compute())
+
+
+def _compare(found: Measurements, seeds: Sequence[int]) -> None:
+    """Add intervals, each layer's paired test against the best, and selectivity."""
+    for split in found.task.scored_splits:
+        keys = [key for key in found.statistics if key[0] == split]
+        found.resampled |= zip(keys, resample([found.statistics[key] for key in keys]), strict=True)
+    best, metric = found.best_layer(seeds), found.task.metric
+    for key, draws in found.resampled.items():
+        (split, condition, layer, seed), row = key, found.rows[key]
+        row["interval"] = draws.interval
+        if condition == "probe" and layer != best:
+            row["against_best"] = draws.minus(found.resampled[split, "probe", best, seed])._asdict()
+        if condition == "control":
+            real = found.rows[split, "probe", layer, seed]["metrics"][metric]
+            row["metrics"]["selectivity"] = real - row["metrics"][metric]
+
+
+def spec_of(trial: Trial, layer: int | str, seed: int) -> ProbeSpec:
+    return next(s for s in trial.specs if (s.condition, s.layer, s.seed) == ("probe", layer, seed))

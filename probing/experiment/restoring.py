@@ -1,0 +1,91 @@
+"""Saved probes as modules again, checked against the settings and the encoder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import nn
+
+from probing.errors import UserError
+from probing.experiment.folder import Shelf
+from probing.experiment.saved import SavedProbe
+from probing.experiment.workspace import Workspace
+from probing.models.probe import ProbeSet
+from probing.sweep.specs import ProbeSpec, build_probe
+from probing.tasks.examples import Examples
+from probing.training.feeds import Feed, TokenFeed
+
+
+@dataclass(frozen=True)
+class Source:
+    """The probes that a task is scored with."""
+
+    owner: str
+    """The task that they were trained on."""
+    shelf: Shelf
+
+
+class Restorer:
+    def __init__(
+        self, space: Workspace, name: str, source: Source, specs: Sequence[ProbeSpec]
+    ) -> None:
+        self._space = space
+        self._name = name
+        self._source = source
+        self.saved = space.placement.world.lead(lambda: {spec: self._load(spec) for spec in specs})
+        self.frozen = self.saved[specs[0]].frozen
+        self._latest: dict[ProbeSpec, nn.Module] = {}
+
+    def groups(self, specs: Sequence[ProbeSpec]) -> list[Sequence[ProbeSpec]]:
+        """Those that can read the same batches: not probes that each have their own encoder."""
+        return [specs] if self.frozen else [[spec] for spec in specs]
+
+    def feed(self, specs: Sequence[ProbeSpec], examples: Examples) -> Feed:
+        space = self._reader(specs[0])
+        if not self.frozen:
+            return TokenFeed(space.tasks[self._name], examples, space.placement)
+        space.frozen.prepare([space.demand(self._name, examples, specs)])
+        return space.vector_feed(self._name, examples, specs, space.placement.alone())
+
+    def module(self, spec: ProbeSpec) -> nn.Module:
+        if spec not in self._latest:
+            self._latest.clear()  # first, so that one fine-tuned encoder is held at a time
+            self._latest[spec] = self._build(spec)
+        return self._latest[spec]
+
+    def _build(self, spec: ProbeSpec) -> nn.Module:
+        space, saved, shelf = self._space, self.saved[spec], self._source.shelf
+        view = space.configs[self._source.owner].view
+        probe = build_probe(space.tasks[self._name], spec, view, space.encoder, self.frozen)
+        probe.load_state_dict(saved.weights)
+        if self.frozen:
+            return space.placement.alone().wrap(ProbeSet([probe], None))
+        encoder = space.saved_encoder(shelf.encoder(spec.name))
+        if encoder.fingerprint() != saved.encoder:
+            raise _other_encoder(shelf.probe(spec.name), str(shelf.encoder(spec.name)))
+        return space.placement.wrap(ProbeSet([probe], encoder))
+
+    def _reader(self, spec: ProbeSpec) -> Workspace:
+        return self._space.randomized if spec.condition == "random" else self._space
+
+    def _load(self, spec: ProbeSpec) -> SavedProbe:
+        shelf, space = self._source.shelf, self._reader(spec)
+        path = shelf.probe(spec.name)
+        if not path.exists():
+            present = ", ".join(file.stem for file in shelf.files()[:20]) or "none"
+            raise UserError(
+                f"{path}: no such probe (there: {present}); train it, or give the `layers`, "
+                "output mode, seeds and analyses that were trained"
+            )
+        saved = SavedProbe.load(path)
+        saved.check(path, space.configs[self._source.owner])
+        if saved.layers != spec.layers or (saved.frozen and saved.encoder != space.fingerprint):
+            raise _other_encoder(path, space.encoder_name)
+        return saved
+
+
+def _other_encoder(path: Path, encoder: str) -> UserError:
+    return UserError(
+        f"{path} was trained on other weights or layers than those of {encoder}; use the same "
+        "input_module, revision and transformers_max_layer, or train it again"
+    )

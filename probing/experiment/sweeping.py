@@ -1,0 +1,79 @@
+"""A frozen sweep: the probes of all layers, seeds and grid points train together."""
+
+import math
+from itertools import product
+
+from probing.experiment.workspace import Workspace
+from probing.models.probe import Probe, ProbeSet
+from probing.sweep.specs import ProbeSpec
+from probing.sweep.trials import Trial
+from probing.training.learner import Learner, default_lr
+from probing.training.schedule import Schedule, plan_schedule
+from probing.training.stream import Stream, steps_per_epoch
+from probing.training.trainer import train
+
+_CODING_STEPS, _CODING_VALIDATIONS, _CODING_VAL_TEXTS = 200, 10, 500
+
+
+def run_trial(space: Workspace, name: str, trial: Trial) -> None:
+    """Train the trial's probes from stored vectors, and save each one's best grid point. The
+    processes divide the probes."""
+    task, config, world = space.tasks[name], space.configs[name], space.placement.world
+    source = space.randomized if trial.random_weights else space
+    alone, settings = space.placement.alone(), config.training
+    # Statistics of inputs alone, so the online code's receiver has them too.
+    everything = space.trials(name)[0].splits(trial.specs[0].seed)["train"]
+    whole = source.vector_feed(name, everything, trial.specs, alone)
+    moments = whole.moments() if config.view.standardize else {}
+    schedule = plan_schedule(settings, steps_per_epoch(whole, settings), frozen=True)
+    if trial.codes:
+        schedule = _shortened(schedule, trial.codes)
+        settings = settings.model_copy(update={"val_data_limit": _CODING_VAL_TEXTS})
+
+    lr = default_lr(frozen=True, linear=task.is_linear)
+    grid = list(
+        product(config.sweep.lr_grid or [settings.lr], config.sweep.l2_grid or [settings.l2])
+    )
+    # Every process builds them all, since building may need rank 0's files.
+    probes = {spec: [space.initial_probe(name, spec) for _ in grid] for spec in trial.specs}
+    rivals: dict[ProbeSpec, dict[Learner, Probe]] = {}
+    for spec in world.portion(trial.specs):
+        for probe, (rate, l2) in zip(probes[spec], grid, strict=True):
+            probe.view.fit(moments)
+            label = spec.name if len(grid) == 1 else f"{spec.name}_lr{rate or lr:g}_l2{l2:g}"
+            point = settings.model_copy(update={"lr": rate, "l2": l2})
+            learner = Learner(label, ProbeSet([probe], None), point, schedule, alone, lr)
+            rivals.setdefault(spec, {})[learner] = probe
+    streams = []
+    for seed, specs in trial.by_seed().items():
+        splits = trial.splits(seed)
+        feed, val = (source.vector_feed(name, splits[s], specs, alone) for s in ("train", "val"))
+        learners = [learner for spec in specs for learner in rivals.get(spec, ())]
+        space.list_parameters(learners)
+        streams.append(Stream(feed, val, settings, seed, learners, by_loss=bool(trial.codes)))
+    signature = space.signature([name])
+    checkpoints = space.checkpoints(name, trial.name, signature)
+    job = name if trial.name == "probes" else f"{name} {trial.name}"
+    train(job, streams, lambda _: streams, schedule, checkpoints, space.journal)
+
+    winners = {}
+    for spec, each in rivals.items():
+        best = max(each, key=lambda rival: (rival.standing.best_score, -rival.standing.best_loss))
+        winners[spec.name] = source.pack(name, spec, each[best], best, signature, None)
+    parts = world.gather(winners)
+
+    def save() -> None:
+        for part in parts:
+            for probe_name, saved in part.items():
+                saved.save(space.folder.target_shelf(name).probe(probe_name))
+
+    world.lead(save)
+    checkpoints.discard()
+
+
+def _shortened(full: Schedule, share: float) -> Schedule:
+    """For a share of the data: twice that share of the steps, and validations often enough to
+    catch the probe before it grows overconfident."""
+    steps = min(full.steps, max(_CODING_STEPS, math.ceil(2 * share * full.steps)))
+    interval = min(full.val_interval, math.ceil(steps / _CODING_VALIDATIONS))
+    return Schedule(steps, interval, full.warmup * steps // full.steps, full.shape)

@@ -1,0 +1,1 @@
+"""Planning the probes of a task."""
