@@ -22,24 +22,35 @@ class Section:
 class Content:
     tables: list[Table]
     heat_map: HeatMap | None
-    notices: dict[str, list[str]]
-    """Each, with the tasks that it is about."""
+    notices: list[str]
     sections: list[Section]
 
 
 def content_of(runs: Sequence[Results]) -> Content:
     tasks = group_by_task(runs)
-    notices: dict[str, list[str]] = {}
-    for task in tasks:
-        for notice in dict.fromkeys(n for run in task.runs for n in run.facts.get("notices", [])):
-            notices.setdefault(notice, []).append(task.name)
     tables = _filled(score_tables.summary(tasks), provenance.run_settings(runs))
-    return Content(tables, figures.heat_map(tasks), notices, list(map(_section, tasks)))
+    return Content(tables, figures.heat_map(tasks), _notices(tasks), list(map(_section, tasks)))
+
+
+def _notices(tasks: list[Task]) -> list[str]:
+    """Each once, after the tasks and runs that it is about."""
+    places: dict[str, list[str]] = {}
+    for task in tasks:
+        for run in task.runs:
+            for notice in dict.fromkeys(run.facts.get("notices", [])):
+                unnamed = notice.removeprefix(f"{task.name}: ")
+                places.setdefault(unnamed, []).append(task.name_in(run))
+    everywhere = sum(len(task.runs) for task in tasks)
+    return [
+        f"{'All tasks' if 1 < len(names) == everywhere else ', '.join(names)}: {notice}"
+        for notice, names in places.items()
+    ]
 
 
 def _section(task: Task) -> Section:
     scores = _filled(
         score_tables.layers(task),
+        score_tables.metrics(task),
         score_tables.baselines(task),
         score_tables.depths(task),
         score_tables.labels(task),

@@ -82,7 +82,7 @@ def heat_map(tasks: Sequence[Task]) -> charts.HeatMap | None:
             )
             for layer, score in curve.items()
         }
-        rows.append((f"{task.name} · {run.run}" if run.run else task.name, cells))
+        rows.append((task.name_in(run), cells))
     note = "Shades run from each task's lowest score to its highest. The best layer is framed."
     title = "Validation score by task and layer"
     return charts.HeatMap("heat-map", title, note, list(map(str, layers)), rows)

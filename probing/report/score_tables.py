@@ -60,6 +60,20 @@ def layers(task: Task) -> Table:
     return Table("layers", "Scores by layer", note, columns, _FORMATS)
 
 
+def metrics(task: Task) -> Table:
+    records = (
+        {"run": run.run, "split": name, "n": rows[0]["n"]}
+        | {
+            key: _value(run.score("probe", split, run.best_layer, key))
+            for key in rows[0]["metrics"]
+        }
+        for run in task.runs
+        for split, name in SPLITS.items()
+        if (rows := run.rows("probe", split).get(run.best_layer))
+    )
+    return Table("metrics", "All metrics", "At the best layer.", columns_of(records))
+
+
 def baselines(task: Task) -> Table:
     records = []
     for run in task.runs:
@@ -91,7 +105,7 @@ def depths(task: Task) -> Table:
             )
         if "cumulative" not in run.facts and (weights := run.mix_weights()):
             records.append({"run": run.run, "centre of gravity": centre_of_gravity(weights)})
-    return Table("depths", "Depth", "", columns_of(records), _FORMATS)
+    return Table("depths", "Depth", "Means over seeds.", columns_of(records), _FORMATS)
 
 
 def every_score(tasks: Sequence[Task]) -> Table:

@@ -122,6 +122,9 @@ class Task:
     metric: str
     runs: list[TaskRun]
 
+    def name_in(self, run: TaskRun) -> str:
+        return f"{self.name} · {run.run}" if run.run else self.name
+
     def common_split(self, condition: str) -> str:
         """Test, unless a run has the condition's scores on validation alone."""
         lacking = any(r.rows(condition, "val") and not r.rows(condition, "test") for r in self.runs)

@@ -12,7 +12,7 @@ from probing.report.text import printable, shortened
 _WIDTH, _HEIGHT, _PAGE_WIDTH = 400, 250, 1180
 _BELOW = 38
 """Room for the ticks and label of a horizontal axis."""
-_CHARACTER = 6.6
+_CHARACTER = 7.3
 _LINE = 1.8
 _ROW = 26
 
@@ -104,7 +104,7 @@ def _dots(root: Element, chart: DotChart) -> tuple[float, float]:
 
 
 def _heat(root: Element, chart: HeatMap) -> tuple[float, float]:
-    limit = 44
+    limit = 40
     left = 12 + _CHARACTER * min(limit, max(len(name) for name, _ in chart.rows))
     left = max(left, 48)
     pitch = min(64, max(26, (_PAGE_WIDTH - left) / len(chart.columns)))

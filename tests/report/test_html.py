@@ -110,7 +110,7 @@ def test_tables_of_layers_labels_confusions_data_and_signatures(page):
     assert "truncated" not in train
     endings = [row["signature"][-14:] for row in table(page, "signatures")]
     assert endings == [f"layer:3|seed:{seed}" for seed in range(3)]
-    assert text(page.find(".//p[@class='notice']")) == "The data are generated."
+    assert text(page.find(".//p[@class='notice']")) == "pos: The data are generated."
 
 
 @pytest.mark.parametrize(
@@ -184,6 +184,24 @@ def test_runs_are_overlaid_and_told_apart(tmp_path):
     assert list(differing[0]) == ["run", "model", "input_module"]
     assert differing[1]["input_module"] == "acme/large"
     assert [row["classifier"] for row in table(pos, "settings")] == ["log_reg", "log_reg", "mlp"]
+
+
+def test_a_notice_names_its_run_unless_all_have_it(tmp_path):
+    runs = [generated_run(name, analyses=[], seeds=1) for name in "ab"]
+    runs[1].tasks["pos"]["notices"].append("pos: Half were cut.")
+    notices = page_of(runs, tmp_path).findall(".//p[@class='notice']")
+    assert list(map(text, notices)) == [
+        "All tasks: The data are generated.",
+        "pos · b: Half were cut.",
+    ]
+
+
+def test_other_metrics_are_averaged_too(tmp_path):
+    run = generated_run(analyses=[], splits=["val"])
+    for row in run.results:
+        row["metrics"]["mcc"] = row["layer"] / 10 + row["seed"] ** 2 * 0.03
+    expected = {"split": "validation", "n": "500", "f1": "0.9020", "mcc": "0.3500"}
+    assert table(page_of([run], tmp_path), "metrics") == [expected]
 
 
 def test_an_expected_layer_within_noise_is_not_made_up(tmp_path):
