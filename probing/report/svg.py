@@ -104,7 +104,7 @@ def _dots(root: Element, chart: DotChart) -> tuple[float, float]:
 
 
 def _heat(root: Element, chart: HeatMap) -> tuple[float, float]:
-    limit = 40
+    limit = max(40, int((_PAGE_WIDTH - 48 * len(chart.columns)) / _CHARACTER))
     left = 12 + _CHARACTER * min(limit, max(len(name) for name, _ in chart.rows))
     left = max(left, 48)
     pitch = min(64, max(26, (_PAGE_WIDTH - left) / len(chart.columns)))
