@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from probing.errors import ProbingError
+from probing.errors import ProbingError, UserError
 
 PARTIAL = ".partial"
 
@@ -31,6 +31,8 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             for file in temporary.rglob("*") if temporary.is_dir() else [temporary]:
                 _sync(file)
         if path.is_dir():
+            if not temporary.is_dir():
+                raise UserError(f"{path} is a folder, so no file can be written there")
             shutil.rmtree(path)
         temporary.replace(path)
     except Exception as error:

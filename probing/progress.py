@@ -1,5 +1,7 @@
 """Progress reports. They go nowhere unless the caller, such as the command line, asks for them."""
 
+import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -7,6 +9,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 _display: ContextVar["Progress | None"] = ContextVar("display", default=None)
 
@@ -24,10 +28,11 @@ def shown_on(display: "Progress") -> Iterator[None]:
 @contextmanager
 def bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances the bar. Work may end early; the bar then ends there."""
-    display = _display.get()
+    display, start = _display.get(), time.perf_counter()
     if display is None:
         yield lambda _: None
-        return
-    row = display.add_task(description, total=total, completed=done)
-    yield lambda amount: display.advance(row, amount)
-    display.update(row, total=next(t.completed for t in display.tasks if t.id == row))
+    else:
+        row = display.add_task(description, total=total, completed=done)
+        yield lambda amount: display.advance(row, amount)
+        display.update(row, total=next(t.completed for t in display.tasks if t.id == row))
+    logger.debug("%s took %.1f s", description, time.perf_counter() - start)

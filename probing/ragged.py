@@ -1,7 +1,7 @@
 """Rows of unequal length in two flat arrays, which keeps a corpus's index small."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,11 +50,17 @@ class RaggedBuilder:
 
     def __init__(self) -> None:
         self._values = array("i")
-        self._offsets = array("q", [0])
+        self._lengths = array("i")
 
-    def append(self, row: Iterable[int]) -> None:
-        self._values.extend(row)
-        self._offsets.append(len(self._values))
+    def append(self, row: Sequence[int]) -> None:
+        self.extend(row, [len(row)])
+
+    def extend(self, values: Iterable[int], lengths: Iterable[int]) -> None:
+        """Several rows, end to end."""
+        self._values.extend(values)
+        self._lengths.extend(lengths)
 
     def build(self) -> Ragged:
-        return Ragged(np.asarray(self._values, np.int32), np.asarray(self._offsets, np.int64))
+        offsets = np.zeros(len(self._lengths) + 1, np.int64)
+        np.cumsum(self._lengths, out=offsets[1:])
+        return Ragged(np.asarray(self._values, np.int32), offsets)

@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 
 from probing.cli.console import is_first_process, print_table, progress_bars
 from probing.cli.options import add_config_options
+from probing.cli.process import tune_process
 from probing.errors import UserError
 from probing.results import Results
 
@@ -26,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(args.config, args.overrides)
     corpora = preflight(config)
 
+    tune_process()
     from probing.experiment.run import run_experiment
 
     with progress_bars():

@@ -10,7 +10,7 @@ from probing.models.loading import save_encoder
 from probing.models.probe import Probe, ProbeSet
 from probing.sweep.specs import build_probe
 from probing.training.feeds import Feed, TokenFeed
-from probing.training.learner import Learner, default_lr
+from probing.training.learner import ENCODER_LR, Learner, probe_lr
 from probing.training.mixture import draw, loss_scales, sampling_weights
 from probing.training.schedule import plan_schedule
 from probing.training.settings import MixtureSettings, TrainingSettings
@@ -40,7 +40,9 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
     batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
     schedule = plan_schedule(settings, sum(batches), frozen)
     encoder = None if frozen else deepcopy(space.encoder)
-    lr = default_lr(frozen, all(space.tasks[name].is_linear for name in names))
+    linear = all(space.tasks[name].is_linear for name in names)
+    targets = sum(feed.examples.count() for feed, _ in feeds)
+    lr = probe_lr(linear, targets / sum(batches)) if frozen else ENCODER_LR
     placement = feeds[0][0].placement
     learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement, lr)
     space.list_parameters([learner])

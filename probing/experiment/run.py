@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from probing import progress
 from probing.atomic import remove
 from probing.data.corpus import Corpus
 from probing.errors import UserError
@@ -19,7 +20,7 @@ from probing.experiment.sources import build_tasks, find_sources, probes_folder
 from probing.experiment.targets import train_targets
 from probing.experiment.workspace import Workspace
 from probing.models.encoder import Encoder
-from probing.models.loading import load_encoder
+from probing.models.loading import load_encoder, pinned_name
 from probing.report.html import write_report
 from probing.results import Results
 from probing.sweep.specs import build_probe
@@ -67,7 +68,9 @@ def run_experiment(
             space = replace(space, encoder=space.saved_encoder(start), encoder_name=str(start))
         train_targets(space, config.trained_targets)
         for name, source in sources.items():
-            evaluate(space, name, source, config.identity)
+            with progress.bar(f"Evaluating {name}", 1) as advance:
+                evaluate(space, name, source, config.identity)
+                advance(1)
         if phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints:
             world.lead(lambda: _delete_weights(folder, config.evaluated_tasks))
         return world.lead(lambda: _finish(folder))
@@ -84,7 +87,6 @@ def _prepare(
     trains_encoder = config.pretrained_tasks or not all(t.frozen for t in config.tasks.values())
     precision = "fp32" if trains_encoder else config.devices.precision
     encoder = encoder or load_encoder(config.encoder, precision, placement.device)
-    revision = getattr(encoder.model.config, "_commit_hash", None) or config.encoder.revision
     space = Workspace(
         config.paths,
         config.phases,
@@ -94,7 +96,7 @@ def _prepare(
         placement,
         Journal(),
         encoder,
-        config.encoder.input_module + (f"@{revision[:12]}" if revision else ""),
+        pinned_name(config.encoder),
     )
     for name in config.trained_targets:
         task = config.tasks[name]

@@ -7,7 +7,7 @@ from probing.experiment.workspace import Workspace
 from probing.models.probe import Probe, ProbeSet
 from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
-from probing.training.learner import Learner, default_lr
+from probing.training.learner import Learner, probe_lr
 from probing.training.schedule import Schedule, plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
@@ -30,7 +30,7 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
         schedule = _shortened(schedule, trial.codes)
         settings = settings.model_copy(update={"val_data_limit": _CODING_VAL_TEXTS})
 
-    lr = default_lr(frozen=True, linear=task.is_linear)
+    lr = probe_lr(task.is_linear, everything.count() / steps_per_epoch(whole, settings))
     grid = list(
         product(config.sweep.lr_grid or [settings.lr], config.sweep.l2_grid or [settings.l2])
     )

@@ -12,7 +12,7 @@ from probing.models.probe import ProbeSet
 from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
 from probing.training.feeds import TokenFeed
-from probing.training.learner import Learner, default_lr
+from probing.training.learner import ENCODER_LR, Learner
 from probing.training.schedule import plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
@@ -66,8 +66,9 @@ def _fine_tune(space: Workspace, name: str, trial: Trial, spec: ProbeSpec) -> No
     feed, val = (TokenFeed(task, trial.splits(spec.seed)[s], placement) for s in ("train", "val"))
     schedule = plan_schedule(settings, steps_per_epoch(feed, settings), frozen=False)
     probe, encoder = space.initial_probe(name, spec), deepcopy(space.encoder)
-    lr = default_lr(frozen=False, linear=task.is_linear)
-    learner = Learner(spec.name, ProbeSet([probe], encoder), settings, schedule, placement, lr)
+    learner = Learner(
+        spec.name, ProbeSet([probe], encoder), settings, schedule, placement, ENCODER_LR
+    )
     space.list_parameters([learner])
     streams = [Stream(feed, val, settings, spec.seed, [learner])]
     signature = space.signature([name])

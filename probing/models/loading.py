@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 
 from probing.atomic import replacing
@@ -56,6 +57,15 @@ def load_encoder(
         raise UserError(f"{source}: no tokenizer vocabulary is there; name one with `tokenizer`")
     with _quiet():
         return Encoder(model, tokenizer)
+
+
+def pinned_name(settings: EncoderSettings) -> str:
+    """For a model that was just loaded from the Hub, `name@commit`; otherwise `input_module`."""
+    name = settings.input_module
+    if Path(name).exists() or name.startswith(IN_MEMORY):
+        return name
+    config = try_to_load_from_cache(name, "config.json", revision=settings.revision)
+    return f"{name}@{Path(config).parent.name[:12]}" if isinstance(config, str) else name
 
 
 def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:

@@ -70,7 +70,7 @@ class EdgeTask(Task):
             projections, input_dim = [Projection(input_dim, width, context) for _ in copies], width
         poolers: list[Any] = [extractors.build_extractor(pooling, input_dim) for _ in copies]
         joined = spans * poolers[0].get_output_dim()
-        classifier = build_classifier(settings, joined, self.scheme.outputs)
+        classifier = build_classifier(settings, joined, self.scheme.outputs, frozen)
         return EdgeHead(projections, poolers, classifier, self.scheme.objective, spans)
 
     def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
@@ -129,7 +129,7 @@ class EdgeTask(Task):
                     )
                 for start, end in target.spans:
                     row += bounds[start], bounds[end] - 1
-                labels.append(target.labels)
+            labels.extend([target.labels for target in record.targets])
             ids.append(pieces)
             edges.append(row)
         if not spans:

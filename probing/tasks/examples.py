@@ -1,6 +1,6 @@
 """A split of a labelling task, tokenized, in flat arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,9 +77,10 @@ class LabelCollector:
         self._places: dict[str, int] = {}
         self._rows = RaggedBuilder()
 
-    def append(self, labels: Iterable[str]) -> None:
+    def extend(self, targets: Sequence[Sequence[str]]) -> None:
         places = self._places
-        self._rows.append([places.setdefault(label, len(places)) for label in labels])
+        ids = [places.setdefault(label, len(places)) for labels in targets for label in labels]
+        self._rows.extend(ids, map(len, targets))
 
     def build(self) -> tuple[Ragged, tuple[str, ...]]:
         return self._rows.build(), tuple(self._places)

@@ -56,7 +56,7 @@ class SentenceTask(Task):
         projections: list[nn.Module] = []
         if (width := self.settings.d_proj) and frozen and not self.is_linear:
             projections, input_dim = [nn.Linear(input_dim, width)], width
-        classifier = build_classifier(self.settings, input_dim, self.scheme.outputs)
+        classifier = build_classifier(self.settings, input_dim, self.scheme.outputs, frozen)
         return SentenceHead(projections, classifier, self.scheme.objective)
 
     def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
@@ -103,10 +103,9 @@ class SentenceTask(Task):
                 types.append(encoded.type_ids or [0] * len(encoded.ids))
                 has_types |= encoded.type_ids is not None
                 truncated += encoded.truncated
-            for record in group:
-                labels.append(() if record.label is None else (record.label,))
-                if record.label is None:
-                    unlabelled = unlabelled or record.place
+            labels.extend([() if record.label is None else (record.label,) for record in group])
+            places = (record.place for record in group if record.label is None)
+            unlabelled = unlabelled or next(places, "")
         gold, names = labels.build()
         if unlabelled and (split != "test" or names):
             raise UserError(f"{unlabelled}: no label; only a whole test set may go without labels")

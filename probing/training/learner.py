@@ -1,5 +1,6 @@
 """A set of parameters, with all that trains it and nothing that another set shares."""
 
+import math
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
@@ -13,11 +14,13 @@ from probing.training.schedule import Schedule
 from probing.training.settings import TrainingSettings
 from probing.training.stopping import Standing
 
+ENCODER_LR = 3e-5
 
-def default_lr(frozen: bool, linear: bool) -> float:
-    if not frozen:
-        return 3e-5
-    return 1e-2 if linear else 2e-3
+
+def probe_lr(linear: bool, targets_per_step: float) -> float:
+    """The default rate on a frozen encoder. A step over 1,000 words bears more than one over 64
+    sentences, as its gradient is less noisy."""
+    return min(3e-2, 1e-3 * math.sqrt(targets_per_step)) if linear else 2e-3
 
 
 class Learner:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from probing.training.settings import TrainingSettings
 
-_FROZEN_EPOCHS, _FROZEN_STEPS, _ENCODER_EPOCHS = 5, 2000, 3
+_FROZEN_EPOCHS, _FROZEN_STEPS, _ENCODER_EPOCHS = 4, 1000, 3
 _VALIDATIONS = 5
 _JIANT_VAL_INTERVAL, _JIANT_MAX_VALS = 500, 1000
 

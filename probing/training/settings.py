@@ -38,15 +38,15 @@ _PLACEHOLDERS = {
 
 
 class TrainingSettings(Settings):
-    batch_size: int = Field(32, gt=0)
+    batch_size: int = Field(64, gt=0)
     """Sentences per batch, over all devices together."""
     accumulation_steps: int = Field(1, gt=0)
     """Batches per optimizer step."""
     optimizer: Literal["adamw", "adam", "bert_adam", "sgd", "lamb"] = "adamw"
     """`adam` is AMSGrad and `bert_adam` is AdamW with warm-up and linear decay, as in jiant."""
     lr: float | None = Field(None, gt=0)
-    """The peak learning rate. Unset: 1e-2 for a linear probe, 2e-3 for other probes, and 3e-5
-    when the encoder is trained."""
+    """The peak learning rate. Unset: 3e-5 when the encoder is trained; for a linear probe, 1e-3
+    times the root of the number of targets in a step, up to 3e-2; for other probes, 2e-3."""
     weight_decay: float | None = Field(None, ge=0)
     """Never applied to biases and norms. Unset: 0.01 for `bert_adam` and `lamb`, else 0."""
     l2: float = Field(0.0, ge=0)
@@ -72,7 +72,7 @@ class TrainingSettings(Settings):
     """Training stops after this many validations without a new best score, plus one."""
     max_epochs: int | None = Field(None, ge=-1)
     """Passes over the training data; -1 or 0 for no limit. With this and `max_vals` both unset, a
-    frozen probe gets 5 passes and at least 2,000 steps, and a trained encoder 3 passes."""
+    frozen probe gets 4 passes and at least 1,000 steps, and a trained encoder 3 passes."""
     max_vals: int | None = Field(None, ge=0)
     """The most validations. As a global key, for pretraining only; target training takes the task
     block's value, else `target_train_max_vals`."""

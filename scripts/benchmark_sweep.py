@@ -1,0 +1,154 @@
+"""A sweep's whole-process wall time on the CPU, over the floor: one bare forward pass.
+
+    python scripts/benchmark_sweep.py upos --data-dir DATA --warm --scikit-learn
+
+DATA holds ud_english_ewt/ (`probing data download ewt-upos`) and, for `sentences`, X-Probe's
+English tasks as xprobe_en/<task>/{va,te}.txt, gzipped or not.
+"""
+
+import argparse
+import gzip
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from probing.results import Results
+
+SENTENCE_TASKS = ("bigram_shift", "past_present", "subj_number", "obj_number", "sentence_length")
+DEPENDENCY_EPOCHS = 5
+WORK = {
+    "upos": ("base.conf", "target_tasks=ewt-upos, classifier=log_reg"),
+    "analyses": (
+        "base.conf",
+        "target_tasks=ewt-upos, classifier=log_reg, seeds=[1, 2, 3], "
+        "analyses=[control, mdl, baselines, cumulative]",
+    ),
+    "dependencies": (
+        "base_edgeprobing.conf",
+        f"target_tasks=ewt-deprel, max_epochs={DEPENDENCY_EPOCHS}",
+    ),
+    "sentences": (
+        "base.conf",
+        "classifier=log_reg, target_tasks="
+        + ",".join(f"se-probing-{task.replace('_', '-')}" for task in SENTENCE_TASKS),
+    ),
+}
+
+
+def timed(*arguments: Any) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, done.stdout
+
+
+def rival(job: str, model: str, files: list[Path]) -> tuple[float, dict[str, Any]]:
+    seconds, output = timed(Path(__file__).with_name("sweep_rivals.py"), job, model, *files)
+    return seconds, json.loads(output)
+
+
+def ours(work: str, model: str, data: Path, folder: Path, name: str, floor: float) -> float:
+    config, overrides = WORK[work]
+    paths = {"input_module": model, "data_dir": data, "project_dir": folder, "run_name": name}
+    place = ", ".join(f"{key}={json.dumps(str(value))}" for key, value in paths.items())
+    overrides += f", layers=all, cuda=-1, exp_name=benchmark, {place}"
+    seconds, table = timed("-m", "probing", "-c", config, "-o", overrides)
+    log = (folder / "benchmark" / name / "log.log").read_text(encoding="utf-8")
+    stages: dict[str, float] = defaultdict(float)
+    for stage, spent in re.findall(r"DEBUG (\w+).* took ([\d.]+) s", log):
+        stages[stage.lower()] += float(spent)
+    parts = {**stages, "imports, loading, reading and saving": seconds - sum(stages.values())}
+    print(f"{work}, {name}: {seconds:.1f} s = {seconds / floor:.2f} x the floor")
+    print("  " + ", ".join(f"{stage} {spent:.1f} s" for stage, spent in parts.items()))
+    print(table if name == "cold" else "", flush=True)
+    return seconds
+
+
+def existing(path: Path) -> Path:
+    for candidate in path, path.with_name(f"{path.name}.gz"):
+        if candidate.exists():
+            return candidate
+    sys.exit(f"{path} is missing; see --help")
+
+
+def rewrite_xprobe(source: Path, folder: Path) -> list[Path]:
+    """In SentEval's layout: `va` is the training set, and `te`'s lines alternate as val and test."""
+    for task in SENTENCE_TASKS:
+        with (folder / f"{task}.txt").open("w", encoding="utf-8") as output:
+            for split, partitions in ("va", ["tr"]), ("te", ["va", "te"]):
+                path = existing(source / task / f"{split}.txt")
+                data = (
+                    gzip.decompress(path.read_bytes())
+                    if path.suffix == ".gz"
+                    else path.read_bytes()
+                )
+                for i, line in enumerate(data.decode().rstrip("\n").split("\n")):
+                    sentence, _, label = line.rpartition("\t")
+                    output.write(f"{partitions[i % len(partitions)]}\t{label}\t{sentence}\n")
+    return [folder / f"{task}.txt" for task in SENTENCE_TASKS]
+
+
+def against_scikit_learn(model: str, files: list[Path], cold: float, run: Path) -> None:
+    seconds, found = rival("scikit-learn", model, files)
+    print(f"transformers + scikit-learn: {seconds:.1f} s = {seconds / cold:.1f} x ours, cold")
+    for row, theirs in zip(Results.load(run).rows("ewt-upos", "val"), found["val"], strict=True):
+        print(f"  layer {row['layer']}: ours {row['metrics']['acc']:.4f}, theirs {theirs:.4f}")
+
+
+def against_jiant(model: str, files: list[Path], cold: float, run: Path) -> None:
+    _, found = rival("jiant", model, files)
+    layers = len(Results.load(run).rows("ewt-deprel", "val"))
+    steps = layers * DEPENDENCY_EPOCHS * found["steps_per_epoch"]
+    seconds = steps * found["seconds_per_step"]
+    print(
+        f"jiant's method: {found['seconds_per_step']:.2f} s a step over {found['steps']} steps; "
+        f"extrapolated to {steps:,} steps, {seconds:,.0f} s = {seconds / cold:.1f} x ours, cold"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("work", nargs="+", choices=WORK)
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--warm", action="store_true", help="run again, on the filled store")
+    parser.add_argument("--scikit-learn", action="store_true", help="time that too, for upos")
+    parser.add_argument("--keep", type=Path, help="move the cold runs' folders here")
+    args = parser.parse_args()
+    floors: dict[str, float] = {}
+    for work in args.work:
+        with tempfile.TemporaryDirectory() as name:
+            folder, data = Path(name), args.data_dir.resolve()
+            if work == "sentences":
+                corpus, files, data = "X-Probe", rewrite_xprobe(data / "xprobe_en", folder), folder
+            else:
+                names = (f"en_ewt-ud-{split}.conllu" for split in ("train", "dev", "test"))
+                corpus, files = "EWT", [existing(data / "ud_english_ewt" / each) for each in names]
+            if corpus not in floors:
+                _, found = rival("floor", args.model, files)
+                floors[corpus] = found["seconds"]
+                print(f"floor, {corpus}: {floors[corpus]:.1f} s for {found['pieces']:,} pieces")
+            cold = ours(work, args.model, data, folder, "cold", floors[corpus])
+            if args.warm:
+                ours(work, args.model, data, folder, "warm", floors[corpus])
+            run = folder / "benchmark" / "cold"
+            if work == "upos" and args.scikit_learn:
+                against_scikit_learn(args.model, files, cold, run)
+            if work == "dependencies":
+                against_jiant(args.model, files, cold, run)
+            if args.keep:
+                shutil.move(run, args.keep / work)
+
+
+if __name__ == "__main__":
+    main()
