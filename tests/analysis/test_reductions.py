@@ -1,0 +1,100 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import pearsonr
+
+from probing.analysis import mdl
+from probing.analysis.bootstrap import resample
+from probing.analysis.control import control_examples
+from probing.metrics import ValueMetrics
+from probing.sweep.specs import ProbeSpec
+from probing.sweep.trials import plan_trials
+from tests import tiny
+
+
+def sentences(random, count=150):
+    """Right answers and targets. A sentence's targets share one chance, whose mean is 0.7."""
+    sizes = random.integers(5, 30, count)
+    return np.stack([random.binomial(sizes, random.beta(1.4, 0.6, count)), sizes], axis=1)
+
+
+def test_intervals_cover_the_truth_95_times_in_100_where_resampling_targets_would_not():
+    random, ours, naive = np.random.default_rng(0), [], []
+    for _ in range(600):
+        table = sentences(random)
+        (found,) = resample([table])
+        ours.append(found.interval[0] <= 0.7 <= found.interval[1])
+        naive.append(abs(found.score - 0.7) <= 1.96 * math.sqrt(0.21 / table[:, 1].sum()))
+    assert 0.925 <= np.mean(ours) <= 0.975
+    assert np.mean(naive) < 0.7
+
+
+def test_the_paired_test_holds_its_level_and_finds_a_small_steady_gain():
+    random, alarms = np.random.default_rng(1), []
+    for _ in range(400):
+        sizes, chances = random.integers(5, 30, 150), random.beta(1.4, 0.6, 150)
+        a, b = resample([np.stack([random.binomial(sizes, chances), sizes], axis=1) for _ in "ab"])
+        alarms.append(a.minus(b).p < 0.05)
+    assert 0.02 <= np.mean(alarms) <= 0.08
+    table = sentences(random)
+    worse = table - np.stack(
+        [(table[:, 0] > 0) & (random.random(150) < 0.2), np.zeros(150)], axis=1
+    )
+    a, b = resample([table, worse])
+    assert a.interval[0] < b.score  # the intervals overlap, yet
+    assert a.minus(b).p < 0.01
+    assert a.minus(a).p == 1
+
+
+def test_a_correlation_is_resampled_too():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000, 1))
+    terms = ValueMetrics(0).statistics(torch.tensor(x), torch.tensor(x + noise))
+    (found,), expected = resample([terms.numpy()]), pearsonr(x[:, 0], (x + noise)[:, 0])
+    assert found.score == pytest.approx(expected.statistic)
+    assert found.interval == pytest.approx(tuple(expected.confidence_interval()), abs=0.005)
+
+
+@pytest.fixture
+def task(bert, tmp_path):
+    words = np.random.default_rng(0).choice(tiny.WORDS, (1000, 4)).tolist()
+    for name, part in ("a", words[:800]), ("b", words[800:]):
+        tiny.write_edges(tmp_path / f"{name}.json", [tiny.tagged(each, "AAAB") for each in part])
+    return tiny.task_and_probe(bert, tmp_path, "t", "t {kind=edge, train=a.json, val=b.json}")[0]
+
+
+def test_a_control_gives_each_word_one_label_from_the_tasks_distribution(task):
+    def labels(seed):
+        pairs = set()
+        for split, examples in task.splits.items():
+            control = control_examples(examples, task.words(split), task.splits["train"], seed)
+            pairs |= set(zip(task.words(split), control.labels.values.tolist(), strict=True))
+        assert len(pairs) == len(dict(pairs))
+        return dict(pairs)
+
+    assert np.mean(list(labels(1).values())) == pytest.approx(0.25, abs=0.06)
+    assert labels(1) == labels(1) != labels(2)
+
+
+def test_a_block_is_coded_by_a_probe_that_has_seen_just_the_blocks_before_it(task):
+    trials = plan_trials(task, None, [ProbeSpec(0, (0,), 7)], ["mdl"], 2)[1:]
+    splits = [trial.splits(7) for trial in trials]
+    assert [len(each["train"]) for each in splits] == [1, 2, 3, 6, 13, 26, 50, 100, 200, 400]
+    sent = splits[0]["train"].texts.keys.tolist()
+    for each in splits:
+        assert each["train"].texts.keys.tolist() == sent
+        assert each["val"] is task.splits["val"]
+        sent += each["next"].texts.keys.tolist()
+    assert sorted(sent) == sorted(task.splits["train"].texts.keys.tolist())
+
+
+def test_bits_under_the_sigmoid_loss(task):
+    block = task.splits["val"].take(np.array([0]))  # A, A, A, B
+    logits = np.log(np.tile([[3.0, 1 / 3]], (4, 1)))  # sigmoids of 3/4 and 1/4
+    one_label = 3 * math.log2(4 / 3) + 2
+    schema = {"labels": ["A", "B"], "loss": "sigmoid", "multi_label": False}
+    assert mdl.block_bits(logits, block, schema) == pytest.approx(one_label)
+    schema["multi_label"] = True
+    assert mdl.block_bits(logits, block, schema) == pytest.approx(2 * one_label)
+    assert mdl.code_length([3, 1], 7, 10, schema) == {"codelength_bits": 10, "compression": 2}

@@ -1,0 +1,49 @@
+import os
+
+# Before torch loads: tests run in parallel, and their tensors are tiny.
+os.environ["OMP_NUM_THREADS"] = "1"
+for variable in ("JIANT_PROJECT_PREFIX", "JIANT_DATA_DIR"):
+    os.environ.pop(variable, None)
+
+import pytest  # noqa: E402
+
+from tests.samples import write_catalogue_data  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """Small files for jiant's 21 task names."""
+    folder = tmp_path_factory.mktemp("data")
+    write_catalogue_data(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    """The folder of a random BERT with two layers."""
+    from tests.tiny import save_model
+
+    return save_model("bert", tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture
+def defaults(bert, data_dir, tmp_path):
+    """Keywords for a short run of the tiny model."""
+    paths = {"input_module": bert, "data_dir": data_dir, "project_dir": tmp_path / "runs"}
+    return {**paths, "max_epochs": 3, "batch_size": 16, "classifier_hid_dim": 16, "cuda": -1}
+
+
+@pytest.fixture
+def run(defaults):
+    import probing
+
+    return lambda *arguments, **settings: probing.run(*arguments, **defaults | settings)
+
+
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("gpu"):
+        import torch
+
+        needed = marker.args[0] if marker.args else 1
+        if torch.cuda.device_count() < needed:
+            pytest.skip(f"needs {needed} GPU(s), and {torch.cuda.device_count()} are here")

@@ -1,0 +1,68 @@
+"""Run a command again and again, with SIGKILL at random moments, until it finishes.
+
+Each attempt is a fork, which saves importing torch. Where each died goes to a log.
+"""
+
+import os
+import random
+import signal
+import sys
+
+import transformers.models.bert.modeling_bert  # noqa: F401
+
+import probing.experiment.run  # noqa: F401
+from probing import archive
+from probing.cli import main
+from probing.extract import frozen
+from probing.extract.forward import Forward
+from probing.training.learner import Learner
+
+
+def die(place):
+    os.write(report, f"{place}\n".encode())
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def arm(place, owner, name, calls):
+    """Die within the nth call: after its work, or with its file half-written."""
+    original = getattr(owner, name)
+
+    def wrapper(*args, **kwargs):
+        nonlocal calls
+        result = original(*args, **kwargs)
+        calls -= 1
+        if calls == 0:
+            if name == "save_file":
+                os.truncate(args[1], args[1].stat().st_size // 2)
+            die(place)
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+PLACES = {
+    "extraction": (Forward, "run", 4),
+    "training": (Learner, "step", 60),
+    "saving": (archive, "save_file", 14),
+    "renaming": (os, "replace", 24),
+}
+seed, log, *command = sys.argv[1:]
+generator, report = random.Random(seed), os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+frozen._CHUNK_BATCHES = 1
+for attempt in range(300):
+    generator.random()
+    if (child := os.fork()) == 0:
+        if seed != "never":
+            for place, (owner, name, most) in PLACES.items():
+                arm(
+                    place,
+                    owner,
+                    name,
+                    random.Random(f"{seed}{attempt}{place}").randint(1, most + attempt),
+                )
+            signal.signal(signal.SIGALRM, lambda *_: die("timer"))
+            signal.setitimer(signal.ITIMER_REAL, generator.uniform(0.1, 2 + attempt))
+        os._exit(main(command))
+    if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
+        sys.exit(status)
+sys.exit("it never finished")

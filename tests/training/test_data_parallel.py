@@ -1,0 +1,124 @@
+"""nn.DataParallel gives one device's loss, gradients and metrics.
+
+Without a GPU it merely calls the module. So here its own `scatter`, `replicate` and `gather` run
+with only the copies between devices replaced, and while the replicas run, in threads, the original
+weights are NaN: as on a second GPU, a replica can't use them.
+"""
+
+import importlib
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from probing.models.probe import ProbeSet
+from probing.training.feeds import TokenFeed
+from probing.training.placement import Autocast, Placement
+from tests import tiny
+from tests.heads import HEADS
+
+
+class OnTheCpu(nn.DataParallel):
+    def __init__(self, module):
+        nn.Module.__init__(self)
+        self.module, self.dim, self.device_ids, self.output_device = module, 0, [0, 1, 2], 0
+        self.src_device_obj = torch.device("cpu")
+
+    def parallel_apply(self, replicas, inputs, kwargs):
+        assert len(replicas) > 1
+        originals = {p: p.data.clone() for p in self.module.parameters()}
+        for parameter in originals:
+            parameter.data.fill_(torch.nan)
+        with ThreadPoolExecutor(len(replicas)) as pool:
+            outputs = list(pool.map(lambda r, i, k: r(*i, **k), replicas, inputs, kwargs))
+        for parameter, value in originals.items():
+            parameter.data.copy_(value)
+        return outputs
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch):
+    replicate = importlib.import_module("torch.nn.parallel.replicate")
+    moves = importlib.import_module("torch.nn.parallel.scatter_gather")
+
+    def clones(tensors, devices, detach=False):
+        return [[(t.detach() if detach else t).clone() for t in tensors] for _ in devices]
+
+    monkeypatch.setattr(replicate, "_broadcast_coalesced_reshape", clones)
+    split = SimpleNamespace(apply=lambda gpus, _, dim, tensor: tensor.chunk(len(gpus), dim))
+    monkeypatch.setattr(moves, "Scatter", split)
+    monkeypatch.setattr(
+        moves, "Gather", SimpleNamespace(apply=lambda _, dim, *t: torch.cat(t, dim))
+    )
+    return OnTheCpu
+
+
+def check(task, module, wrap, placement=Placement()):  # noqa: B008
+    examples = task.splits["train"]
+    batch = TokenFeed(task, examples, placement).batch(np.arange(7))
+    module.to(placement.device).train()
+    found = []
+    for each in module, wrap(module):
+        module.zero_grad()
+        output, metrics = each(batch, 0), task.build_metrics(examples)
+        output["loss"].sum().backward()
+        task.update_metrics(metrics, output, batch)
+        # Broadcasting gives an unused parameter zeros, where one device gives it no gradient.
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
+        found.append([output["loss"].sum(), output["logits"], metrics.counts, *gradients])
+    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("head", HEADS, ids=str)
+def test_every_head(on_the_cpu, bert, data_dir, head):
+    task, probe, encoder = tiny.task_and_probe(bert, data_dir, *head, frozen=False)
+    check(task, ProbeSet([probe], encoder), on_the_cpu)
+
+
+@pytest.mark.parametrize("family", [*tiny.CONFIGS, "google/bert_uncased_L-2_H-128_A-2"])
+def test_every_encoder(on_the_cpu, data_dir, tmp_path, family):
+    folder = tiny.save_model(family, tmp_path) if family in tiny.CONFIGS else family
+    task, probe, encoder = tiny.task_and_probe(folder, data_dir, *HEADS[1], frozen=False)
+    check(task, ProbeSet([probe], encoder), on_the_cpu)
+
+
+def test_a_head_with_its_modules_in_a_plain_list_fails_the_same_check(on_the_cpu, bert, data_dir):
+    task, probe, encoder = tiny.task_and_probe(bert, data_dir, *HEADS[0], frozen=False)
+    head = probe.head
+    head.first, head.second = head.projections
+    del head.projections
+    head.projections = [head.first, head.second]
+    check(task, ProbeSet([probe], encoder), lambda module: module)
+    with pytest.raises(AssertionError, match="not close"):
+        check(task, ProbeSet([probe], encoder), on_the_cpu)
+
+
+def test_replicas_compute_in_the_precision_asked_for(on_the_cpu):
+    parallel = on_the_cpu(Autocast(nn.Linear(2, 2), "cpu", torch.float16))
+    assert parallel(torch.ones(4, 2)).dtype == torch.float16
+
+
+@pytest.mark.parametrize("head", HEADS, ids=str)
+@pytest.mark.parametrize(
+    "gpus",
+    [pytest.param((0, 0), marks=pytest.mark.gpu), pytest.param((0, 1), marks=pytest.mark.gpu(2))],
+)
+def test_on_gpus(bert, data_dir, head, gpus):
+    task, probe, encoder = tiny.task_and_probe(bert, data_dir, *head, frozen=False)
+    check(task, ProbeSet([probe], encoder), Placement(gpus).wrap, Placement(gpus))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("paradigm", ["frozen", "finetune"])
+@pytest.mark.parametrize(
+    "cuda",
+    [pytest.param("0", marks=pytest.mark.gpu), pytest.param("0,1", marks=pytest.mark.gpu(2))],
+)
+def test_a_whole_run_on_gpus(run, cuda, paradigm, precision):
+    settings = {"target_tasks": "edges-ner-ontonotes", "lr": 0.02, "max_epochs": 20}
+    results = run(**settings, cuda=cuda, transfer_paradigm=paradigm, precision=precision)
+    assert results.tasks["edges-ner-ontonotes"]["devices"].startswith("cuda:0")
+    assert tiny.scores(results)["top"] >= 0.9
