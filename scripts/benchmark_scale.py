@@ -96,8 +96,8 @@ def main() -> None:
             for split, share in ("train", 0.8), ("val", 0.1), ("test", 0.1):
                 write_corpus(Path(folder, f"{split}.json"), round(share * size), generator)
             overrides = (
-                f'input_module="{args.model}", data_dir="{folder}", project_dir="{folder}", cuda=-1, '
-                "layers=all, classifier=log_reg, target_tasks=t, "
+                f'input_module="{args.model}", data_dir="{folder}", project_dir="{folder}", '
+                "cuda=-1, layers=all, classifier=log_reg, target_tasks=t, "
                 "t { kind = edge, train = train.json, val = val.json, test = test.json }"
             )
             found.append(measure("-c", "base.conf", "-o", overrides))

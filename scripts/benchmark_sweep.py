@@ -80,7 +80,7 @@ def existing(path: Path) -> Path:
 
 
 def rewrite_xprobe(source: Path, folder: Path) -> list[Path]:
-    """In SentEval's layout: `va` is the training set, and `te`'s lines alternate as val and test."""
+    """In SentEval's layout: `va` is for training, and `te`'s lines alternate as val and test."""
     for task in SENTENCE_TASKS:
         with (folder / f"{task}.txt").open("w", encoding="utf-8") as output:
             for split, partitions in ("va", ["tr"]), ("te", ["va", "te"]):
@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--warm", action="store_true", help="run again, on the filled store")
     parser.add_argument("--scikit-learn", action="store_true", help="time that too, for upos")
-    parser.add_argument("--keep", type=Path, help="move the cold runs' folders here")
+    parser.add_argument("--keep", type=Path, help="move the runs and their stores here")
     args = parser.parse_args()
     floors: dict[str, float] = {}
     for work in args.work:
@@ -147,7 +147,9 @@ def main() -> None:
             if work == "dependencies":
                 against_jiant(args.model, files, cold, run)
             if args.keep:
-                shutil.move(run, args.keep / work)
+                args.keep.mkdir(parents=True, exist_ok=True)
+                shutil.move(folder, args.keep / work)
+                folder.mkdir()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Run one config on 1 device and on N, and compare the scores.
 
-    python scripts/compare_devices.py 2 --config base_edgeprobing.conf -o "transfer_paradigm=finetune"
+    python scripts/compare_devices.py 2 -c base_edgeprobing.conf -o "transfer_paradigm=finetune"
 
 It uses DataParallel on GPUs 0 to N-1 or, with --torchrun or without GPUs, N processes. Dropout is
 turned off in both runs, since each device draws its own masks.

@@ -9,10 +9,11 @@ import numpy as np
 from probing.api.arguments import Files, configure
 from probing.data.corpus import open_corpus
 from probing.errors import UserError
+from probing.experiment.run import starting_point
 from probing.experiment.sources import build_tasks
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.models.encoder import layer_key
-from probing.models.loading import load_encoder
+from probing.models.loading import load_encoder, load_weights, read_weights
 from probing.sweep.specs import plan_probes, selection_for
 from probing.tasks.base import Task
 from probing.tasks.examples import Examples
@@ -49,7 +50,7 @@ def get_vectors(
     A span is the mean of its pieces, two spans stand side by side, and a sentence is pooled by
     `pool_type`. `layers` chooses the layers, by default all; the rest is as for `run`.
     """
-    settings = {**settings, "target_tasks": [task], "pretrain_tasks": []}
+    settings = {**settings, "target_tasks": [task], "do_full_eval": 1}
     loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings)
     if loaded.phases.target_tasks != (task,):
         raise UserError(f"{task} is a group; name one task")
@@ -61,11 +62,18 @@ def get_vectors(
         encoder = encoder or load_encoder(
             loaded.encoder, loaded.devices.precision, placement.device
         )
+        if weights := starting_point(loaded):
+            encoder = load_weights(encoder, read_weights(weights), weights)
+        elif loaded.pretrains_encoder:
+            raise UserError(
+                f"{paths.run_dir} has no pretrained encoder yet; run the config first, or pass "
+                "pretrain_tasks=[] for the vectors of input_module itself"
+            )
         built = build_tasks(loaded, {task: corpus}, encoder, {})[task]
         view = own.view.model_copy(update={"layers": own.view.layers or "all"})
         examples = built.splits[split]
         demand = Demand(examples.texts, selection_for(built, plan_probes(view, [0], encoder.depth)))
-        name = loaded.encoder.input_module
+        name = str(weights or loaded.encoder.input_module)
         frozen = FrozenEncoder(encoder, name, placement, paths.cache_dir, loaded.run.cache_dtype)
         frozen.prepare([demand])
         feed = VectorFeed(built, examples, placement.alone(), frozen.vectors(demand))

@@ -12,7 +12,7 @@ from probing.config.resolved import resolved_tree
 from probing.config.selection import expand, near_misses
 from probing.config.task import global_task_entries, read_tasks
 from probing.errors import UserError, did_you_mean
-from probing.experiment.config import ExperimentConfig, Identity, TaskConfig
+from probing.experiment.config import ExperimentConfig, Identity, TaskConfig, trains_encoder
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
 from probing.models.settings import EncoderSettings
 from probing.settings.base import is_none, split_list
@@ -43,6 +43,9 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
     }
     if phases.pretrain_tasks:
         trained |= values_of(mixture) | pretraining_values(pretraining)
+        trained["pretraining trains the encoder"] = trains_encoder(
+            tasks[name] for name in phases.pretrain_tasks
+        )
     data_dir = folders["data_dir"]
     identity = Identity(
         trained,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from probing.atomic import write_text
@@ -91,9 +92,21 @@ def _extend(
     for name, settings in identity.tasks.items():
         if earlier["tasks"].get(name) != settings:
             # In full, since the global keys are the first command's.
-            params[name] = {key: "none" if v is None else v for key, v in settings.items()}
+            params[name] = _block(settings, params["data_dir"])
     return {
         "run": earlier["run"],
         "tasks": {**earlier["tasks"], **identity.tasks},
         "params": params,
     }
+
+
+def _block(settings: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
+    """A task's identity as its block, in a config with this `data_dir`."""
+    block = {key: "none" if value is None else value for key, value in settings.items()}
+    if (own := block.pop("data_dir", data_dir)) != data_dir:
+        for key in ("train", "val", "test", "file"):
+            block[key] = [
+                " | ".join(str(Path(own, Path(each.strip()).expanduser())) for each in x.split("|"))
+                for x in block[key]
+            ]
+    return block

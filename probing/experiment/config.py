@@ -1,6 +1,6 @@
 """A validated experiment: every group of settings, resolved for each task."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,11 @@ class TaskConfig:
         return self.sweep.transfer_paradigm != "finetune"
 
 
+def trains_encoder(pretraining: Iterable[TaskConfig]) -> bool:
+    """As in jiant, pretraining leaves the encoder alone if its tasks all say `frozen`."""
+    return any(task.sweep.transfer_paradigm != "frozen" for task in pretraining)
+
+
 @dataclass(frozen=True)
 class Identity:
     """The settings that determine what is trained, as JSON values by config key."""
@@ -62,6 +67,10 @@ class ExperimentConfig:
     @property
     def pretrained_tasks(self) -> tuple[str, ...]:
         return self.phases.pretrain_tasks if self.phases.do_pretrain else ()
+
+    @property
+    def pretrains_encoder(self) -> bool:
+        return trains_encoder([self.tasks[name] for name in self.pretrained_tasks])
 
     @property
     def trained_targets(self) -> tuple[str, ...]:

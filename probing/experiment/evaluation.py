@@ -11,6 +11,7 @@ import numpy as np
 from probing.analysis.mistakes import find_mistakes
 from probing.analysis.statistics import save_statistics, statistics_path
 from probing.atomic import replacing
+from probing.errors import UserError
 from probing.experiment.config import Identity
 from probing.experiment.measuring import Measurements, measure, spec_of
 from probing.experiment.restoring import Restorer, Source
@@ -35,6 +36,7 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
     specs = [space.pretraining_spec(owner)] if source.shelf.shared else space.target_specs(owner)
     trials = space.trials(name) if own else [Trial("probes", specs, lambda _: task.splits)]
     restorer = Restorer(space, name, source, [spec for trial in trials for spec in trial.specs])
+    _check_sweep(space, name, source, restorer if own else None)
     splits = {split: task.describe(split) for split in task.splits}
     inputs = digest(
         splits,
@@ -65,6 +67,7 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         "splits": splits,
         "settings": identity.tasks[name],
         "inputs": inputs,
+        "origin": _origin(space, name),
         "predictions_format_version": _PREDICTIONS_VERSION,
     }
     if profile := found.layer_profile(seeds):
@@ -78,8 +81,47 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         if split in written:
             world.lead(partial(_write_predictions, space, name, split, logits))
     for row in found.rows.values():
-        row["signature"] = _signature(space, row, splits, identity.tasks[owner])
+        paradigm = "frozen" if restorer.frozen else "finetune"
+        settings = {**identity.tasks[owner], "transfer_paradigm": paradigm}
+        row["signature"] = _signature(space, row, splits, settings)
     world.lead(lambda: _record(space, found, entry, identity))
+
+
+def is_scored(space: Workspace, name: str) -> bool:
+    """Whether the run has all that `evaluate` writes, from this data and this encoder."""
+    entry = space.folder.load_results().tasks.get(name, {})
+    written = (split for split in space.phases.write_preds if split in space.tasks[name].splits)
+    return entry.get("origin") == _origin(space, name) and all(
+        space.folder.predictions(name, split).exists() for split in written
+    )
+
+
+def _origin(space: Workspace, name: str) -> str:
+    return digest(space.fingerprint, [each.digest() for each in space.tasks[name].splits.values()])
+
+
+def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | None) -> None:
+    """`own` has the probes, if they were trained on this task as a target."""
+    view, sweep = space.configs[name].view, space.configs[name].sweep
+    unused: dict[str, Any] = {} if own else {"analyses": sweep.analyses}
+    if source.shelf.shared:
+        unused |= {
+            "layers": view.layers,
+            **sweep.model_dump(include={"seeds", "lr_grid", "l2_grid"}),
+        }
+    if keys := [key for key, value in unused.items() if value]:
+        logger.warning(
+            "%s is scored with probes that target training didn't train on it, so these have no "
+            "effect: %s",
+            *(name, ", ".join(keys)),
+        )
+    if own and sweep.analyses:
+        first = next(iter(own.saved.values()))
+        if first.signature != space.target_signature(name):
+            raise UserError(
+                f"{name}: the analyses need the training and validation data that the probes in "
+                f"{source.shelf.probes} were trained on; give that data, or set analyses=none"
+            )
 
 
 def _signature(space: Workspace, row: Row, splits: dict[str, Any], settings: Any) -> str:

@@ -14,11 +14,20 @@ class _FileHandler(logging.FileHandler):
         """A full disk is reported once, by the next thing that has to be saved."""
 
 
+class _Upward(logging.Handler):
+    """In place of propagation, which would give the caller's handlers what only the file wants."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if logging.root.handlers:
+            logging.root.handle(record)
+
+
 @contextmanager
 def recording() -> Iterator[Callable[[Path], None]]:
     """Yield the function that opens the file."""
     logger = logging.getLogger("probing")
     level, backlog = logger.level, MemoryHandler(capacity=1)
+    propagates, upward = logger.propagate, _Upward(logger.getEffectiveLevel())
 
     def open_file(path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,6 +38,9 @@ def recording() -> Iterator[Callable[[Path], None]]:
 
     logger.setLevel(logging.DEBUG)
     logger.addHandler(backlog)
+    if propagates:
+        logger.propagate = False
+        logger.addHandler(upward)
     try:
         yield open_file
     except BaseException as error:
@@ -36,7 +48,9 @@ def recording() -> Iterator[Callable[[Path], None]]:
         raise
     finally:
         logger.removeHandler(backlog)
+        logger.removeHandler(upward)
         logger.setLevel(level)
+        logger.propagate = propagates
         if backlog.target is not None:
             with suppress(OSError):
                 backlog.target.close()

@@ -4,18 +4,20 @@ import logging
 from collections.abc import Sequence
 from copy import deepcopy
 
+from probing.experiment.config import trains_encoder
 from probing.experiment.saved import SavedProbe
 from probing.experiment.workspace import Workspace
 from probing.models.loading import save_encoder
 from probing.models.probe import Probe, ProbeSet
 from probing.sweep.specs import build_probe
 from probing.training.feeds import Feed, TokenFeed
-from probing.training.learner import ENCODER_LR, Learner, probe_lr
+from probing.training.learner import Learner
 from probing.training.mixture import draw, loss_scales, sampling_weights
 from probing.training.schedule import plan_schedule
 from probing.training.settings import MixtureSettings, TrainingSettings
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
+from probing.training.usual import FOR_ENCODER, for_probe
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +25,17 @@ logger = logging.getLogger(__name__)
 def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSettings) -> None:
     """Leave the best encoder, and each task's head, in the run's folder."""
     names, world, seed = space.phases.pretrain_tasks, space.placement.world, space.run.random_seed
-    signature, frozen = space.signature(names), _stays_frozen(space)
+    signature = space.signature(names)
+    frozen = not trains_encoder(space.configs[name] for name in names)
     checkpoints = space.checkpoints(None, "pretrain", signature)
     if world.lead(lambda: _is_done(space, signature, frozen)):
         logger.info("pretraining is already done")
         checkpoints.discard()
         return
-    logger.info("pretraining %s", "keeps the encoder frozen" if frozen else "trains the encoder")
+    if frozen:
+        logger.warning(
+            "transfer_paradigm = frozen, so pretraining trains heads and not the encoder"
+        )
     specs = [space.pretraining_spec(name) for name in names]
     probes = [
         build_probe(space.tasks[name], spec, space.configs[name].view, space.encoder, frozen)
@@ -38,13 +44,13 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
     feeds = _feeds(space, probes, settings.training_data_fraction, frozen)
     sizes = [len(feed.examples) for feed, _ in feeds]
     batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
-    schedule = plan_schedule(settings, sum(batches), frozen)
     encoder = None if frozen else deepcopy(space.encoder)
     linear = all(space.tasks[name].is_linear for name in names)
     targets = sum(feed.examples.count() for feed, _ in feeds)
-    lr = probe_lr(linear, targets / sum(batches)) if frozen else ENCODER_LR
+    usual = for_probe(linear, targets / sum(batches)) if frozen else FOR_ENCODER
+    schedule = plan_schedule(settings, sum(batches), usual)
     placement = feeds[0][0].placement
-    learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement, lr)
+    learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement)
     space.list_parameters([learner])
 
     scales = loss_scales(mixture.scaling_method, sizes)
@@ -76,19 +82,11 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
     checkpoints.discard()
 
 
-def _stays_frozen(space: Workspace) -> bool:
-    """jiant's way to train on one task is to pretrain on it and skip target training. If such a
-    config says `frozen`, its scores must be a frozen encoder's."""
-    paradigms = {space.configs[n].sweep.transfer_paradigm for n in space.phases.pretrain_tasks}
-    scored = set(space.phases.pretrain_tasks) & set(space.phases.target_tasks)
-    return paradigms == {"frozen"} and bool(scored) and not space.phases.do_target_task_training
-
-
 def _is_done(space: Workspace, signature: str, frozen: bool) -> bool:
     names = space.phases.pretrain_tasks
     paths = [space.folder.pretraining_shelf(n).probe(space.pretraining_spec(n).name) for n in names]
     saved = [SavedProbe.load(path) for path in paths if path.exists()]
-    if any((probe.signature, probe.frozen) != (signature, frozen) for probe in saved):
+    if any(probe.signature != signature for probe in saved):
         space.folder.supersede([space.folder.pretrained.parent], list(names), space.summary)
         return False
     return len(saved) == len(paths) and (frozen or space.folder.pretrained.exists())

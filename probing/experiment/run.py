@@ -13,7 +13,7 @@ from probing.errors import UserError
 from probing.experiment import logfile
 from probing.experiment.claim import claimed
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.evaluation import evaluate
+from probing.experiment.evaluation import evaluate, is_scored
 from probing.experiment.folder import RunFolder
 from probing.experiment.pretraining import pretrain
 from probing.experiment.sources import build_tasks, find_sources, probes_folder
@@ -65,13 +65,18 @@ def run_experiment(
             pretrain(space, config.pretraining, config.mixture)
         if start := world.lead(lambda: starting_point(config)):
             logger.info("the encoder is now %s", start)
-            space = replace(space, encoder=space.saved_encoder(start), encoder_name=str(start))
+            name = f"{space.encoder_name}+pretraining" if start == folder.pretrained else str(start)
+            space = replace(space, encoder=space.saved_encoder(start), encoder_name=name)
+        deletes = phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints
+        if deletes and sources and world.lead(lambda: all(is_scored(space, n) for n in sources)):
+            logger.info("the run is already done")
+            return world.lead(lambda: _finish(folder))
         train_targets(space, config.trained_targets)
         for name, source in sources.items():
             with progress.bar(f"Evaluating {name}", 1) as advance:
                 evaluate(space, name, source, config.identity)
                 advance(1)
-        if phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints:
+        if deletes:
             world.lead(lambda: _delete_weights(folder, config.evaluated_tasks))
         return world.lead(lambda: _finish(folder))
 
@@ -84,9 +89,11 @@ def _prepare(
     encoder: Encoder | None,
 ) -> Workspace:
     """Load the model and the data, and find what is wrong with either before any work is done."""
-    trains_encoder = config.pretrained_tasks or not all(t.frozen for t in config.tasks.values())
+    trains_encoder = config.pretrains_encoder or not all(t.frozen for t in config.tasks.values())
     precision = "fp32" if trains_encoder else config.devices.precision
     encoder = encoder or load_encoder(config.encoder, precision, placement.device)
+    if trains_encoder:
+        encoder.float()  # a model in memory may be in half precision, too coarse for small updates
     space = Workspace(
         config.paths,
         config.phases,

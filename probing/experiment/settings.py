@@ -80,7 +80,7 @@ class RunSettings(Settings):
 
 class SweepSettings(Settings):
     transfer_paradigm: Literal["frozen", "finetune"] | None = None
-    """Whether target training changes the encoder. Unset: `frozen`."""
+    """Whether training changes the encoder. Unset: pretraining does, target training doesn't."""
     seeds: DistinctNaturals | None = None
     """One probe per seed. Unset: `[random_seed]`."""
     analyses: tuple[Literal["control", "mdl", "baselines", "cumulative"], ...] = ()

@@ -1,16 +1,19 @@
 """A frozen sweep: the probes of all layers, seeds and grid points train together."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
+from probing.errors import ProbingError
 from probing.experiment.workspace import Workspace
 from probing.models.probe import Probe, ProbeSet
 from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
-from probing.training.learner import Learner, probe_lr
+from probing.training.learner import Learner
 from probing.training.schedule import Schedule, plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
+from probing.training.usual import for_probe
 
 _CODING_STEPS, _CODING_VALIDATIONS, _CODING_VAL_TEXTS = 200, 10, 500
 
@@ -25,14 +28,17 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
     everything = space.trials(name)[0].splits(trial.specs[0].seed)["train"]
     whole = source.vector_feed(name, everything, trial.specs, alone)
     moments = whole.moments() if config.view.standardize else {}
-    schedule = plan_schedule(settings, steps_per_epoch(whole, settings), frozen=True)
+    steps = steps_per_epoch(whole, settings)
+    schedule = plan_schedule(settings, steps, for_probe(task.is_linear, everything.count() / steps))
     if trial.codes:
         schedule = _shortened(schedule, trial.codes)
         settings = settings.model_copy(update={"val_data_limit": _CODING_VAL_TEXTS})
 
-    lr = probe_lr(task.is_linear, everything.count() / steps_per_epoch(whole, settings))
     grid = list(
-        product(config.sweep.lr_grid or [settings.lr], config.sweep.l2_grid or [settings.l2])
+        product(
+            config.sweep.lr_grid or [settings.lr or schedule.usual_lr],
+            config.sweep.l2_grid or [settings.l2],
+        )
     )
     # Every process builds them all, since building may need rank 0's files.
     probes = {spec: [space.initial_probe(name, spec) for _ in grid] for spec in trial.specs}
@@ -40,9 +46,9 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
     for spec in world.portion(trial.specs):
         for probe, (rate, l2) in zip(probes[spec], grid, strict=True):
             probe.view.fit(moments)
-            label = spec.name if len(grid) == 1 else f"{spec.name}_lr{rate or lr:g}_l2{l2:g}"
+            label = spec.name if len(grid) == 1 else f"{spec.name}_lr{rate:g}_l2{l2:g}"
             point = settings.model_copy(update={"lr": rate, "l2": l2})
-            learner = Learner(label, ProbeSet([probe], None), point, schedule, alone, lr)
+            learner = Learner(label, ProbeSet([probe], None), point, schedule, alone, len(grid) > 1)
             rivals.setdefault(spec, {})[learner] = probe
     streams = []
     for seed, specs in trial.by_seed().items():
@@ -51,7 +57,7 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
         learners = [learner for spec in specs for learner in rivals.get(spec, ())]
         space.list_parameters(learners)
         streams.append(Stream(feed, val, settings, seed, learners, by_loss=bool(trial.codes)))
-    signature = space.signature([name])
+    signature = space.target_signature(name)
     checkpoints = space.checkpoints(name, trial.name, signature)
     job = name if trial.name == "probes" else f"{name} {trial.name}"
     train(job, streams, lambda _: streams, schedule, checkpoints, space.journal)
@@ -59,6 +65,8 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
     winners = {}
     for spec, each in rivals.items():
         best = max(each, key=lambda rival: (rival.standing.best_score, -rival.standing.best_loss))
+        if not best.standing.best_step:
+            raise ProbingError(f"{name}: {spec.name} diverged at every grid point; lower the rates")
         winners[spec.name] = source.pack(name, spec, each[best], best, signature, None)
     parts = world.gather(winners)
 
@@ -76,4 +84,6 @@ def _shortened(full: Schedule, share: float) -> Schedule:
     catch the probe before it grows overconfident."""
     steps = min(full.steps, max(_CODING_STEPS, math.ceil(2 * share * full.steps)))
     interval = min(full.val_interval, math.ceil(steps / _CODING_VALIDATIONS))
-    return Schedule(steps, interval, full.warmup * steps // full.steps, full.shape)
+    return replace(
+        full, steps=steps, val_interval=interval, warmup=full.warmup * steps // full.steps
+    )

@@ -12,10 +12,11 @@ from probing.models.probe import ProbeSet
 from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
 from probing.training.feeds import TokenFeed
-from probing.training.learner import ENCODER_LR, Learner
+from probing.training.learner import Learner
 from probing.training.schedule import plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
+from probing.training.usual import FOR_ENCODER
 
 logger = logging.getLogger(__name__)
 
@@ -64,14 +65,12 @@ def _fine_tune(space: Workspace, name: str, trial: Trial, spec: ProbeSpec) -> No
     """One probe, with its own copy of the encoder. The devices divide each batch."""
     task, settings, placement = space.tasks[name], space.configs[name].training, space.placement
     feed, val = (TokenFeed(task, trial.splits(spec.seed)[s], placement) for s in ("train", "val"))
-    schedule = plan_schedule(settings, steps_per_epoch(feed, settings), frozen=False)
+    schedule = plan_schedule(settings, steps_per_epoch(feed, settings), FOR_ENCODER)
     probe, encoder = space.initial_probe(name, spec), deepcopy(space.encoder)
-    learner = Learner(
-        spec.name, ProbeSet([probe], encoder), settings, schedule, placement, ENCODER_LR
-    )
+    learner = Learner(spec.name, ProbeSet([probe], encoder), settings, schedule, placement)
     space.list_parameters([learner])
     streams = [Stream(feed, val, settings, spec.seed, [learner])]
-    signature = space.signature([name])
+    signature = space.target_signature(name)
     checkpoints = space.checkpoints(name, spec.name, signature)
     train(name, streams, lambda _: streams, schedule, checkpoints, space.journal)
 
@@ -87,7 +86,7 @@ def _fine_tune(space: Workspace, name: str, trial: Trial, spec: ProbeSpec) -> No
 
 def _trained(space: Workspace, name: str) -> set[str]:
     """The names of the saved probes that are still good."""
-    shelf, signature = space.folder.target_shelf(name), space.signature([name])
+    shelf, signature = space.folder.target_shelf(name), space.target_signature(name)
     if any(SavedProbe.load(path).signature != signature for path in shelf.files()):
         space.folder.supersede([shelf.probes, shelf.encoders], [name], space.summary)
     return {path.stem for path in shelf.files()}

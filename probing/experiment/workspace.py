@@ -133,6 +133,10 @@ class Workspace:
         data = [task.splits[split].digest() for task in tasks for split in ("train", "val")]
         return digest(self.fingerprint, *data)
 
+    def target_signature(self, name: str) -> str:
+        rows = self.training_rows(name, self.configs[name].training.training_data_fraction)
+        return digest(self.signature([name]), rows)
+
     def checkpoints(self, task: str | None, job: str, signature: str) -> Checkpoints:
         return Checkpoints(
             self.folder.checkpoint(task, job),

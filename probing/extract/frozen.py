@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from filelock import Timeout
 
 from probing import progress
 from probing.atomic import DiskFullError
+from probing.errors import UserError
 from probing.extract.forward import Forward, LiveVectors
 from probing.hashing import digest
-from probing.models.encoder import Encoder
+from probing.models.encoder import LEXICAL, Encoder
 from probing.models.inputs import Texts, concatenate, sorted_batches
 from probing.store.chunk import Selection
 from probing.store.store import Store
@@ -32,6 +34,13 @@ _RESERVE = 256 * 2**20
 class Demand(NamedTuple):
     texts: Texts
     selection: Selection
+
+    def parts(self) -> list["Demand"]:
+        """The lexical layer is stored apart, so that adding it later takes no pass through the
+        encoder's layers."""
+        pooling, layers = self.selection
+        groups = (tuple(group) for _, group in groupby(layers, lambda layer: layer == LEXICAL))
+        return [Demand(self.texts, Selection(pooling, group)) for group in groups]
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,8 @@ class FrozenEncoder:
         """Store what the demands lack, as far as the disk allows."""
         missing = [
             Demand(texts.take(rows), selection)
-            for texts, selection in demands
+            for demand in demands
+            for texts, selection in demand.parts()
             if len(rows := self._store.find(selection, texts.keys).missing)
         ]
         try:
@@ -73,11 +83,21 @@ class FrozenEncoder:
             self._run(self._plan_within_disk(missing))
         except DiskFullError:
             self._warn_live(f"{self._store.folder.parent} is full")
+        except OSError as error:
+            if missing:  # a filled store may be read-only
+                raise UserError(
+                    f"the activation store can't be written ({error}); set cache_dir"
+                ) from error
 
-    def vectors(self, demand: Demand) -> Vectors:
+    def vectors(self, demand: Demand) -> list[Vectors]:
         """From the store if it has them all, and from the encoder otherwise."""
-        stored = self._store.find(demand.selection, demand.texts.keys)
-        return LiveVectors(self._forward, *demand) if len(stored.missing) else stored
+        found = [
+            (part, self._store.find(part.selection, part.texts.keys)) for part in demand.parts()
+        ]
+        return [
+            LiveVectors(self._forward, *part) if len(stored.missing) else stored
+            for part, stored in found
+        ]
 
     def _plan_within_disk(self, missing: list[Demand]) -> list[_Job]:
         free = max(0, shutil.disk_usage(self._store.folder).free - _RESERVE)
@@ -156,11 +176,11 @@ class FrozenEncoder:
 
 
 def _merge(selections: Sequence[Selection]) -> list[Selection]:
-    """One selection for each pooling, with all the layers wanted of it."""
-    layers: dict[str | None, set[int]] = {}
-    for selection in selections:
-        layers.setdefault(selection.pooling, set()).update(selection.layers)
-    return [Selection(pooling, tuple(sorted(each))) for pooling, each in layers.items()]
+    """For each pooling, the lexical layer if it is wanted, and all the others that are."""
+    merged: dict[tuple[str | None, bool], set[int]] = {}
+    for pooling, layers in selections:
+        merged.setdefault((pooling, LEXICAL in layers), set()).update(layers)
+    return [Selection(pooling, tuple(sorted(each))) for (pooling, _), each in merged.items()]
 
 
 def _gb(size: float) -> str:

@@ -53,8 +53,8 @@ class Encoder(nn.Module):
             self._stops_early = states.install_hooks(self.backbone, trial, expected)
             self._widths = [state.shape[-1] for state in (*expected, self._lexical(ids))]
         self.depth = len(expected) - 1
-        before, after = expected[-1][:, 0]
-        causal = torch.allclose(before, after, rtol=1e-6, atol=1e-7, equal_nan=True)
+        before, after = expected[-1][:, 0].float()
+        causal = not (before - after).norm() > 1e-5 * before.norm()
         self.windows = Windows(
             self._limit(), len(self.pieces.prefix), len(self.pieces.suffix), causal
         )

@@ -44,7 +44,9 @@ class Standardizer(nn.Module):
         self.shift.copy_(-mean * self.scale)
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
-        return torch.addcmul(self.shift, vectors, self.scale)
+        wide = vectors.float()
+        spare = wide is not vectors and not wide.requires_grad
+        return torch.addcmul(self.shift, wide, self.scale, out=wide if spare else None)
 
 
 class LayerView(nn.Module):
@@ -67,9 +69,10 @@ class LayerView(nn.Module):
             standardizer.fit(*moments[layer])
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        layers = [batch[layer_key(layer)].float() for layer in self.layers]
+        layers = [batch[layer_key(layer)] for layer in self.layers]
         for i, standardizer in enumerate(self.standardizers):
             layers[i] = standardizer(layers[i])
+        layers = [layer.float() for layer in layers]
         if self.mix is not None:
             hidden = self.mix(layers)
         else:

@@ -18,7 +18,8 @@ class Settings(BaseModel):
     def _read_text(cls, value: Any, info: ValidationInfo) -> Any:
         """Read `none` as unset or empty, and `a,b` as a list, where the field's type has them."""
         annotation = cls.model_fields[str(info.field_name)].annotation
-        if not isinstance(value, str) or value in choices(annotation):
+        is_word = get_origin(annotation) is not tuple and value in choices(annotation)
+        if not isinstance(value, str) or is_word:
             return value
         types = {get_origin(part) or part for part in _parts(annotation)}
         if is_none(value) and type(None) in types:

@@ -50,7 +50,14 @@ class Store:
         return StoredVectors(wanted, used, chunk_of[first], row_of[first])
 
     def has(self, name: str) -> bool:
-        return self._path(name).exists()
+        """Whether the chunk is there and whole. Call it with the chunk's lock held."""
+        path = self._path(name)
+        self._chunks.pop(path, None)
+        self._trusted.discard(path)
+        with suppress(DamagedArchiveError, FileNotFoundError):
+            if Chunk.open(path).is_intact():
+                self._trusted.add(path)
+        return path in self._trusted
 
     def lock(self, name: str) -> BaseFileLock:
         """Whoever holds this makes the chunk. The system releases it if that process dies."""
@@ -91,10 +98,7 @@ class Store:
 
     def _drop(self, path: Path) -> None:
         logger.warning("%s is truncated or damaged; its activations will be made again", path)
-        self._chunks.pop(path, None)
         # Under the lock and after a second look, lest another process has just mended it.
         with self.lock(path.stem), suppress(FileNotFoundError):
-            with suppress(DamagedArchiveError):
-                if Chunk.open(path).is_intact():
-                    return
-            path.unlink()
+            if not self.has(path.stem):
+                path.unlink()

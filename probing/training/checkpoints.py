@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
 from probing import archive
 from probing.atomic import remove, replacing
 from probing.training.learner import Learner
@@ -32,7 +35,9 @@ class Checkpoints:
 
     def save(self, step: int, streams: Sequence[Stream], learners: Sequence[Learner]) -> None:
         """`learners` are those that this process answers for."""
-        parts = self.world.gather({learner.name: learner.state_dict() for learner in learners})
+        mine = {learner.name: learner.state_dict() for learner in learners}
+        # A GPU's tensors would arrive on that GPU, which rank 0 may not have.
+        parts = self.world.gather(tree_map_only(Tensor, Tensor.cpu, mine))
         state = {
             "signature": self.signature,
             "step": step,

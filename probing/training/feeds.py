@@ -1,5 +1,6 @@
 """Batches of a split: token ids for an encoder, or a frozen encoder's vectors."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
@@ -15,7 +16,7 @@ from probing.tasks.examples import Examples
 from probing.training.placement import Placement
 
 _SCORING_VECTORS = 1024
-_MOMENT_TEXTS = 2000
+_MOMENT_VECTORS = 16_000
 
 
 class Vectors(Protocol):
@@ -69,25 +70,29 @@ class VectorFeed(Feed):
     pads = False
 
     def __init__(
-        self, task: Task, examples: Examples, placement: Placement, vectors: Vectors
+        self, task: Task, examples: Examples, placement: Placement, vectors: Sequence[Vectors]
     ) -> None:
         super().__init__(task, examples, placement)
         self._vectors = vectors
 
     def batch(self, rows: np.ndarray) -> Batch:
         texts, positions, batch = self.task.lay_out(self.examples, rows)
-        vectors = self._vectors.read(texts.ravel(), positions.ravel())
-        batch = self.placement.move(batch | {"vectors": vectors})
-        layers = batch.pop("vectors").unflatten(0, texts.shape).unbind(dim=2)
-        return batch | dict(zip(map(layer_key, self._vectors.layers), layers, strict=True))
+        batch = self.placement.move(batch)
+        for part in self._vectors:
+            vectors = part.read(texts.ravel(), positions.ravel())
+            layers = vectors.to(self.placement.device, non_blocking=True).unflatten(0, texts.shape)
+            batch.update(zip(map(layer_key, part.layers), layers.unbind(dim=2), strict=True))
+        return batch
 
     def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
         return self._cut(self._sample(limit))
 
     def moments(self) -> Moments:
         """Of the vectors that the head reads, over texts spread evenly through the split."""
-        count, sums = 0, dict.fromkeys(self._vectors.layers, torch.zeros((), dtype=torch.float64))
-        for rows in self._cut(self._sample(_MOMENT_TEXTS)):
+        each = 1 if self.task.pooling else self.examples.texts.lengths.mean()
+        layers = (layer for part in self._vectors for layer in part.layers)
+        count, sums = 0, dict.fromkeys(layers, torch.zeros((), dtype=torch.float64))
+        for rows in self._cut(self._sample(math.ceil(_MOMENT_VECTORS / each))):
             batch = self.batch(rows)
             mask = batch["attention_mask"]
             count += int(mask.sum())
@@ -95,7 +100,7 @@ class VectorFeed(Feed):
                 vectors = batch[layer_key(layer)][mask].double()
                 both = torch.stack([vectors.sum(dim=0), vectors.square_().sum(dim=0)])
                 sums[layer] = sums[layer] + both
-        means = {layer: total / count for layer, total in sums.items()}
+        means = {layer: total.cpu() / count for layer, total in sums.items()}
         return {
             k: (mean, (square - mean**2).clamp(min=0).sqrt()) for k, (mean, square) in means.items()
         }

@@ -1,6 +1,5 @@
 """A set of parameters, with all that trains it and nothing that another set shares."""
 
-import math
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
@@ -14,14 +13,6 @@ from probing.training.schedule import Schedule
 from probing.training.settings import TrainingSettings
 from probing.training.stopping import Standing
 
-ENCODER_LR = 3e-5
-
-
-def probe_lr(linear: bool, targets_per_step: float) -> float:
-    """The default rate on a frozen encoder. A step over 1,000 words bears more than one over 64
-    sentences, as its gradient is less noisy."""
-    return min(3e-2, 1e-3 * math.sqrt(targets_per_step)) if linear else 2e-3
-
 
 class Learner:
     def __init__(
@@ -31,16 +22,18 @@ class Learner:
         settings: TrainingSettings,
         schedule: Schedule,
         placement: Placement,
-        usual_lr: float,
+        has_rivals: bool = False,
     ) -> None:
         self.name = name
+        self.has_rivals = has_rivals
+        """Whether it is one point of a grid, which can do without it."""
         self.module = module
         self.evaluated = placement.wrap(module)
         self.trained = placement.synchronize(self.evaluated)
         self.standing = Standing()
         self.settings = settings
         self._schedule = schedule
-        self.lr = settings.lr or usual_lr
+        self.lr = settings.lr or schedule.usual_lr
         self._parameters = [p for p in module.parameters() if p.requires_grad]
         self._optimizer = build_optimizer(settings, self._parameters, self.lr)
         self._scaler = placement.build_scaler()
@@ -98,7 +91,8 @@ class Learner:
             self.standing.decay_on_plateau(score, self.lr, patience, self.settings)
 
     def restore_best(self) -> None:
-        self._assign(self._best)
+        if self._best:
+            self._assign(self._best)
 
     def state_dict(self) -> dict[str, Any]:
         return {

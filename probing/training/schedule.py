@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from probing.training.settings import TrainingSettings
+from probing.training.usual import Usual
 
-_FROZEN_EPOCHS, _FROZEN_STEPS, _ENCODER_EPOCHS = 4, 1000, 3
 _VALIDATIONS = 5
 _JIANT_VAL_INTERVAL, _JIANT_MAX_VALS = 500, 1000
 
@@ -16,6 +16,8 @@ class Schedule:
     val_interval: int
     warmup: int
     shape: str
+    usual_lr: float
+    """The peak rate of a learner whose settings name none."""
 
     def factor(self, step: int) -> float:
         """The share of the peak rate that applies to this step, counted from 0."""
@@ -28,12 +30,10 @@ class Schedule:
         return 1.0
 
 
-def plan_schedule(settings: TrainingSettings, steps_per_epoch: int, frozen: bool) -> Schedule:
+def plan_schedule(settings: TrainingSettings, steps_per_epoch: int, usual: Usual) -> Schedule:
     steps = None
     if settings.max_epochs is None and settings.max_vals is None:
-        steps = _ENCODER_EPOCHS * steps_per_epoch
-        if frozen:
-            steps = max(_FROZEN_EPOCHS * steps_per_epoch, _FROZEN_STEPS)
+        steps = max(usual.epochs * steps_per_epoch, usual.least_steps)
     elif settings.max_epochs is not None and settings.max_epochs > 0:
         steps = settings.max_epochs * steps_per_epoch
 
@@ -54,4 +54,5 @@ def plan_schedule(settings: TrainingSettings, steps_per_epoch: int, frozen: bool
     if warmup is None:
         warms_up = settings.optimizer in ("bert_adam", "lamb") or shape == "inverse_sqrt"
         warmup = 0.1 if warms_up else 0
-    return Schedule(steps, interval, round(warmup * steps if warmup < 1 else warmup), shape)
+    warmup = round(warmup * steps if warmup < 1 else warmup)
+    return Schedule(steps, interval, warmup, shape, usual.lr)

@@ -1,6 +1,6 @@
 """Scores and predictions of modules on a split, with the batches divided among the processes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,8 +31,10 @@ def score(
     world: World,
     head: int = 0,
     by_text: bool = False,
+    may_diverge: Container[str] = (),
 ) -> dict[str, Score]:
-    """Every process gets the same scores, whatever their number."""
+    """Every process gets the same scores, whatever their number. A module whose loss isn't finite
+    is an error or, if it `may_diverge`, gets no score."""
     task = feed.task
     metrics = {name: task.build_metrics(feed.examples) for name in modules}
     losses = {name: torch.zeros((), dtype=torch.float64) for name in modules}
@@ -54,6 +56,8 @@ def score(
     for name, counted in metrics.items():
         counted.counts, loss = world.add(counted.counts), world.add(losses[name])
         if not loss.isfinite():
+            if name in may_diverge:
+                continue
             raise ProbingError(
                 f"{task.name}: the loss of {name} is {loss.item()}, so it has no score; "
                 "lower `lr`, or use precision=bf16 or fp32 in place of fp16"

@@ -72,7 +72,8 @@ class TrainingSettings(Settings):
     """Training stops after this many validations without a new best score, plus one."""
     max_epochs: int | None = Field(None, ge=-1)
     """Passes over the training data; -1 or 0 for no limit. With this and `max_vals` both unset, a
-    frozen probe gets 4 passes and at least 1,000 steps, and a trained encoder 3 passes."""
+    linear probe gets 4 passes and at least 750 steps, another probe 5 and 1,500, and a trained
+    encoder 3 passes."""
     max_vals: int | None = Field(None, ge=0)
     """The most validations. As a global key, for pretraining only; target training takes the task
     block's value, else `target_train_max_vals`."""

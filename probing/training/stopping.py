@@ -17,7 +17,7 @@ class Standing:
     decay: float = 1.0
     """What plateaus have multiplied the learning rate by."""
     stopped: str | None = None
-    """The setting that ended training early."""
+    """What ended training early: a setting, or `divergence`."""
 
     def record(self, score: float, loss: float, step: int, patience: int) -> bool:
         """Whether this is a new best. The loss breaks ties, so a probe whose F1 is still 0 but

@@ -4,6 +4,7 @@ Pretraining is one learner and a stream per task; fine-tuning is one of each; a 
 stream per seed, each with many learners.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from statistics import fmean
@@ -19,6 +20,8 @@ from probing.training.learner import Learner
 from probing.training.schedule import Schedule
 from probing.training.scoring import Score, score
 from probing.training.stream import Stream
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -98,9 +101,15 @@ def _validate(streams: Sequence[Stream], start: int, step: int) -> list[Entry]:
         learners, settings = _active(stream.learners), stream.settings
         batches = stream.val.scoring_batches(settings.batch_size, settings.val_data_limit)
         modules = {learner.name: learner.evaluated for learner in learners}
-        scores = score(modules, stream.val, batches, stream.val.placement.world, stream.head)
+        rivals = {learner.name for learner in learners if learner.has_rivals}
+        world = stream.val.placement.world
+        scores = score(modules, stream.val, batches, world, stream.head, may_diverge=rivals)
         for learner in learners:
-            found.setdefault(learner, {})[stream] = scores[learner.name]
+            if learner.name in scores:
+                found.setdefault(learner, {})[stream] = scores[learner.name]
+            else:
+                logger.warning("%s: %s diverged, and stops", stream.val.task.name, learner.name)
+                learner.standing.stopped = "divergence"
 
     entries = []
     for learner, results in found.items():

@@ -48,8 +48,8 @@ class World:
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size if self.rank == 0 else []
-        dist.gather_object(value, values or None)
-        return values
+        dist.gather_object(value if self.rank else None, values or None)  # rank 0's stays put
+        return [value, *values[1:]] if values else []
 
     def add(self, tensor: torch.Tensor) -> torch.Tensor:
         """The sum over all processes, on the CPU."""

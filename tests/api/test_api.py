@@ -23,7 +23,8 @@ def test_every_public_name_resolves():
 def test_the_library_prints_nothing_and_raises_in_place_of_exiting(defaults):
     settings = json.dumps({key: str(value) for key, value in defaults.items()})
     script = (
-        f"import probing\nprobing.run(target_tasks='generated-agreement', max_seq_len=5, **{settings})\n"
+        "import probing\n"
+        f"probing.run(target_tasks='generated-agreement', max_seq_len=5, **{settings})\n"
         "try:\n    probing.run(batch_sise=1)\nexcept probing.UserError as error:\n    print(error)"
     )
     done = subprocess.run(
@@ -48,7 +49,7 @@ def test_a_model_in_memory_scores_as_its_folder_does_and_is_left_alone(defaults,
     assert probing.load_probe(results.folder, NER, **given).labels == results.tasks[NER]["labels"]
     with pytest.raises(probing.UserError, match="was a model in memory"):
         probing.load_probe(results.folder, NER)
-    with pytest.raises(probing.UserError, match="other weights|other architecture"):
+    with pytest.raises(probing.UserError, match=r"other weights|other architecture"):
         probing.load_probe(
             results.folder, NER, model=tiny.model("gpt2"), tokenizer=tiny.tokenizer()
         )

@@ -17,7 +17,8 @@ LOOP = """for i in edges-spr1 edges-spr2 edges-dpr se-probing-bigram-shift; do p
 --config_file config/base_roberta.conf --overrides "max_vals=0, exp_name=edges-check, \
 batch_size=2, reload_vocab=1, do_pretrain=0, do_target_task_training=1, do_full_eval=1, lr=5e-6, \
 dropout=0.1, random_seed=42, input_module=roberta-large, pretrain_tasks=$i ,target_tasks=$i, \
-run_name=$i, val_interval=100,target_train_val_interval=50, max_vals=1, target_train_max_vals=1"; done"""
+run_name=$i, val_interval=100,target_train_val_interval=50, \
+max_vals=1, target_train_max_vals=1"; done"""
 WITH_PYTHON = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}  # noqa: PTH120
 
 

@@ -67,7 +67,9 @@ def test_list_forms(form):
         ("classifier_span_pooling=a.b:C", "a.b:C"),
         ("weighting_method=power_0.75", "power_0.75"),
         ("early_stopping_method=macro_avg", "auto"),
-        ("patience=${batch_size}", 32),
+        ("write_preds=val", ["val"]),
+        ("analyses=mdl", ["mdl"]),
+        ("patience=${batch_size}", 64),
         ("run_name=${exp_name}-${random_seed}", "my-experiment-1234"),
         ("run_name=${size}, size=big", "big"),
     ],
@@ -248,7 +250,7 @@ def test_different_experiments_get_different_names():
     [
         ("", "do_full_eval=0, write_preds=1, cuda=-1, load_model=0, cache_dir=c, exp_name=e"),
         ("", "do_target_task_training=0, max_vals=3, weighting_method=uniform, data_dir=d"),
-        ("", "seeds=1234, transfer_paradigm=frozen, batch_size=32"),
+        ("", "seeds=1234, transfer_paradigm=frozen, batch_size=64"),
         ("pretrain_tasks=generated, do_target_task_training=0", "do_full_eval=0"),
     ],
 )
@@ -302,7 +304,7 @@ def test_a_new_kind_brings_its_keys(monkeypatch):
         beams: int = Field(4, gt=0)
         max_seq_len: int | None = 99
 
-    monkeypatch.setitem(KINDS, "new", Kind(NewSettings, "nowhere:Task"))
+    monkeypatch.setitem(KINDS, "new", Kind("nowhere:Task", NewSettings, "edge"))
     config = load("target_tasks=a,generated, a { kind = new, train = x }, beams=2, reload_vocab=1")
     assert config.tasks["a"].head == NewSettings(beams=2, max_seq_len=99)
     assert reloaded(config) == replace(config, notices=())

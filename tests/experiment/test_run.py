@@ -1,7 +1,9 @@
 """The phases, and what a run writes."""
 
 import json
+import logging
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -51,17 +53,18 @@ def test_each_family_of_encoders(run, tmp_path, family, paradigm):
     ],
 )
 def test_which_layers_are_read_from_a_frozen_encoder(run, bert, monkeypatch, settings, expected):
-    calls, forward = [], Encoder.forward
+    calls, forward = set(), Encoder.forward
 
     def watching(self, batch, layers):
-        calls.append((self, list(layers), any(module.training for module in self.modules())))
+        calls.add((self, tuple(layers), any(module.training for module in self.modules())))
         return forward(self, batch, layers)
 
     monkeypatch.setattr(Encoder, "forward", watching)
     results = run(target_tasks=NER, **settings)
     assert list(tiny.scores(results)) == list(expected)
     ((encoder, layers, training),) = calls
-    assert (layers, training) == (sorted({n for read in expected.values() for n in read}), False)
+    assert list(layers) == sorted({n for read in expected.values() for n in read})
+    assert not training
     assert encoder.fingerprint() == tiny.load(bert).fingerprint()
     assert not list(results.folder.rglob("model.safetensors"))
 
@@ -105,7 +108,7 @@ def test_the_files_of_a_sweep(run):
     assert re.fullmatch(rf"{start}edges-spr2_mcc: .*edges-spr2_f1: {f1:.3f}, .*\n", line)
 
 
-def test_params_conf_repeats_the_run_with_the_tasks_added_later(run):
+def test_params_conf_repeats_the_run_with_the_tasks_added_later(run, data_dir, tmp_path):
     run(target_tasks=NER, run_name="r", layers=[0, 1], dropout=0.1, lr=0.01)
     run(
         target_tasks=NER,
@@ -115,7 +118,9 @@ def test_params_conf_repeats_the_run_with_the_tasks_added_later(run):
         lr=0.01,
         do_target_task_training=0,
     )
-    both = run(target_tasks=SENTENCES, run_name="r", classifier="log_reg")
+    moved = shutil.copytree(data_dir, tmp_path / "moved")
+    (moved / "bigram_shift.txt").write_text((data_dir / "subj_number.txt").read_text())
+    both = run(target_tasks=SENTENCES, run_name="r", classifier="log_reg", data_dir=moved)
     assert list(both.tasks) == [NER, SENTENCES]
     again = probing.run(both.folder / "params.conf", run_name="again")
     assert again.folder != both.folder
@@ -218,6 +223,7 @@ def test_pretraining_stops_on_the_task_named(run):
 
 def test_a_pretraining_head_is_reused_only_if_allowed(run):
     settings = {"pretrain_tasks": NER, "target_tasks": NER, **LEARN, NER: {"lr": 1e-9}}
+    settings["seeds"] = [9]  # the encoder has adapted to the initial weights of random_seed's head
     found = [run(**settings, allow_reuse_of_pretraining_parameters=allowed) for allowed in (0, 1)]
     assert tiny.scores(found[0])["top"] < 0.9 <= tiny.scores(found[1])["top"]
 
@@ -261,3 +267,51 @@ def test_the_callers_random_state_is_kept(run):
     folder = run(target_tasks=NER, transfer_paradigm="finetune").folder
     assert torch.equal(state, torch.get_rng_state())
     assert load_file(next(folder.glob("encoders/*/*/model.safetensors")))
+
+
+def test_a_grid_goes_on_without_a_point_that_diverges(run):
+    wild = {"target_tasks": NER, "optimizer": "sgd", "max_grad_norm": 0}
+    results = run(**wild, lr_grid=[0.1, 1e38])
+    assert metrics(results) == metrics(run(**wild, lr=0.1))
+    with pytest.raises(probing.ProbingError, match="diverged at every grid point"):
+        run(**wild, lr_grid=[1e38, 2e38])
+
+
+def test_a_run_that_deleted_its_probes_is_not_repeated(run, monkeypatch):
+    first = run(target_tasks=NER, delete_checkpoints_when_done=1)
+    assert not list(first.folder.glob("probes/*/*"))
+    monkeypatch.delattr(probing.experiment.run, "train_targets")
+    assert run(target_tasks=NER, delete_checkpoints_when_done=1) == first
+
+
+def test_analyses_are_not_scored_against_other_training_data(run):
+    settings = {"target_tasks": NER, "analyses": "control"}
+    later = {"load_eval_checkpoint": run(**settings).folder, "do_target_task_training": 0}
+    assert tiny.scores(run(**settings, **later), condition="control")
+    with pytest.raises(UserError, match="the analyses need the training"):
+        run(**settings, **later, target_train_data_fraction=0.5)
+
+
+def test_settings_that_a_pretraining_head_cannot_honour_are_named(run, caplog):
+    run(pretrain_tasks=NER, target_tasks=NER, do_target_task_training=0, layers="all", seeds=[1])
+    assert "no effect: layers, seeds" in caplog.text
+
+
+def test_the_log_files_detail_stays_out_of_the_callers_log(run, caplog):
+    caplog.set_level(logging.INFO)
+    caplog.handler.setLevel(logging.NOTSET)
+    folder = run(target_tasks=NER).folder
+    assert {record.levelname for record in caplog.records} == {"INFO"}
+    assert "DEBUG" in (folder / "log.log").read_text()
+
+
+def test_a_cache_that_cannot_be_written_is_a_clear_error(run, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="set cache_dir"):
+        run(target_tasks=NER, cache_dir=tmp_path / "file")
+
+
+def test_a_sweeps_store_serves_a_mix_without_another_pass(run, monkeypatch):
+    run(target_tasks=NER, layers="all")
+    monkeypatch.delattr(probing.models.windows.Windows, "encode")
+    assert list(tiny.scores(run(target_tasks=NER, transformers_output_mode="mix"))) == ["mix"]

@@ -51,7 +51,7 @@ def start(bert, tmp_path):
 
 
 def read_all(frozen, demand):
-    vectors = frozen.vectors(demand)
+    (vectors,) = frozen.vectors(demand)
     assert isinstance(vectors, StoredVectors)
     rows = np.arange(len(demand.texts))
     return vectors.read(rows, np.full_like(rows, 0 if demand.selection.pooling else 2))
@@ -151,5 +151,5 @@ def test_a_disk_that_fills_midway_falls_back_too(start, monkeypatch, caplog):
     monkeypatch.setattr(archive, "save_file", full)
     frozen, demand = start(), Demand(texts_of(range(5)), POOLED)
     frozen.prepare([demand])
-    assert frozen.vectors(demand).read(np.arange(5), np.zeros(5, int)).shape == (5, 1, 32)
+    assert frozen.vectors(demand)[0].read(np.arange(5), np.zeros(5, int)).shape == (5, 1, 32)
     assert "is full" in caplog.text

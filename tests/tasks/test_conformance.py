@@ -49,8 +49,12 @@ def test_the_loss_is_a_sum_that_reaches_every_parameter(case):
     loss = module(feed.batch(ROWS))["loss"]
     alone = sum(module(feed.batch(ROWS[i : i + 1]))["loss"] for i in range(len(ROWS)))
     torch.testing.assert_close(loss, alone, rtol=1e-4, atol=1e-5)
-    gradients = torch.autograd.grad(loss, list(module.probes.parameters()))
-    assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
+    names, parameters = zip(*module.probes.named_parameters(), strict=True)
+    for name, gradient in zip(names, torch.autograd.grad(loss, parameters), strict=True):
+        # The samples' span1 is one piece, so attention over it alone has nothing to choose.
+        idle = "extractors.0.score" in name and "0.head.extractors.1.score.weight" in names
+        assert gradient.isfinite().all()
+        assert bool(gradient.any()) != idle
 
 
 def test_scores_and_logits_do_not_depend_on_batching(case):
@@ -79,7 +83,8 @@ def test_stored_vectors_give_the_live_encoders_logits(case, tmp_path, dtype, tol
     live = frozen.vectors(demand)
     frozen.prepare([demand])
     stored = frozen.vectors(demand)
-    assert (type(live).__name__, type(stored).__name__) == ("LiveVectors", "StoredVectors")
+    assert {type(part).__name__ for part in live} == {"LiveVectors"}
+    assert {type(part).__name__ for part in stored} == {"StoredVectors"}
     for vectors in live, stored:
         reading = VectorFeed(task, feed.examples, Placement(), vectors)
         batches = np.array_split(np.random.default_rng(0).permutation(20), 3)

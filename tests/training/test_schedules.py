@@ -7,22 +7,26 @@ from probing.training.optimizers import build_optimizer
 from probing.training.schedule import plan_schedule
 from probing.training.settings import TrainingSettings
 from probing.training.stopping import Standing
+from probing.training.usual import FOR_ENCODER, for_probe
+
+LINEAR = for_probe(True, 64)
 
 
 @pytest.mark.parametrize(
-    ("settings", "frozen", "steps", "interval"),
+    ("settings", "usual", "steps", "interval"),
     [
-        ({}, True, 1000, 200),
-        ({}, False, 300, 60),
-        ({"max_epochs": 2, "val_interval": 30}, True, 200, 30),
-        ({"max_vals": 3, "val_interval": 70}, True, 210, 70),
-        ({"max_vals": 0, "val_interval": 70}, True, 70, 70),
-        ({"max_vals": 9, "max_epochs": 1}, False, 100, 500),
-        ({"max_epochs": -1}, True, 500_000, 500),
+        ({}, LINEAR, 750, 150),
+        ({}, for_probe(False, 64), 1500, 300),
+        ({}, FOR_ENCODER, 300, 60),
+        ({"max_epochs": 2, "val_interval": 30}, LINEAR, 200, 30),
+        ({"max_vals": 3, "val_interval": 70}, LINEAR, 210, 70),
+        ({"max_vals": 0, "val_interval": 70}, LINEAR, 70, 70),
+        ({"max_vals": 9, "max_epochs": 1}, FOR_ENCODER, 100, 500),
+        ({"max_epochs": -1}, LINEAR, 500_000, 500),
     ],
 )
-def test_the_length_of_training(settings, frozen, steps, interval):
-    schedule = plan_schedule(TrainingSettings(**settings), 100, frozen)
+def test_the_length_of_training(settings, usual, steps, interval):
+    schedule = plan_schedule(TrainingSettings(**settings), 100, usual)
     assert (schedule.steps, schedule.val_interval) == (steps, interval)
 
 
@@ -36,7 +40,7 @@ def test_the_length_of_training(settings, frozen, steps, interval):
     ],
 )
 def test_the_rates_course(settings, factors):
-    schedule = plan_schedule(TrainingSettings(max_epochs=1, **settings), 100, frozen=True)
+    schedule = plan_schedule(TrainingSettings(max_epochs=1, **settings), 100, LINEAR)
     assert [schedule.factor(step) for step in (0, 4, 9, 39, 99)] == pytest.approx(factors)
 
 

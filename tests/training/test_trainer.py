@@ -16,8 +16,8 @@ from tests import tiny
 
 
 def learner_of(module, precision="fp32", **settings):
-    settings, schedule = TrainingSettings(**settings), Schedule(99, 99, 0, "constant")
-    return Learner("", module, settings, schedule, Placement(precision=precision), 0.1)
+    settings, schedule = TrainingSettings(**settings), Schedule(99, 99, 0, "constant", 0.1)
+    return Learner("", module, settings, schedule, Placement(precision=precision))
 
 
 def stream_of(task, learner, head=0):
