@@ -9,18 +9,20 @@ import torch
 
 class Metrics(Protocol):
     counts: torch.Tensor
-    """The whole state. Adding two metrics' counts merges them."""
-
-    def update(self, predicted: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> None:
-        """Count the targets where `mask` is true: [..., outputs], [..., labels] and [...]."""
-
-    def statistics(self, predicted: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
-        """[..., n]: each target's terms in the sums that the main metric is made of."""
+    """The whole state, which begins with how much was scored. Adding two states merges them."""
 
     def compute(self) -> dict[str, float]: ...
 
     def details(self) -> dict[str, Any]:
         """What a result row holds beside its metrics."""
+
+
+class TargetMetrics(Metrics, Protocol):
+    def update(self, predicted: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> None:
+        """Count the targets where `mask` is true: [..., outputs], [..., labels] and [...]."""
+
+    def statistics(self, predicted: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
+        """[..., n]: each target's terms in the sums that the main metric is made of."""
 
 
 class LabelMetrics:

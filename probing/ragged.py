@@ -64,3 +64,16 @@ class RaggedBuilder:
         offsets = np.zeros(len(self._lengths) + 1, np.int64)
         np.cumsum(self._lengths, out=offsets[1:])
         return Ragged(np.asarray(self._values, np.int32), offsets)
+
+
+def within_budget(lengths: np.ndarray, order: np.ndarray, budget: int) -> list[np.ndarray]:
+    """`order`, which runs from long rows to short, in batches of rows x longest <= `budget`.
+
+    A batch's size depends on its first row alone, and a row over the budget stands alone.
+    """
+    batches, start = [], 0
+    while start < len(order):
+        size = max(1, budget // int(lengths[order[start]]))
+        batches.append(order[start : start + size])
+        start += size
+    return batches

@@ -33,9 +33,13 @@ class Results:
         path = path / FILE_NAME if path.is_dir() else path
         stored = read_versioned(path, FORMAT_VERSION)
         try:
-            return cls(**{key: stored[key] for key in _STORED}, folder=path.parent)
+            results = cls(**{key: stored[key] for key in _STORED}, folder=path.parent)
+            results.table(), results.averages()
         except KeyError as error:
-            raise UserError(f"{path}: not a results file; it lacks {error}") from error
+            raise UserError(f"{path}: not a whole results file; it lacks {error}") from error
+        except (TypeError, AttributeError, ValueError) as error:
+            raise UserError(f"{path}: not a results file, or damaged ({error})") from error
+        return results
 
     def save(self, path: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, "version": VERSION}
@@ -75,8 +79,9 @@ class Results:
         }
 
     def averages(self, split: str = "val") -> dict[str, float]:
-        """Of the tasks' validation metrics: weighted by count, and plain."""
+        """Of the target tasks' validation metrics: weighted by count, and plain."""
         rows = self.headlines(split)
+        rows = {k: row for k, row in rows.items() if self.tasks[k].get("is_target", True)} or rows
         scores = [row["metrics"][self.tasks[name]["metric"]] for name, row in rows.items()]
         if not scores:
             return {}

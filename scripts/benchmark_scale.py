@@ -5,54 +5,16 @@
 import argparse
 import json
 import random
-import re
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-WORDS = [
-    "the",
-    "a",
-    "of",
-    "and",
-    "to",
-    "in",
-    "it",
-    "was",
-    "for",
-    "on",
-    "with",
-    "as",
-    "at",
-    "by",
-    "from",
-    "house",
-    "river",
-    "stone",
-    "light",
-    "night",
-    "old",
-    "new",
-    "red",
-    "cold",
-    "small",
-    "runs",
-    "takes",
-    "finds",
-    "makes",
-    "sees",
-    "quickly",
-    "never",
-    "often",
-    "children",
-    "windows",
-    "unhurried",
-    "badgers",
-]
+from footprint import measure
+
+_WORDS = """the a of and to in it was for on with as at by from house river stone light night old
+new red cold small runs takes finds makes sees quickly never often children windows unhurried
+badgers"""
+WORDS = _WORDS.split()
 
 
 def write_corpus(path: Path, sentences: int, generator: random.Random) -> None:
@@ -64,31 +26,13 @@ def write_corpus(path: Path, sentences: int, generator: random.Random) -> None:
             file.write(json.dumps({"text": " ".join(words), "targets": targets}) + "\n")
 
 
-def measure(*arguments: str, status: int = 0) -> tuple[float, float]:
-    """Seconds, and the peak in MiB of what the process holds apart from mapped files."""
-    start, peak = time.perf_counter(), 0
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "probing", *arguments], stdout=log, stderr=log
-        )
-        while process.poll() is None:
-            with suppress(OSError):
-                text = Path(f"/proc/{process.pid}/status").read_text()
-                peak = max([peak, *map(int, re.findall(r"RssAnon:\s+(\d+)", text))])
-            time.sleep(0.01)
-        if process.returncode != status:
-            log.seek(0)
-            sys.exit(log.read())
-    return time.perf_counter() - start, peak / 1024
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--sentences", type=int, default=16_000, help="in the smaller corpus")
     args = parser.parse_args()
     for name, arguments, status in ("--help", ["--help"], 0), ("config error", ["-o", "lrr=1"], 2):
-        seconds = median(measure(*arguments, status=status)[0] for _ in range(5))
+        seconds = median(measure(*arguments, status=status).seconds for _ in range(5))
         print(f"{name}: {seconds:.2f} s (median of 5)")
     found, generator = [], random.Random(0)
     for size in args.sentences, 10 * args.sentences:
@@ -100,7 +44,7 @@ def main() -> None:
                 "cuda=-1, layers=all, classifier=log_reg, target_tasks=t, "
                 "t { kind = edge, train = train.json, val = val.json, test = test.json }"
             )
-            found.append(measure("-c", "base.conf", "-o", overrides))
+            found.append(measure("-c", "base.conf", "-o", overrides)[:2])
         print(f"{size:,} sentences: {found[-1][0]:.1f} s, {found[-1][1]:.0f} MiB", flush=True)
     (short, small), (long, large) = found
     print(f"ten times the corpus: {long / short:.2f} x the time, {large / small:.2f} x the memory")

@@ -7,7 +7,6 @@ English tasks as xprobe_en/<task>/{va,te}.txt, gzipped or not.
 """
 
 import argparse
-import gzip
 import json
 import re
 import shutil
@@ -18,6 +17,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
+
+import xprobe
 
 from probing.results import Results
 
@@ -36,8 +37,7 @@ WORK = {
     ),
     "sentences": (
         "base.conf",
-        "classifier=log_reg, target_tasks="
-        + ",".join(f"se-probing-{task.replace('_', '-')}" for task in SENTENCE_TASKS),
+        f"classifier=log_reg, target_tasks={xprobe.task_names(SENTENCE_TASKS)}",
     ),
 }
 
@@ -70,30 +70,6 @@ def ours(work: str, model: str, data: Path, folder: Path, name: str, floor: floa
     print("  " + ", ".join(f"{stage} {spent:.1f} s" for stage, spent in parts.items()))
     print(table if name == "cold" else "", flush=True)
     return seconds
-
-
-def existing(path: Path) -> Path:
-    for candidate in path, path.with_name(f"{path.name}.gz"):
-        if candidate.exists():
-            return candidate
-    sys.exit(f"{path} is missing; see --help")
-
-
-def rewrite_xprobe(source: Path, folder: Path) -> list[Path]:
-    """In SentEval's layout: `va` is for training, and `te`'s lines alternate as val and test."""
-    for task in SENTENCE_TASKS:
-        with (folder / f"{task}.txt").open("w", encoding="utf-8") as output:
-            for split, partitions in ("va", ["tr"]), ("te", ["va", "te"]):
-                path = existing(source / task / f"{split}.txt")
-                data = (
-                    gzip.decompress(path.read_bytes())
-                    if path.suffix == ".gz"
-                    else path.read_bytes()
-                )
-                for i, line in enumerate(data.decode().rstrip("\n").split("\n")):
-                    sentence, _, label = line.rpartition("\t")
-                    output.write(f"{partitions[i % len(partitions)]}\t{label}\t{sentence}\n")
-    return [folder / f"{task}.txt" for task in SENTENCE_TASKS]
 
 
 def against_scikit_learn(model: str, files: list[Path], cold: float, run: Path) -> None:
@@ -130,10 +106,14 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder, data = Path(name), args.data_dir.resolve()
             if work == "sentences":
-                corpus, files, data = "X-Probe", rewrite_xprobe(data / "xprobe_en", folder), folder
+                files = xprobe.rewrite(data / "xprobe_en", folder, SENTENCE_TASKS)
+                corpus, data = "X-Probe", folder
             else:
                 names = (f"en_ewt-ud-{split}.conllu" for split in ("train", "dev", "test"))
-                corpus, files = "EWT", [existing(data / "ud_english_ewt" / each) for each in names]
+                corpus, files = (
+                    "EWT",
+                    [xprobe.existing(data / "ud_english_ewt" / each) for each in names],
+                )
             if corpus not in floors:
                 _, found = rival("floor", args.model, files)
                 floors[corpus] = found["seconds"]

@@ -8,13 +8,15 @@ for variable in ("JIANT_PROJECT_PREFIX", "JIANT_DATA_DIR"):
 import pytest  # noqa: E402
 
 from tests.samples import write_catalogue_data  # noqa: E402
+from tests.texts import write_texts  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
-    """Small files for jiant's 21 task names."""
+    """Small files for jiant's 21 task names, and for the kinds that train a whole model."""
     folder = tmp_path_factory.mktemp("data")
     write_catalogue_data(folder)
+    write_texts(folder)
     return folder
 
 

@@ -3,9 +3,11 @@
 import torch
 
 from probing.models.spans import SpanExtractor
+from probing.settings.hocon import dump
+from tests import texts
 
 REAL = "label_type=real"
-HEADS = [
+PROBES = [
     ("edges-spr2", "classifier_span_pooling=attn"),
     ("edges-spr2", "edgeprobe_cnn_context=2, edgeprobe_symmetric=1, transformers_output_mode=mix"),
     ("edges-dpr", "classifier_span_pooling=x,y,x*y, span_classifier_loss_fn=softmax"),
@@ -18,6 +20,19 @@ HEADS = [
     ("se-probing-past-present", "pool_type=final, classifier=sigmoid_mlp"),
     ("se-probing-sentence-length", f"{REAL}, pool_type=mean"),
 ]
+_NEW = texts.NEW_TRANSFORMER | {"tokenizer": "MODEL", "t": texts.TRANSLATION}
+MODELS = [
+    ("t", dump({"t": texts.MLM, "next_sentence": 1})),
+    ("t", dump({"t": texts.MLM, "whole_word_masking": 1})),
+    ("t", dump({"t": texts.QA})),
+    ("t", dump(_NEW)),
+    ("t", dump(_NEW | {"pre_norm": 1})),
+]
+HEADS = PROBES + MODELS
+
+
+def label(head):
+    return f"model{MODELS.index(head)}" if head in MODELS else str(head)
 
 
 class NextPiece(SpanExtractor):

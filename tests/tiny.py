@@ -23,6 +23,7 @@ VOCABULARY += [f"##{character}" for character in _CHARACTERS]
 _SIZE = {"vocab_size": len(VOCABULARY), "pad_token_id": 1}
 _BERT = _SIZE | {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 _BERT |= {"intermediate_size": 48, "max_position_embeddings": 64}
+_ENDS = {"decoder_start_token_id": 2, "eos_token_id": 3}
 CONFIGS = {
     "bert": lambda: hf.BertConfig(**_BERT),
     "roberta": lambda: hf.RobertaConfig(**_BERT | {"max_position_embeddings": 66}),
@@ -35,9 +36,12 @@ CONFIGS = {
         vocab_size=len(VOCABULARY), n_embd=32, n_layer=2, n_head=2, n_positions=64
     ),
     "llama": lambda: hf.LlamaConfig(**_BERT),
-    "t5": lambda: hf.T5Config(**_SIZE, d_model=32, d_kv=16, d_ff=48, num_layers=2, num_heads=2),
+    "t5": lambda: hf.T5Config(
+        **_SIZE, **_ENDS, d_model=32, d_kv=16, d_ff=48, num_layers=2, num_heads=2
+    ),
     "bart": lambda: hf.BartConfig(
         **_SIZE,
+        **_ENDS,
         **dict.fromkeys(("encoder_layers", "decoder_layers"), 2),
         **dict.fromkeys(("encoder_attention_heads", "decoder_attention_heads"), 2),
         **dict.fromkeys(("d_model", "encoder_ffn_dim", "decoder_ffn_dim"), 32),
@@ -70,7 +74,7 @@ def task_and_probe(folder, data_dir, name, overrides="", frozen=True):
     """A task, a probe on it with random weights and no dropout, and the encoder."""
     paths = dump({"input_module": str(folder), "data_dir": str(data_dir), "target_tasks": name})
     quiet = "classifier_dropout=0, classifier_hid_dim=8, encoder_dropout=0"
-    config = load_config(["base.conf"], [paths, quiet, overrides])
+    config = load_config(["base.conf"], [paths, quiet, overrides.replace("MODEL", str(folder))])
     encoder, view = load_encoder(config.encoder), config.tasks[name].view
     task = build_tasks(config, preflight(config), encoder, {})[name]
     probe = build_probe(task, plan_probes(view, [1], encoder.depth)[-1], view, encoder, frozen)

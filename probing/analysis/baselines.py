@@ -7,8 +7,8 @@ import torch
 from scipy import sparse
 
 from probing.metrics import Metrics
-from probing.tasks.base import Task
 from probing.tasks.examples import Examples
+from probing.tasks.labelling import LabellingTask
 
 _BLOCK = 4096
 
@@ -16,7 +16,7 @@ _BLOCK = 4096
 class Majority:
     """The mean gold row of the training targets that have a word; for a new word, of them all."""
 
-    def __init__(self, task: Task, train: Examples, words: Iterable[str]) -> None:
+    def __init__(self, task: LabellingTask, train: Examples, words: Iterable[str]) -> None:
         self._task = task
         self._places: dict[str, int] = {}
         kinds = np.array([self._places.setdefault(word, len(self._places)) for word in words])
@@ -43,5 +43,6 @@ class Majority:
             batch = examples.gold(targets, np.ones((1, len(targets)), bool))
             output = {"logits": task.scheme.guess(means)[None]}
             task.update_metrics(metrics, output, batch)
-            statistics.append(task.statistics(metrics, output, batch).numpy())
+            decided = task.scheme.objective.decide(output["logits"])
+            statistics.append(metrics.statistics(decided, batch["labels"])[0].numpy())
         return metrics, np.add.reduceat(np.concatenate(statistics), examples.targets.offsets[:-1])

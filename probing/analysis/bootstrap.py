@@ -34,7 +34,7 @@ class Resampled(NamedTuple):
 
 
 def resample(systems: Sequence[np.ndarray], seed: int = 0) -> list[Resampled]:
-    """Each system is [sentences, n] of `Metrics.statistics`, summed within each sentence. The
+    """Each system is [sentences, n] of `Task.statistics`. The
     draws depend only on the seed and the number of sentences."""
     table = np.stack(systems, axis=1).astype(np.float64)  # [sentences, systems, n]
     size, random, sums = len(table), np.random.default_rng(seed), []
@@ -47,7 +47,9 @@ def resample(systems: Sequence[np.ndarray], seed: int = 0) -> list[Resampled]:
 
 
 def _score(sums: np.ndarray) -> np.ndarray:
-    """Two sums are a ratio, as F1 and accuracy are; six give a correlation."""
+    """Two sums are a ratio, as F1 and accuracy are; six give a correlation, and ten BLEU."""
+    if sums.shape[-1] == 10:
+        return np.apply_along_axis(_bleu, -1, sums)
     if sums.shape[-1] == 2:
         part, whole = np.moveaxis(sums, -1, 0)
     else:
@@ -56,3 +58,10 @@ def _score(sums: np.ndarray) -> np.ndarray:
         varies = (spreads[0] > 1e-12 * n * xx) & (spreads[1] > 1e-12 * n * yy)
         part, whole = n * xy - x * y, np.sqrt(spreads[0] * spreads[1] * varies)
     return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
+
+
+def _bleu(sums: np.ndarray) -> float:
+    from sacrebleu.metrics import BLEU
+
+    length, reference_length, *ngrams = sums.round().astype(int).tolist()
+    return BLEU.compute_bleu(ngrams[:4], ngrams[4:], length, reference_length, "exp").score

@@ -1,6 +1,6 @@
 """A trained probe, applied to new sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from probing.api.arguments import configure
-from probing.data.corpus import Corpus
+from probing.data.corpus import GivenCorpus
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 from probing.experiment.folder import RunFolder
@@ -22,23 +22,7 @@ from probing.sweep.specs import ProbeSpec, build_probe
 from probing.tasks.kinds import KINDS
 from probing.training.feeds import TokenFeed
 from probing.training.placement import Placement, placed
-from probing.training.scoring import compute_logits
-
-
-class _Given(Corpus):
-    splits = ("test",)
-
-    def __init__(self, records: list[Any]) -> None:
-        self._records = records
-
-    def read(self, split: str) -> Iterator[Any]:
-        return iter(self._records)
-
-    def digest(self, split: str) -> str:
-        return ""
-
-    def describe(self, split: str) -> str:
-        return "the sentences given"
+from probing.training.scoring import compute_outputs
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,16 +70,16 @@ class TrainedProbe:
         config, saved = self._config, self._saved
         kind = KINDS[config.kind].task_class
         # Records need a label, which takes no part in the logits.
-        corpus = _Given(kind.make_records(sentences, spans, (self.labels or ["0"])[0]))
+        corpus = GivenCorpus(kind.make_records(sentences, spans, (self.labels or ["0"])[0]))
         head: Any = config.head.model_copy(update={"exclude_labels": ()})
         task = kind(config.name, corpus, head, self._encoder, saved.schema)
         spec = ProbeSpec(saved.layer, saved.layers, saved.seed)
         probe = build_probe(task, spec, config.view, self._encoder, saved.frozen)
-        probe.load_state_dict(saved.weights)
+        probe.load_own_weights(saved.weights)
         feed = TokenFeed(task, task.splits["test"], self._placement)
         module = self._placement.wrap(ProbeSet([probe], self._encoder))
-        batches = feed.scoring_batches(config.training.batch_size)
-        logits = compute_logits(module, feed, batches, self._placement.world)
+        batches = feed.scoring_batches(config.training)
+        logits = compute_outputs(module, feed, batches, self._placement.world)
         return task.scheme.objective, torch.from_numpy(logits)
 
 
@@ -121,6 +105,8 @@ def load_probe(
     settings = {"run_dir": folder.root.resolve(), "target_tasks": [task], "do_full_eval": 1}
     config, encoder = configure(params, "", model, tokenizer, None, settings | {"cuda": cuda})
     own = config.tasks[task]
+    if not own.probes:
+        raise UserError(f"{task} is of kind {own.kind}; load its model's folder with transformers")
     seed = (own.sweep.seeds or [config.run.random_seed])[0] if seed is None else seed
     found = {path: SavedProbe.load(path) for path in shelf.files()}
     plain = {
@@ -144,7 +130,9 @@ def load_probe(
     saved.check(path, own)
     with placed(config.devices) as placement:
         precision = config.devices.precision if saved.frozen else "fp32"
-        encoder = encoder or load_encoder(config.encoder, precision, placement.device)
+        encoder = encoder or load_encoder(
+            config.encoder, precision, placement.device, config.run.random_seed
+        )
     if weights := starting_point(config) if saved.frozen else shelf.encoder(path.stem):
         encoder = load_weights(encoder, read_weights(weights), weights)
     if encoder.fingerprint() != saved.encoder:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from probing.extract.frozen import Demand, FrozenEncoder
 from probing.models.encoder import layer_key
 from probing.models.loading import load_encoder, load_weights, read_weights
 from probing.sweep.specs import plan_probes, selection_for
-from probing.tasks.base import Task
 from probing.tasks.examples import Examples
+from probing.tasks.labelling import LabellingTask
 from probing.training.feeds import VectorFeed
 from probing.training.placement import placed
 
@@ -55,12 +55,14 @@ def get_vectors(
     if loaded.phases.target_tasks != (task,):
         raise UserError(f"{task} is a group; name one task")
     own, paths = loaded.tasks[task], loaded.paths
+    if not own.probes:
+        raise UserError(f"{task} is of kind {own.kind}; only edge and sentence tasks have vectors")
     corpus = open_corpus(task, own.records, own.data, paths.data_dir)
     if split not in corpus.splits:
         raise UserError(f"{task} has no split {split!r}; it has {', '.join(corpus.splits)}")
     with placed(loaded.devices) as placement:
         encoder = encoder or load_encoder(
-            loaded.encoder, loaded.devices.precision, placement.device
+            loaded.encoder, loaded.devices.precision, placement.device, loaded.run.random_seed
         )
         if weights := starting_point(loaded):
             encoder = load_weights(encoder, read_weights(weights), weights)
@@ -69,7 +71,7 @@ def get_vectors(
                 f"{paths.run_dir} has no pretrained encoder yet; run the config first, or pass "
                 "pretrain_tasks=[] for the vectors of input_module itself"
             )
-        built = build_tasks(loaded, {task: corpus}, encoder, {})[task]
+        built = cast(LabellingTask, build_tasks(loaded, {task: corpus}, encoder, {})[task])
         view = own.view.model_copy(update={"layers": own.view.layers or "all"})
         examples = built.splits[split]
         demand = Demand(examples.texts, selection_for(built, plan_probes(view, [0], encoder.depth)))
@@ -78,7 +80,7 @@ def get_vectors(
         frozen.prepare([demand])
         feed = VectorFeed(built, examples, placement.alone(), frozen.vectors(demand))
         parts: dict[int, list[np.ndarray]] = {layer: [] for layer in demand.selection.layers}
-        for rows in feed.scoring_batches(own.training.batch_size):
+        for rows in feed.scoring_batches(own.training):
             batch = feed.batch(rows)
             for layer, found in parts.items():
                 vectors = built.represent(batch[layer_key(layer)].float(), batch)
@@ -88,7 +90,7 @@ def get_vectors(
     return Vectors(layers, _labels(built, examples), examples.label_names, sentences)
 
 
-def _labels(task: Task, examples: Examples) -> np.ndarray:
+def _labels(task: LabellingTask, examples: Examples) -> np.ndarray:
     if examples.label_values is not None:
         return examples.label_values[examples.labels.values]
     if task.schema["multi_label"] or len(examples.labels.values) not in (0, examples.count()):

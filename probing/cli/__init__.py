@@ -4,7 +4,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from probing.cli import cache, compare, data, report, run, tasks
+from probing.cli import (
+    average,
+    cache,
+    compare,
+    data,
+    pretraining_data,
+    report,
+    run,
+    tasks,
+    translate,
+    vocab,
+)
 from probing.cli.console import logging_to_stderr
 from probing.errors import ProbingError, UserError
 from probing.version import VERSION
@@ -19,7 +30,17 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lm-probing {VERSION}")
     run.add_options(parser)
     commands = parser.add_subparsers(title="other jobs", metavar="COMMAND")
-    for command in (tasks, data, compare, report, cache):
+    for command in (
+        tasks,
+        data,
+        compare,
+        report,
+        cache,
+        vocab,
+        pretraining_data,
+        average,
+        translate,
+    ):
         command.add_parser(commands)
     return parser
 

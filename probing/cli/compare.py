@@ -9,7 +9,17 @@ from probing.cli.console import print_table
 from probing.errors import UserError
 from probing.results import Results
 
-_METRICS = ("mcc", "acc", "accuracy", "precision", "recall", "f1", "mse", "pearson")
+_METRICS: tuple[str, ...] = (
+    "mcc",
+    "acc",
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "mse",
+    "pearson",
+)
+_METRICS += ("em", "bleu", "chrf", "perplexity")
 
 
 def add_parser(commands: Any) -> None:

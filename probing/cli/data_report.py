@@ -1,11 +1,11 @@
 """What `probing data check` prints."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from probing.cli.console import print_table
 from probing.data.corpus import Corpus
-from probing.data.records import EdgeRecord, Record
+from probing.data.records import EdgeRecord, Labelled
 from probing.data.summary import Summary
 from probing.data.textfile import shown
 
@@ -16,9 +16,7 @@ _TARGETS_PER_SAMPLE = 3
 def print_summary(name: str, corpus: Corpus, summary: Summary) -> None:
     print_table(name, ["", *summary.splits], _counts(summary))
     print_table("Labels", ["label", *summary.splits], _labels(summary))
-    print("Files")
-    for split in corpus.splits:
-        print(f"  {split}: {corpus.describe(split)}")
+    _print_files(corpus)
     print("Samples")
     for record in summary.reference.samples:
         print(*_sample(record), sep="\n")
@@ -27,6 +25,22 @@ def print_summary(name: str, corpus: Corpus, summary: Summary) -> None:
     for warning in _warnings(summary):
         print(f"Warning: {warning}")
     print()
+
+
+def print_sizes(name: str, corpus: Corpus, sizes: Mapping[str, Counter[str]]) -> None:
+    things = dict.fromkeys(thing for counts in sizes.values() for thing in counts)
+    rows = (_row(thing, (counts[thing] for counts in sizes.values())) for thing in things)
+    print_table(name, ["", *sizes], rows)
+    _print_files(corpus)
+    for notice in corpus.notices:
+        print(f"Note: {notice}")
+    print()
+
+
+def _print_files(corpus: Corpus) -> None:
+    print("Files")
+    for split in corpus.splits:
+        print(f"  {split}: {corpus.describe(split)}")
 
 
 def _row(name: str, counts: Iterable[int]) -> list[str]:
@@ -57,7 +71,7 @@ def _labels(summary: Summary) -> Iterator[list[str]]:
         yield _row(f"({len(rest):,} more)", (sum(each[x] for x in rest) for each in counts))
 
 
-def _sample(record: Record) -> Iterator[str]:
+def _sample(record: Labelled) -> Iterator[str]:
     if not isinstance(record, EdgeRecord):
         texts = (shown(text) for text in (record.text, record.pair) if text is not None)
         yield f"  {' + '.join(texts)} -> {shown(record.label)}"

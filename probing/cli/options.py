@@ -1,6 +1,16 @@
-"""The options that name a config."""
+"""Options that several commands share."""
 
 import argparse
+import re
+from pathlib import Path
+from typing import TypeVar
+
+from probing.errors import UserError
+from probing.settings.base import Settings
+from probing.settings.document import Entry
+from probing.settings.validation import validate
+
+S = TypeVar("S", bound=Settings)
 
 
 def add_config_options(parser: argparse.ArgumentParser) -> None:
@@ -19,3 +29,41 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help='settings that win over the files, such as "input_module=gpt2, layers=all"',
     )
+
+
+def read_flags(group: type[S], args: argparse.Namespace) -> S:
+    """Settings from the flags that are named after them, checked as a config's would be."""
+    given = {key: getattr(args, key, None) for key in group.model_fields}
+    entries = {
+        key: Entry("--" + key.replace("_", "-"), str(value), "the command line")
+        for key, value in given.items()
+        if value is not None
+    }
+    return validate(group, entries)
+
+
+def positive(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**32 - 1):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 2}")
+    return int(text)
+
+
+def check_output(path: Path, *, force: bool, ours: str | None = None) -> None:
+    """`ours` is a pattern for the files of a folder that the command writes; None for a file."""
+    if blocking := [each for each in path.parents if each.is_file()]:
+        raise UserError(f"{blocking[0]} is a file, where a folder is needed; name another --output")
+    if not path.exists():
+        return
+    if path.is_dir() != (ours is not None):
+        raise UserError(f"{path} is a {'file' if ours else 'folder'}; name another --output")
+    names = [each.name for each in path.iterdir()] if ours else [path.name]
+    if ours and (others := [name for name in names if not re.fullmatch(ours, name)]):
+        raise UserError(f"{path} holds other things, such as {others[0]}; name another --output")
+    if names and not force:
+        raise UserError(f"{path} exists; name another --output, or add --force to replace it")

@@ -9,6 +9,7 @@ from probing.cli.process import tune_process
 from probing.errors import UserError
 from probing.results import Results
 
+_METRICS = ("acc", "mse", "micro_f1", "macro_f1", "em", "answerable_f1", "chrf", "perplexity")
 _ANALYSES = {"control": "selectivity", "mdl": "compression", "random": None, "cumulative": None}
 """The conditions with a row for each layer, and their metric if it isn't the task's own."""
 
@@ -49,7 +50,7 @@ def _show(results: Results, task: str) -> None:
         split, condition, metrics = row["split"], row["condition"], row["metrics"]
         shown = {}
         if condition == "probe":
-            shown = {f"{split} {m}": m for m in (metric, "acc", "mse", "micro_f1", "macro_f1")}
+            shown = {f"{split} {m}": m for m in (metric, *_METRICS)}
         elif condition in _ANALYSES and split != "test":
             shown = {_ANALYSES[condition] or condition: _ANALYSES[condition] or metric}
         elif split == "val":
@@ -69,6 +70,8 @@ def _show(results: Results, task: str) -> None:
     print_table(
         f"{task} (* best on validation)" if len(layers) > 1 else task, ["layer", *titles], rows
     )
+    for score, signature in results.headlines()[task].get("sacrebleu", {}).items():
+        print(f"sacreBLEU's signature for {score}: {signature}")
     if baselines:
         scores = ", ".join(f"{name} {_spread(values)}" for name, values in baselines.items())
         print(f"Baselines, val {metric}: {scores}")

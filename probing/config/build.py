@@ -1,25 +1,25 @@
 """From files and overrides to a validated experiment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from probing.config import jiant, keys
-from probing.config.given import Given, check_global_names, read_given, renamed
+from probing.config.encoder import read_encoder
+from probing.config.given import Given, check_global_names, read_given
 from probing.config.identity import default_run_name, pretraining_values, task_identity, values_of
-from probing.config.paths import absolute, chosen_paths, is_local, read_folders, read_paths
+from probing.config.paths import chosen_paths, made_absolute, read_folders, read_paths
+from probing.config.pretraining import read_pretraining
 from probing.config.resolved import resolved_tree
 from probing.config.selection import expand, near_misses
 from probing.config.task import global_task_entries, read_tasks
 from probing.errors import UserError, did_you_mean
 from probing.experiment.config import ExperimentConfig, Identity, TaskConfig, trains_encoder
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
-from probing.models.settings import EncoderSettings
 from probing.settings.base import is_none, split_list
 from probing.settings.document import Entry
 from probing.settings.validation import validate
 from probing.tasks.kinds import KINDS
-from probing.training.settings import DeviceSettings, MixtureSettings, TrainingSettings
+from probing.training.settings import DeviceSettings, MixtureSettings
 
 
 def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> ExperimentConfig:
@@ -29,11 +29,11 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
     entries = given.entries(keys.global_keys() - keys.keys_of([PathSettings]))
     run = validate(RunSettings, entries)
     devices = validate(DeviceSettings, entries)
-    pretraining = validate(TrainingSettings, entries | renamed(entries, keys.PRETRAINING_NAMES))
     shared_entries = global_task_entries(given)
     shared = [validate(group, shared_entries) for group in keys.task_groups(KINDS)]
-    encoder = _read_encoder(entries)
+    encoder = read_encoder(given, entries)
     phases = _read_phases(given)
+    pretraining = read_pretraining(given, entries, phases)
     mixture = _read_mixture(entries, phases.pretrain_tasks)
     tasks = read_tasks(given, dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
 
@@ -52,11 +52,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         {name: task_identity(task, data_dir, run.random_seed) for name, task in tasks.items()},
     )
     paths = read_paths(given, folders, default_run_name(identity, phases))
-    run_wide = (
-        chosen_paths(paths)
-        | values_of(phases, encoder, run, devices, mixture)
-        | pretraining_values(pretraining)
-    )
+    run_wide = chosen_paths(paths) | values_of(phases, encoder, run, devices, mixture)
     return ExperimentConfig(
         paths=paths,
         phases=phases,
@@ -67,7 +63,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         mixture=mixture,
         tasks=tasks,
         identity=identity,
-        resolved=resolved_tree(run_wide, shared, tasks, given.catalogue),
+        resolved=resolved_tree(run_wide, pretraining, shared, tasks, given.catalogue),
         notices=_notices(given, tasks),
     )
 
@@ -100,26 +96,11 @@ def _open(files: Sequence[str | Path], overrides: Sequence[str]) -> tuple[Given,
     return given, folders
 
 
-def _read_encoder(entries: Mapping[str, Entry]) -> EncoderSettings:
-    model = entries.get("input_module")
-    if model is None or is_none(model.value):
-        raise UserError(
-            f"{model.place if model else 'the config'}: input_module is not set; name a Hugging "
-            "Face model or its folder, as in input_module=bert-base-uncased"
-        )
-    local = [key for key in ("input_module", "tokenizer") if key in entries]
-    folders = {key: _made_absolute(entries[key]) for key in local if is_local(entries[key].value)}
-    encoder = validate(EncoderSettings, {**entries, **folders})
-    if encoder.tokenizer == encoder.input_module:
-        return encoder.model_copy(update={"tokenizer": "auto"})
-    return encoder
-
-
 def _read_phases(given: Given) -> PhaseSettings:
     entries = given.entries(keys.keys_of([PhaseSettings]))
     for key in ("load_target_train_checkpoint", "load_eval_checkpoint"):
         if key in entries and not is_none(entries[key].value):
-            entries[key] = _made_absolute(entries[key])
+            entries[key] = made_absolute(entries[key])
     phases = validate(PhaseSettings, entries)
     is_on = {
         "pretrain_tasks": phases.do_pretrain,
@@ -155,10 +136,6 @@ def _read_mixture(entries: Mapping[str, Entry], tasks: Sequence[str]) -> Mixture
             f"should have one number for each pretraining task ({listing})"
         )
     return mixture
-
-
-def _made_absolute(entry: Entry) -> Entry:
-    return replace(entry, value=str(absolute(entry)))
 
 
 def _notices(given: Given, tasks: Mapping[str, TaskConfig]) -> tuple[str, ...]:

@@ -41,7 +41,8 @@ class Given:
 
     def other_names(self) -> list[str]:
         """The top-level names that are neither settings nor used in a substitution."""
-        taken = keys.global_keys() | jiant.KEYS_WITHOUT_EFFECT | self.document.referenced | {GROUPS}
+        taken = keys.global_keys() | jiant.KEYS_WITHOUT_EFFECT | self.document.referenced
+        taken |= {GROUPS, keys.PRETRAINING_BLOCK}
         return [name for name in self.document.root if name not in taken]
 
 

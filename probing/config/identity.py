@@ -19,7 +19,10 @@ def values_of(*groups: Settings) -> dict[str, Any]:
 
 def task_values(task: TaskConfig) -> dict[str, Any]:
     groups = (task.data, task.head, task.view, task.sweep, task.training)
-    return {"kind": task.kind} | values_of(*groups)
+    usable = keys.block_keys([task.kind])
+    return {"kind": task.kind} | {
+        k: value for k, value in values_of(*groups).items() if k in usable
+    }
 
 
 def pretraining_values(pretraining: Settings) -> dict[str, Any]:

@@ -52,7 +52,7 @@ _PICKLE = (
 _REFUSALS: dict[str, tuple[Callable[[str], bool], str]] = {
     "input_module": (
         _is_word_embedding,
-        "is not available; name a Hugging Face model, such as bert-base-uncased",
+        "is not available; name a Hugging Face model, such as bert-base-uncased, or scratch-bert",
     ),
     "sent_enc": (_is_on, "is not available: probes read the model itself; set sent_enc = none"),
     "cove": (_is_on, "asks for CoVe, which is not available; set cove = 0"),

@@ -25,6 +25,9 @@ TARGET_TRAINING_NAMES = {
     "val_interval": "target_train_val_interval",
     "training_data_fraction": "target_train_data_fraction",
 }
+PRETRAINING_BLOCK = "pretraining"
+
+_PROBES_ONLY = {*ViewSettings.model_fields, "analyses", "lr_grid", "l2_grid"}
 
 
 def keys_of(groups: Iterable[type[Settings]]) -> set[str]:
@@ -42,7 +45,9 @@ def block_only_keys() -> set[str]:
 
 
 def block_keys(kinds: Iterable[str]) -> set[str]:
-    return keys_of(task_groups(kinds)) | block_only_keys() | {*TARGET_TRAINING_NAMES.values()}
+    kinds = list(kinds)
+    found = keys_of(task_groups(kinds)) | block_only_keys() | {*TARGET_TRAINING_NAMES.values()}
+    return found if any(KINDS[kind].probes for kind in kinds) else found - _PROBES_ONLY
 
 
 def global_keys() -> set[str]:

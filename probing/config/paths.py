@@ -2,11 +2,13 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from probing.config import jiant, keys
 from probing.config.given import Given
 from probing.experiment.settings import PathSettings
+from probing.models.settings import SCRATCH_MODELS
 from probing.settings.base import is_none
 from probing.settings.document import Entry
 
@@ -56,11 +58,17 @@ def absolute(entry: Entry) -> Path:
     return Path(os.path.abspath(os.path.expanduser(entry.value)))  # noqa: PTH100, PTH111
 
 
+def made_absolute(entry: Entry) -> Entry:
+    return replace(entry, value=str(absolute(entry)))
+
+
 def is_local(name: object) -> bool:
-    """Whether a model's name is a folder's and not a name on the Hub."""
+    """Whether a model's name is a path and not a name on the Hub."""
     if not isinstance(name, str) or is_none(name) or name == "auto":
         return False
-    return name.startswith((".", "~", "/")) or os.path.isdir(name)  # noqa: PTH112
+    if name in SCRATCH_MODELS:
+        return False
+    return name.startswith((".", "~", "/")) or name.endswith(".model") or os.path.isdir(name)  # noqa: PTH112
 
 
 def _offer(given: Given, **defaults: str) -> None:

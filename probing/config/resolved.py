@@ -5,7 +5,7 @@ from typing import Any
 
 from probing.config import keys
 from probing.config.catalogue import Catalogue
-from probing.config.identity import task_values, values_of
+from probing.config.identity import pretraining_values, task_values, values_of
 from probing.data.settings import DataSettings
 from probing.experiment.config import TaskConfig
 from probing.settings.base import Settings
@@ -14,6 +14,7 @@ from probing.tasks.kinds import KINDS
 
 def resolved_tree(
     run_wide: Mapping[str, Any],
+    pretraining: Settings,
     shared: Sequence[Settings],
     tasks: Mapping[str, TaskConfig],
     catalogue: Catalogue,
@@ -22,11 +23,14 @@ def resolved_tree(
     inherited = _agreed_values(shared)
     named = {keys.TARGET_TRAINING_NAMES.get(key, key): value for key, value in inherited.items()}
     defaults = _defaults(*keys.RUN_GROUPS, *keys.task_groups(KINDS))
+    plain = pretraining_values(pretraining) | named
     tree = {
         key: _written(value)
-        for key, value in {**run_wide, **named}.items()
+        for key, value in {**run_wide, **plain}.items()
         if key not in keys.block_only_keys() and not (value is None and defaults.get(key) is None)
     }
+    if own := {k: v for k, v in values_of(pretraining).items() if plain.get(k, v) != v}:
+        tree[keys.PRETRAINING_BLOCK] = {key: _written(value) for key, value in own.items()}
     for name, task in tasks.items():
         implied = _defaults(DataSettings, *keys.task_groups([task.kind])) | inherited
         listed = catalogue.tasks.get(name, {})

@@ -63,7 +63,12 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Entry]) -> TaskConf
     own = {**shared, **renamed(block, keys.TARGET_TRAINING_NAMES), **block}
     if _chooses_output(own):
         listed.pop("layers", None)
-    entries = listed | own
+    usable = keys.block_keys([kind])
+    entries = {key: entry for key, entry in (listed | own).items() if key in usable}
+    if not KINDS[kind].probes:
+        if "transfer_paradigm" in block and block["transfer_paradigm"].value == "frozen":
+            raise block["transfer_paradigm"].error(f"is not possible: {kind} trains the encoder")
+        entries["transfer_paradigm"] = Entry("transfer_paradigm", "finetune", "the kind")
     if "use_classifier" in entries and entries["use_classifier"].value == name:
         del entries["use_classifier"]
     owner = f"{kind_entry.place}: task {name!r}"

@@ -17,7 +17,7 @@ from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
 from probing.data.readers import READERS
 from probing.data.readers.datafile import DataFile, Remarks
 from probing.data.readers.values import label_text, look_alikes
-from probing.data.records import EdgeRecord, Record, SentenceRecord
+from probing.data.records import EdgeRecord, Labelled, Record, SentenceRecord
 from probing.data.settings import DataSettings
 from probing.data.textfile import TextFile, shown
 from probing.errors import UserError, did_you_mean
@@ -34,7 +34,7 @@ class Corpus(ABC):
 
     @abstractmethod
     def read(self, split: str) -> Iterator[Any]:
-        """Stream the split's `EdgeRecord`s or `SentenceRecord`s, in the same order every time."""
+        """Stream the split's records, or its `Shard`s, in the same order every time."""
 
     @abstractmethod
     def digest(self, split: str) -> str:
@@ -43,6 +43,24 @@ class Corpus(ABC):
     @abstractmethod
     def describe(self, split: str) -> str:
         """Where the split comes from, for messages."""
+
+
+class GivenCorpus(Corpus):
+    """A caller's own records, to be predicted for."""
+
+    splits = ("test",)
+
+    def __init__(self, records: list[Any]) -> None:
+        self._records = records
+
+    def read(self, split: str) -> Iterator[Any]:
+        return iter(self._records)
+
+    def digest(self, split: str) -> str:
+        return ""
+
+    def describe(self, split: str) -> str:
+        return "the sentences given"
 
 
 def open_corpus(name: str, kind: str, settings: DataSettings, data_dir: Path) -> Corpus:
@@ -64,6 +82,11 @@ def open_corpus(name: str, kind: str, settings: DataSettings, data_dir: Path) ->
     if "train" not in files and "val" not in files:
         raise UserError(f"{name}: there is no training or validation data; set `train` and `val`")
     parts = {split: _part(name, kind, settings, paths) for split, paths in files.items()}
+    if "val" not in parts and parts["train"].settings.format == "shards":
+        raise UserError(
+            f"{name}: shards repeat their text, so none can be held out; set `val` to other "
+            "shards, or to raw text"
+        )
     return _FileCorpus(name, parts)
 
 
@@ -87,6 +110,11 @@ def _part(name: str, kind: str, settings: DataSettings, paths: list[Path]) -> _P
     if not settings.format and format_name == "universal-propbank":
         # It extends CoNLL-U, whose own annotations are there to be read too.
         format_name = "conllu" if FORMATS["conllu"].offers(annotation or "") else format_name
+    if format_name == "parallel" and len(paths) != 2:
+        raise UserError(
+            f"{name}: a split of parallel text is two files, as in [train.en, train.de], but "
+            f"there are {len(paths)}: {', '.join(map(str, paths[:3]))}"
+        )
     chosen = FORMATS[format_name]
     annotation = (annotation or chosen.default) if chosen.annotations else None
     if chosen.annotations and not (annotation and chosen.offers(annotation)):
@@ -109,7 +137,7 @@ class _GeneratedCorpus(Corpus):
             "Scores on them show the tool at work and are no evidence about real language",
         )
 
-    def read(self, split: str) -> Iterator[Record]:
+    def read(self, split: str) -> Iterator[Labelled]:
         return iter(self._generate()[split])
 
     def digest(self, split: str) -> str:
@@ -136,8 +164,12 @@ class _FileCorpus(Corpus):
                 f"{first.settings.val_fraction * 100:g}% of the training set is held out",
             )
 
-    def read(self, split: str) -> Iterator[Record]:
+    def read(self, split: str) -> Iterator[Any]:
         stored = self._stored_in(split)
+        if self._parts[stored].settings.format == "shards":
+            from probing.data.shards import Shard  # with NumPy, which is slow to import
+
+            return map(Shard.open, self._parts[stored].paths)
         if not self._is_divided(stored):
             return self._stream(stored)
         return self._share(split)
@@ -187,13 +219,14 @@ class _FileCorpus(Corpus):
         remarks = Remarks()
         first: Record | None = None
         answers: set[tuple[str, ...]] = set()
-        for path in paths:
-            empty = True
-            for record in READERS[settings.format or ""](DataFile(path, settings, split, remarks)):
+        partner = paths[1] if settings.format == "parallel" else None
+        for path in paths[:1] if partner else paths:
+            empty, file = True, DataFile(path, settings, split, remarks, partner)
+            for record in READERS[settings.format or ""](file):
                 first, empty = first or record, False
                 if isinstance(record, EdgeRecord):
                     answers.update([target.labels for target in record.targets])
-                elif isinstance(first, SentenceRecord):
+                elif isinstance(record, SentenceRecord) and isinstance(first, SentenceRecord):
                     _check_label(record, first, split)
                     answers.add((record.label or "",))
                 yield record
@@ -201,7 +234,7 @@ class _FileCorpus(Corpus):
                 remarks.add("files with no records", str(path), 1)
         if first is None:
             raise UserError(f"{self.describe(split)}: empty, with no records for the {split} set")
-        if not answers:
+        if isinstance(first, EdgeRecord) and not answers:
             raise UserError(f"{self.describe(split)}: {_no_targets(settings, remarks)}")
         if split not in self._reported:
             self._reported.add(split)

@@ -32,5 +32,9 @@ FORMATS = {
     "csv": Format(("sentence",)),
     "tsv": Format(("sentence",)),
     "jsonl": Format(("sentence",)),
+    "squad": Format(("qa",)),
+    "parallel": Format(("translation",)),
+    "text": Format(("mlm",)),
+    "shards": Format(("mlm",)),
     "generated": Format(("edge", "sentence")),
 }

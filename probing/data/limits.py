@@ -14,3 +14,5 @@ FREE_EXPANSION = 16 * 2**20
 """The decompressed size below which `MAX_EXPANSION` does not apply."""
 MAX_DOWNLOAD = 2**30
 """Bytes in a downloaded file."""
+MAX_DOCUMENT = 2**30
+"""Characters in a file that is one JSON value, as SQuAD's are."""

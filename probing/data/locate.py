@@ -1,6 +1,7 @@
 """Finds the files that a task block names."""
 
 import glob
+from collections.abc import Sequence
 from pathlib import Path
 
 from probing.data.readers.datafile import DataFile, Remarks
@@ -8,6 +9,7 @@ from probing.data.readers.senteval import splits_in
 from probing.data.settings import DataSettings
 from probing.data.sources import Source, sources
 from probing.errors import UserError, did_you_mean
+from probing.settings.base import split_list
 
 SPLITS = ("train", "val", "test")
 
@@ -131,3 +133,17 @@ def _matches(pattern: str, data_dir: Path) -> list[Path]:
 
 def _names_in(folder: Path) -> list[str]:
     return [path.name for path in folder.glob("*")]
+
+
+def find_all(patterns: Sequence[str]) -> list[Path]:
+    """The files of a command line's globs, which may be separated by commas."""
+    paths: list[Path] = []
+    for given in patterns:
+        for pattern in [given] if Path(given).exists() else split_list(given):
+            if not (found := find(pattern, Path())):
+                folder = f", or for a folder's files {pattern}/*" if Path(pattern).is_dir() else ""
+                raise UserError(f"no file matches {pattern!r}; give a path or a glob{folder}")
+            paths += found
+    if not paths:
+        raise UserError("no input is named; give paths or globs")
+    return list(dict.fromkeys(paths))

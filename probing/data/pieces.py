@@ -1,6 +1,7 @@
 """Words and sentences as a tokenizer's pieces, with each word's place among them."""
 
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class PieceEncoder:
     def __init__(self, tokenizer: Any) -> None:
         self._name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
         self._backend = _text_only_backend(tokenizer, self._name)
-        self._has_types = "token_type_ids" in tokenizer.model_input_names
+        self.has_types = "token_type_ids" in tokenizer.model_input_names
         unknown = tokenizer.unk_token_id
         self._unknown = tuple(self._pieces("\ufffd") if unknown is None else [unknown])
         self._space = self._find_space()
@@ -96,6 +97,29 @@ class PieceEncoder:
             else self._frame_pair(first, next(seconds), limit)
             for first, pair in zip(firsts, pairs, strict=True)
         ]
+
+    def encode_running(self, sentences: Sequence[str]) -> list[list[int]]:
+        """Each sentence's pieces as they would be after another's, with no special ones."""
+        return self._batch_pieces([self._space + sentence for sentence in sentences])
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The pieces, with no special ones, and the range of characters that each stands for."""
+        encoding = self._backend.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
+
+    def frame(self, first: list[int], second: list[int] | None) -> Encoded:
+        """The special pieces around one sentence's pieces, or a pair's."""
+        if second is None:
+            return self._frame_single(first, sys.maxsize)
+        return self._frame_pair(first, second, sys.maxsize)
+
+    def room(self, limit: int, *, pair: bool) -> int:
+        """How many of `limit` pieces the special ones leave for text."""
+        return self._room(self._pair if pair else self._single, limit)
+
+    def second_start(self, first_length: int) -> int:
+        """Where a pair's second sentence begins."""
+        return len(self._pair.gaps[0]) + first_length + len(self._pair.gaps[1])
 
     def _pieces(self, text: str) -> list[int]:
         return self._backend.encode(text, add_special_tokens=False).ids
@@ -175,7 +199,7 @@ class PieceEncoder:
             first = first[: max(share, room - len(second))]
             second = second[: room - len(first)]
         ids = [*gaps[0], *first, *gaps[1], *second, *gaps[2]]
-        if not self._has_types:
+        if not self.has_types:
             return Encoded(ids, None, truncated)
         type_ids = gap_types[0] + [sentence_types[0]] * len(first) + gap_types[1]
         type_ids += [sentence_types[1]] * len(second) + gap_types[2]

@@ -76,11 +76,51 @@ class SentenceRecord:
         return {name: value for name, value in fields.items() if value is not None}
 
 
-Record = EdgeRecord | SentenceRecord
+class Answer(NamedTuple):
+    text: str
+    start: int
+    """In characters of the context."""
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionRecord:
+    id: str
+    question: str
+    context: str
+    answers: tuple[Answer, ...]
+    """None at all, if the context doesn't answer the question."""
+    place: str
+
+
+@dataclass(frozen=True, slots=True)
+class TranslationRecord:
+    source: str
+    target: str
+    place: str
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A document, or part of a long one."""
+
+    sentences: tuple[str, ...]
+    place: str
+    """Where the document begins, which tells it from the others."""
+
+
+Labelled = EdgeRecord | SentenceRecord
+Record = Labelled | QuestionRecord | TranslationRecord | Passage
 
 
 def text_of(record: Record) -> str:
-    """All that the encoder reads of a record, for telling whether two records share it."""
-    if isinstance(record, EdgeRecord):
-        return " ".join(record.words)
+    """What two splits shouldn't share: for a probe, all that the encoder reads."""
+    match record:
+        case EdgeRecord():
+            return " ".join(record.words)
+        case QuestionRecord():
+            return record.context
+        case TranslationRecord():
+            return record.source
+        case Passage():
+            return "\n".join(record.sentences)
     return record.text if record.pair is None else f"{record.text}\t{record.pair}"

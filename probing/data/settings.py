@@ -15,11 +15,13 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe":
 class DataSettings(Settings):
     format: str | None = None
     """`edge-json`, `conllu`, `bio`, `ptb`, `conll-2012`, `universal-propbank`, `semeval`, `tacred`,
-    `senteval`, `csv`, `tsv`, `jsonl` or `generated`. Unset: told from the files."""
+    `senteval`, `csv`, `tsv`, `jsonl`, `squad`, `parallel`, `text`, `shards` or `generated`. Unset:
+    told from the files."""
     annotation: str | None = None
     """What to probe for, where a format holds several things: `upos`, `feats.Number`, `roles`..."""
     train: tuple[str, ...] = ()
-    """The training files: paths or globs, from `data_dir`. `a | b` is the first that exists."""
+    """The training files: paths or globs, from `data_dir`. `a | b` is the first that exists. In
+    `parallel`, the source's file and the target's."""
     val: tuple[str, ...] = ()
     """The validation files. Unset: a seeded share of the training set."""
     test: tuple[str, ...] = ()

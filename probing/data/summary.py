@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from probing.data.corpus import Corpus
-from probing.data.records import EdgeRecord, Record, text_of
+from probing.data.records import EdgeRecord, Labelled, text_of
 from probing.errors import UserError
 
 _SAMPLES = 3
@@ -22,7 +22,7 @@ class SplitSummary:
     """How many sentences have each text, by its hash."""
     span_counts: dict[int, str] = field(default_factory=dict)
     """The first place where a target has one span, and where one has two."""
-    samples: list[Record] = field(default_factory=list)
+    samples: list[Labelled] = field(default_factory=list)
 
     @property
     def targets(self) -> int:
@@ -35,7 +35,7 @@ class SplitSummary:
             counts.update(dict.fromkeys(sorted(labels), count))
         return counts
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Labelled) -> None:
         text = text_of(record)
         if isinstance(record, EdgeRecord):
             answers = [frozenset(target.labels) for target in record.targets]

@@ -8,7 +8,7 @@ from probing.data.settings import DataSettings
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings, SweepSettings
 from probing.models.settings import EncoderSettings, ViewSettings
 from probing.tasks.kinds import KINDS
-from probing.tasks.settings import LabellingSettings
+from probing.tasks.settings import KindSettings
 from probing.training.settings import DeviceSettings, MixtureSettings, TrainingSettings
 
 
@@ -17,7 +17,7 @@ class TaskConfig:
     name: str
     kind: str
     data: DataSettings
-    head: LabellingSettings
+    head: KindSettings
     """An instance of the kind's own settings."""
     view: ViewSettings
     sweep: SweepSettings
@@ -28,6 +28,10 @@ class TaskConfig:
     def records(self) -> str:
         """What its files are read as."""
         return KINDS[self.kind].records
+
+    @property
+    def probes(self) -> bool:
+        return KINDS[self.kind].probes
 
     @property
     def frozen(self) -> bool:
@@ -79,4 +83,7 @@ class ExperimentConfig:
 
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:
-        return self.phases.target_tasks if self.phases.do_full_eval else ()
+        """Pretraining tasks too, if their heads are part of the model that it leaves."""
+        shaping = (name for name in self.pretrained_tasks if not self.tasks[name].probes)
+        names = dict.fromkeys([*shaping, *self.phases.target_tasks])
+        return tuple(names) if self.phases.do_full_eval else ()

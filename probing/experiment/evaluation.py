@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from probing.analysis.mistakes import find_mistakes
 from probing.analysis.statistics import save_statistics, statistics_path
 from probing.atomic import replacing
 from probing.errors import UserError
@@ -19,7 +18,7 @@ from probing.experiment.workspace import Workspace
 from probing.hashing import digest
 from probing.results import Row, update_summary
 from probing.sweep.trials import Trial
-from probing.training.scoring import compute_logits
+from probing.training.scoring import compute_outputs
 from probing.version import VERSION
 
 logger = logging.getLogger(__name__)
@@ -32,8 +31,8 @@ _NOT_THE_PROBES = {"train", "val", "test", "file", "data_dir", "seeds", "layers"
 def evaluate(space: Workspace, name: str, source: Source, identity: Identity) -> None:
     task, world, owner = space.tasks[name], space.placement.world, source.owner
     # Analyses belong to the data that the probes were trained on.
-    own = owner == name and "train" in task.splits and not source.shelf.shared
-    specs = [space.pretraining_spec(owner)] if source.shelf.shared else space.target_specs(owner)
+    own = owner == name and "train" in task.splits and source.is_target
+    specs = space.target_specs(owner) if source.is_target else [space.pretraining_spec(owner)]
     trials = space.trials(name) if own else [Trial("probes", specs, lambda _: task.splits)]
     restorer = Restorer(space, name, source, [spec for trial in trials for spec in trial.specs])
     _check_sweep(space, name, source, restorer if own else None)
@@ -62,6 +61,8 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         "best": {"layer": best.layer, "seed": best.seed},
         "best_layer": found.best_layer(seeds),
         "model": space.encoder_name,
+        "step": space.step,
+        "is_target": name in space.phases.target_tasks,
         "devices": space.placement.describe(),
         "notices": list(task.corpus.notices),
         "splits": splits,
@@ -73,15 +74,16 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
     if profile := found.layer_profile(seeds):
         entry["cumulative"] = profile
     for split in dict.fromkeys(["val", *written]):
-        feed = restorer.feed([best], task.splits[split])
-        batches = feed.scoring_batches(space.configs[owner].training.batch_size)
-        logits = compute_logits(restorer.module(best), feed, batches, world)
+        if (outputs := found.outputs.get((split, "probe", best.layer, best.seed))) is None:
+            feed = restorer.feed([best], task.splits[split])
+            batches = feed.scoring_batches(space.configs[owner].training)
+            outputs = compute_outputs(restorer.module(best), feed, batches, world)
         if split == "val":
-            entry |= world.lead(partial(find_mistakes, task, split, logits))
+            entry |= world.lead(partial(task.review, split, outputs))
         if split in written:
-            world.lead(partial(_write_predictions, space, name, split, logits))
+            world.lead(partial(_write_predictions, space, name, split, outputs))
     for row in found.rows.values():
-        paradigm = "frozen" if restorer.frozen else "finetune"
+        paradigm = "frozen" if restorer.frozen else "finetune" if source.shelf else "given"
         settings = {**identity.tasks[owner], "transfer_paradigm": paradigm}
         row["signature"] = _signature(space, row, splits, settings)
     world.lead(lambda: _record(space, found, entry, identity))
@@ -104,7 +106,7 @@ def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | No
     """`own` has the probes, if they were trained on this task as a target."""
     view, sweep = space.configs[name].view, space.configs[name].sweep
     unused: dict[str, Any] = {} if own else {"analyses": sweep.analyses}
-    if source.shelf.shared:
+    if not source.is_target:
         unused |= {
             "layers": view.layers,
             **sweep.model_dump(include={"seeds", "lr_grid", "l2_grid"}),
@@ -119,8 +121,8 @@ def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | No
         first = next(iter(own.saved.values()))
         if first.signature != space.target_signature(name):
             raise UserError(
-                f"{name}: the analyses need the training and validation data that the probes in "
-                f"{source.shelf.probes} were trained on; give that data, or set analyses=none"
+                f"{name}: the analyses need the training and validation data that its probes were "
+                "trained on; give that data, or set analyses=none"
             )
 
 
@@ -128,11 +130,12 @@ def _signature(space: Workspace, row: Row, splits: dict[str, Any], settings: Any
     """What a paper should quote beside a score, in the manner of sacreBLEU's."""
     data = digest([split["data"] for split in splits.values()])[:8]
     neutral = {k: v for k, v in settings.items() if k not in _NOT_THE_PROBES}
+    head = settings.get("classifier", settings["kind"])
     parts = {
         "model": space.encoder_name,
         "weights": space.fingerprint[:8],
         "data": data,
-        "probe": f"{settings['classifier']}-{settings['transfer_paradigm']}-{digest(neutral)[:8]}",
+        "probe": f"{head}-{settings['transfer_paradigm']}-{digest(neutral)[:8]}",
         "seed": row["seed"],
         "version": VERSION,
     }
@@ -151,10 +154,10 @@ def _is_done(space: Workspace, name: str, inputs: str, written: Sequence[str]) -
     return all(path.exists() for path in [*files, statistics_path(space.folder.root, name)])
 
 
-def _write_predictions(space: Workspace, name: str, split: str, logits: np.ndarray) -> None:
+def _write_predictions(space: Workspace, name: str, split: str, outputs: np.ndarray) -> None:
     path = space.folder.predictions(name, split)
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        for record in space.tasks[name].annotate(split, logits):
+        for record in space.tasks[name].annotate(split, outputs):
             file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 

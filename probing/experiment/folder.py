@@ -59,6 +59,10 @@ class RunFolder:
     def pretrained(self) -> Path:
         return self.root / "pretrain" / "encoder"
 
+    def steps(self, task: str | None) -> Path:
+        """For the models kept along the way: with no task, pretraining's; else a folder a probe."""
+        return self.root / "steps" / task if task else self.root / "pretrain" / "steps"
+
     def target_shelf(self, task: str) -> Shelf:
         return Shelf(self.root / "probes" / task, self.root / "encoders" / task, shared=False)
 

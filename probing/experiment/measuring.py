@@ -16,7 +16,7 @@ from probing.results import Row
 from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
 from probing.tasks.base import Task
-from probing.training.scoring import compute_logits, score
+from probing.training.scoring import compute_outputs, score
 
 Key = tuple[str, str, int | str, int]
 """Split, condition, layer and seed."""
@@ -24,9 +24,10 @@ Key = tuple[str, str, int | str, int]
 
 @dataclass
 class Measurements:
-    task: Task
+    task: Task[Any]
     rows: dict[Key, Row] = field(default_factory=dict)
     statistics: dict[Key, np.ndarray] = field(default_factory=dict)
+    outputs: dict[Key, np.ndarray | None] = field(default_factory=dict)
     resampled: dict[Key, Resampled] = field(default_factory=dict)
 
     def add(self, key: Key, n: int, metrics: dict[str, float], **more: Any) -> None:
@@ -77,7 +78,7 @@ def _score(space: Workspace, found: Measurements, trial: Trial, restorer: Restor
             modules = {spec.name: restorer.module(spec) for spec in group}
             for split in found.task.scored_splits:
                 feed = restorer.feed(group, trial.splits(seed)[split])
-                batches = feed.scoring_batches(config.training.batch_size)
+                batches = feed.scoring_batches(config.training)
                 scores = score(modules, feed, batches, space.placement.world, by_text=True)
                 for spec in group:
                     result, saved = scores[spec.name], restorer.saved[spec]
@@ -88,7 +89,7 @@ def _score(space: Workspace, found: Measurements, trial: Trial, restorer: Restor
                         more["mix_weights"] = saved.weights["view.mix.weights"].softmax(0).tolist()
                     key = split, spec.condition, spec.layer, seed
                     found.add(key, result.n, result.metrics, **more)
-                    found.statistics[key] = result.statistics
+                    found.statistics[key], found.outputs[key] = result.statistics, result.outputs
 
 
 def _code(
@@ -101,7 +102,8 @@ def _code(
             block = trial.splits(seed)["next"]
             for spec in specs:
                 feed = restorer.feed([spec], block)
-                logits = compute_logits(restorer.module(spec), feed, feed.scoring_batches(1), world)
+                batches = feed.scoring_batches(space.configs[task.name].training)
+                logits = compute_outputs(restorer.module(spec), feed, batches, world)
                 bits = world.lead(lambda: mdl.block_bits(logits, block, task.schema))  # noqa: B023
                 coded.setdefault(("train", "mdl", spec.layer, seed), []).append(
                     (block.count(), bits)
@@ -118,7 +120,7 @@ def _code(
 def _score_majorities(space: Workspace, found: Measurements, main: Trial) -> None:
     from probing.analysis.baselines import Majority  # scipy is slow to import
 
-    task, seed = found.task, main.specs[0].seed
+    task, seed = space.probed(found.task.name), main.specs[0].seed
     words: Iterator[str] = task.words("train")
     rows = space.training_rows(task.name, space.configs[task.name].training.training_data_fraction)
     if rows is not None:

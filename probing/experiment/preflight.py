@@ -24,6 +24,7 @@ def preflight(config: ExperimentConfig) -> dict[str, Corpus]:
         if "train" not in corpora[name].splits:
             raise UserError(
                 f"{name} has no `train` file; give it one, or evaluate it with probes that exist "
-                "(use_classifier, or load_eval_checkpoint with do_target_task_training=0)"
+                "(use_classifier; or do_target_task_training=0, with load_eval_checkpoint or a "
+                "model that has the task's head)"
             )
     return corpora

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import cast
 
 from probing.experiment.config import trains_encoder
 from probing.experiment.saved import SavedProbe
 from probing.experiment.workspace import Workspace
 from probing.models.loading import save_encoder
-from probing.models.probe import Probe, ProbeSet
-from probing.sweep.specs import build_probe
+from probing.models.probe import Probe, ProbeSet, TaskModule
 from probing.training.feeds import Feed, TokenFeed
 from probing.training.learner import Learner
 from probing.training.mixture import draw, loss_scales, sampling_weights
@@ -17,7 +17,7 @@ from probing.training.schedule import plan_schedule
 from probing.training.settings import MixtureSettings, TrainingSettings
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
-from probing.training.usual import FOR_ENCODER, for_probe
+from probing.training.usual import for_encoder, for_probe
 
 logger = logging.getLogger(__name__)
 
@@ -37,17 +37,17 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
             "transfer_paradigm = frozen, so pretraining trains heads and not the encoder"
         )
     specs = [space.pretraining_spec(name) for name in names]
-    probes = [
-        build_probe(space.tasks[name], spec, space.configs[name].view, space.encoder, frozen)
-        for name, spec in zip(names, specs, strict=True)
-    ]
+    encoder = None if frozen else deepcopy(space.encoder)
+    probes = [space.new_module(n, spec, encoder) for n, spec in zip(names, specs, strict=True)]
     feeds = _feeds(space, probes, settings.training_data_fraction, frozen)
     sizes = [len(feed.examples) for feed, _ in feeds]
     batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
-    encoder = None if frozen else deepcopy(space.encoder)
-    linear = all(space.tasks[name].is_linear for name in names)
-    targets = sum(feed.examples.count() for feed, _ in feeds)
-    usual = for_probe(linear, targets / sum(batches)) if frozen else FOR_ENCODER
+    if encoder is None:
+        targets = sum(feed.examples.count() for feed, _ in feeds)
+        usual = for_probe(all(space.probed(n).is_linear for n in names), targets / sum(batches))
+    else:
+        usual = for_encoder(pretrained=bool(encoder.origins))
+        checkpoints = space.exporting(checkpoints, encoder, probes, space.folder.steps(None))
     schedule = plan_schedule(settings, sum(batches), usual)
     placement = feeds[0][0].placement
     learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement)
@@ -72,7 +72,7 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
 
     def save() -> None:
         if encoder is not None:
-            save_encoder(encoder, space.folder.pretrained)
+            save_encoder(encoder, probes, space.folder.pretrained)
         trained = None if encoder is None else encoder.fingerprint()
         for name, spec, probe in zip(names, specs, probes, strict=True):
             saved = space.pack(name, spec, probe, learner, signature, trained)
@@ -93,7 +93,7 @@ def _is_done(space: Workspace, signature: str, frozen: bool) -> bool:
 
 
 def _feeds(
-    space: Workspace, probes: Sequence[Probe], fraction: float, frozen: bool
+    space: Workspace, probes: Sequence[TaskModule], fraction: float, frozen: bool
 ) -> list[tuple[Feed, Feed]]:
     """Each task's training and validation feeds."""
     feeds: list[tuple[Feed, Feed]] = []
@@ -106,7 +106,7 @@ def _feeds(
             specs, alone = [space.pretraining_spec(name)], space.placement.alone()
             space.frozen.prepare([space.demand(name, examples, specs) for examples in sets])
             stored, held_out = (space.vector_feed(name, each, specs, alone) for each in sets)
-            probe.view.fit(stored.moments())
+            cast(Probe, probe).view.fit(stored.moments())
             feeds.append((stored, held_out))
         else:
             tokens, val = (TokenFeed(task, examples, space.placement) for examples in sets)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -12,7 +13,6 @@ from probing.experiment.saved import SavedProbe
 from probing.experiment.workspace import Workspace
 from probing.models.probe import ProbeSet
 from probing.sweep.specs import ProbeSpec, build_probe
-from probing.tasks.examples import Examples
 from probing.training.feeds import Feed, TokenFeed
 
 
@@ -22,7 +22,13 @@ class Source:
 
     owner: str
     """The task that they were trained on."""
-    shelf: Shelf
+    shelf: Shelf | None
+    """None for the head that the encoder's checkpoint came with."""
+
+    @property
+    def is_target(self) -> bool:
+        """Whether they come from target training."""
+        return self.shelf is not None and not self.shelf.shared
 
 
 class Restorer:
@@ -40,10 +46,10 @@ class Restorer:
         """Those that can read the same batches: not probes that each have their own encoder."""
         return [specs] if self.frozen else [[spec] for spec in specs]
 
-    def feed(self, specs: Sequence[ProbeSpec], examples: Examples) -> Feed:
+    def feed(self, specs: Sequence[ProbeSpec], examples: Any) -> Feed:
         space = self._reader(specs[0])
         if not self.frozen:
-            return TokenFeed(space.tasks[self._name], examples, space.placement)
+            return TokenFeed(space.tasks[self._name], examples.in_full(), space.placement)
         space.frozen.prepare([space.demand(self._name, examples, specs)])
         return space.vector_feed(self._name, examples, specs, space.placement.alone())
 
@@ -55,14 +61,16 @@ class Restorer:
 
     def _build(self, spec: ProbeSpec) -> nn.Module:
         space, saved, shelf = self._space, self.saved[spec], self._source.shelf
+        encoder = space.encoder
+        if shelf and not self.frozen:
+            encoder = space.saved_encoder(shelf.encoder(spec.name))
+            if encoder.fingerprint() != saved.encoder:
+                raise _other_encoder(shelf.probe(spec.name), str(shelf.encoder(spec.name)))
         view = space.configs[self._source.owner].view
-        probe = build_probe(space.tasks[self._name], spec, view, space.encoder, self.frozen)
-        probe.load_state_dict(saved.weights)
+        probe = build_probe(space.tasks[self._name], spec, view, encoder, self.frozen)
+        probe.load_own_weights(saved.weights)
         if self.frozen:
             return space.placement.alone().wrap(ProbeSet([probe], None))
-        encoder = space.saved_encoder(shelf.encoder(spec.name))
-        if encoder.fingerprint() != saved.encoder:
-            raise _other_encoder(shelf.probe(spec.name), str(shelf.encoder(spec.name)))
         return space.placement.wrap(ProbeSet([probe], encoder))
 
     def _reader(self, spec: ProbeSpec) -> Workspace:
@@ -70,6 +78,8 @@ class Restorer:
 
     def _load(self, spec: ProbeSpec) -> SavedProbe:
         shelf, space = self._source.shelf, self._reader(spec)
+        if shelf is None:
+            return as_it_came(space, self._name, spec)
         path = shelf.probe(spec.name)
         if not path.exists():
             present = ", ".join(file.stem for file in shelf.files()[:20]) or "none"
@@ -82,6 +92,28 @@ class Restorer:
         if saved.layers != spec.layers or (saved.frozen and saved.encoder != space.fingerprint):
             raise _other_encoder(path, space.encoder_name)
         return saved
+
+
+def as_it_came(space: Workspace, name: str, spec: ProbeSpec) -> SavedProbe:
+    """The head of the encoder's checkpoint, as if it had been trained here."""
+    task = space.tasks[name]
+    module = build_probe(task, spec, space.configs[name].view, space.encoder, frozen=False)
+    if module.fresh_weights or not space.encoder.origins:
+        raise UserError(
+            f"{space.encoder_name} has no trained head for {name}, so its scores would be random; "
+            "train it with do_target_task_training=1, or name a checkpoint that has one"
+        )
+    return SavedProbe(
+        *(spec.layer, spec.layers, spec.seed),
+        frozen=False,
+        settings={},
+        schema=dict(task.schema),
+        encoder=space.fingerprint,
+        signature="",
+        standing={},
+        chosen={},
+        weights={key: weight.cpu() for key, weight in module.own_weights().items()},
+    )
 
 
 def _other_encoder(path: Path, encoder: str) -> UserError:

@@ -17,6 +17,7 @@ from probing.experiment.evaluation import evaluate, is_scored
 from probing.experiment.folder import RunFolder
 from probing.experiment.pretraining import pretrain
 from probing.experiment.sources import build_tasks, find_sources, probes_folder
+from probing.experiment.steps import step_of
 from probing.experiment.targets import train_targets
 from probing.experiment.workspace import Workspace
 from probing.models.encoder import Encoder
@@ -66,13 +67,16 @@ def run_experiment(
         if start := world.lead(lambda: starting_point(config)):
             logger.info("the encoder is now %s", start)
             name = f"{space.encoder_name}+pretraining" if start == folder.pretrained else str(start)
-            space = replace(space, encoder=space.saved_encoder(start), encoder_name=name)
+            encoder = space.saved_encoder(start)
+            space = replace(space, encoder=encoder, encoder_name=name, step=step_of(start.name))
         deletes = phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints
         if deletes and sources and world.lead(lambda: all(is_scored(space, n) for n in sources)):
             logger.info("the run is already done")
             return world.lead(lambda: _finish(folder))
         train_targets(space, config.trained_targets)
         for name, source in sources.items():
+            if source.shelf is None:
+                logger.info("%s is scored with the head that its model came with", name)
             with progress.bar(f"Evaluating {name}", 1) as advance:
                 evaluate(space, name, source, config.identity)
                 advance(1)
@@ -91,7 +95,9 @@ def _prepare(
     """Load the model and the data, and find what is wrong with either before any work is done."""
     trains_encoder = config.pretrains_encoder or not all(t.frozen for t in config.tasks.values())
     precision = "fp32" if trains_encoder else config.devices.precision
-    encoder = encoder or load_encoder(config.encoder, precision, placement.device)
+    encoder = encoder or load_encoder(
+        config.encoder, precision, placement.device, config.run.random_seed
+    )
     if trains_encoder:
         encoder.float()  # a model in memory may be in half precision, too coarse for small updates
     space = Workspace(
@@ -104,12 +110,12 @@ def _prepare(
         Journal(),
         encoder,
         pinned_name(config.encoder),
+        step_of(config.encoder.revision or config.encoder.input_module),
     )
-    for name in config.trained_targets:
-        task = config.tasks[name]
-        build_probe(
-            space.tasks[name], space.trials(name)[0].specs[0], task.view, encoder, task.frozen
-        )
+    for name in dict.fromkeys([*config.pretrained_tasks, *config.trained_targets]):
+        task, is_target = config.tasks[name], name in config.trained_targets
+        spec = space.trials(name)[0].specs[0] if is_target else space.pretraining_spec(name)
+        build_probe(space.tasks[name], spec, task.view, encoder, task.frozen)
     if config.phases.load_target_train_checkpoint:
         placement.world.lead(lambda: starting_point(config))
     return space

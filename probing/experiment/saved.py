@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from probing import archive
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
+from probing.models.probe import TaskModule
 
 _CONTENT = "probe"
 
@@ -45,19 +45,20 @@ class SavedProbe:
             values = ", ".join(f"{key} = {self.settings[key]}" for key in changed)
             raise UserError(f"{path} was trained with {values}; set the same to evaluate it")
 
-    def initialize(self, probe: nn.Module, path: Path) -> None:
+    def initialize(self, probe: TaskModule, path: Path) -> None:
         """Start another probe from these parameters."""
-        weights = {key: w for key, w in self.weights.items() if "standardizers" not in key}
-        shapes = {key: parameter.shape for key, parameter in probe.named_parameters()}
-        if {key: w.shape for key, w in weights.items()} != shapes:
+        saved, own = (
+            {key: weight for key, weight in each.items() if "standardizers" not in key}
+            for each in (self.weights, probe.own_weights())
+        )
+        if {k: w.shape for k, w in saved.items()} != {k: w.shape for k, w in own.items()}:
             raise UserError(
                 f"{path} has another shape than the target task's probe; "
                 "set allow_reuse_of_pretraining_parameters=0"
             )
-        probe.load_state_dict(weights, strict=False)
+        probe.load_own_weights(probe.own_weights() | saved)
 
 
 def probe_settings(task: TaskConfig) -> dict[str, Any]:
     """Those that determine what a probe computes."""
-    head = task.head.model_dump(mode="json", exclude={"exclude_labels", "classifier_dropout"})
-    return {"kind": task.kind, **head, "standardize": task.view.standardize}
+    return {"kind": task.kind, **task.head.structure(), "standardize": task.view.standardize}

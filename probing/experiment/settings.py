@@ -50,7 +50,8 @@ class PhaseSettings(Settings):
     list_params: bool = False
     """List the trained parameters in the log."""
     keep_all_checkpoints: bool = False
-    """Keep the checkpoint of every validation."""
+    """Keep the state at every validation. An encoder's is a Hugging Face folder, to be probed or
+    averaged."""
     delete_checkpoints_when_done: bool = False
     """Delete the trained probes and encoders once they are evaluated, unless
     `keep_all_checkpoints` is set."""

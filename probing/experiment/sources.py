@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 from probing.data.corpus import Corpus
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.folder import RunFolder
+from probing.experiment.folder import RunFolder, Shelf
 from probing.experiment.restoring import Source
 from probing.experiment.saved import SavedProbe
 from probing.models.encoder import Encoder
-from probing.tasks.base import Task
+from probing.tasks.base import Schema, Task
 from probing.tasks.kinds import KINDS
-from probing.tasks.schemes import Schema
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +31,18 @@ def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str,
     for name in config.evaluated_tasks:
         owner = config.tasks[name].sweep.use_classifier or name
         target, pretraining = folder.target_shelf(owner), folder.pretraining_shelf(owner)
+        shelf: Shelf | None
         if owner in config.trained_targets:
             shelf = target
         elif owner in config.pretrained_tasks and not target.files():
             shelf = pretraining
+        elif not (
+            config.tasks[owner].probes
+            or config.phases.load_eval_checkpoint
+            or target.files()
+            or pretraining.files()
+        ):
+            shelf = None
         else:
             shelf = target if target.files() else pretraining
             if not shelf.files():
@@ -53,9 +61,9 @@ def build_tasks(
     corpora: Mapping[str, Corpus],
     encoder: Encoder,
     schemas: Mapping[str, Schema],
-) -> dict[str, Task]:
+) -> dict[str, Task[Any]]:
     """A task that borrows another's probes takes that one's labels and probe settings."""
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, Task[Any]] = {}
     for name in sorted(corpora, key=lambda n: bool(config.tasks[n].sweep.use_classifier)):
         own = config.tasks[name]
         owner = config.tasks[own.sweep.use_classifier or name]
@@ -65,5 +73,5 @@ def build_tasks(
         build = KINDS[own.kind].task_class
         tasks[name] = build(name, corpora[name], owner.head, encoder, schema)
         counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
-        logger.info("%s: %s", name, ", ".join(counts))
+        logger.info("%s: targets in %s", name, ", ".join(counts))
     return tasks

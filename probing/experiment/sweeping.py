@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import product
+from typing import cast
 
 from probing.errors import ProbingError
 from probing.experiment.workspace import Workspace
@@ -21,7 +22,7 @@ _CODING_STEPS, _CODING_VALIDATIONS, _CODING_VAL_TEXTS = 200, 10, 500
 def run_trial(space: Workspace, name: str, trial: Trial) -> None:
     """Train the trial's probes from stored vectors, and save each one's best grid point. The
     processes divide the probes."""
-    task, config, world = space.tasks[name], space.configs[name], space.placement.world
+    task, config, world = space.probed(name), space.configs[name], space.placement.world
     source = space.randomized if trial.random_weights else space
     alone, settings = space.placement.alone(), config.training
     # Statistics of inputs alone, so the online code's receiver has them too.
@@ -41,7 +42,10 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
         )
     )
     # Every process builds them all, since building may need rank 0's files.
-    probes = {spec: [space.initial_probe(name, spec) for _ in grid] for spec in trial.specs}
+    probes = {
+        spec: [cast(Probe, space.initial_probe(name, spec, None)) for _ in grid]
+        for spec in trial.specs
+    }
     rivals: dict[ProbeSpec, dict[Learner, Probe]] = {}
     for spec in world.portion(trial.specs):
         for probe, (rate, l2) in zip(probes[spec], grid, strict=True):

@@ -16,7 +16,7 @@ from probing.training.learner import Learner
 from probing.training.schedule import plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
-from probing.training.usual import FOR_ENCODER
+from probing.training.usual import for_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -65,18 +65,21 @@ def _fine_tune(space: Workspace, name: str, trial: Trial, spec: ProbeSpec) -> No
     """One probe, with its own copy of the encoder. The devices divide each batch."""
     task, settings, placement = space.tasks[name], space.configs[name].training, space.placement
     feed, val = (TokenFeed(task, trial.splits(spec.seed)[s], placement) for s in ("train", "val"))
-    schedule = plan_schedule(settings, steps_per_epoch(feed, settings), FOR_ENCODER)
-    probe, encoder = space.initial_probe(name, spec), deepcopy(space.encoder)
+    encoder = deepcopy(space.encoder)
+    usual = for_encoder(pretrained=bool(encoder.origins))
+    schedule = plan_schedule(settings, steps_per_epoch(feed, settings), usual)
+    probe = space.initial_probe(name, spec, encoder)
     learner = Learner(spec.name, ProbeSet([probe], encoder), settings, schedule, placement)
     space.list_parameters([learner])
     streams = [Stream(feed, val, settings, spec.seed, [learner])]
     signature = space.target_signature(name)
-    checkpoints = space.checkpoints(name, spec.name, signature)
+    checkpoints, steps = space.checkpoints(name, spec.name, signature), space.folder.steps(name)
+    checkpoints = space.exporting(checkpoints, encoder, [probe], steps / spec.name)
     train(name, streams, lambda _: streams, schedule, checkpoints, space.journal)
 
     def save() -> None:
         shelf = space.folder.target_shelf(name)
-        save_encoder(encoder, shelf.encoder(spec.name))
+        save_encoder(encoder, [probe], shelf.encoder(spec.name))
         saved = space.pack(name, spec, probe, learner, signature, encoder.fingerprint())
         saved.save(shelf.probe(spec.name))  # last: it marks the work as done
 
@@ -88,5 +91,6 @@ def _trained(space: Workspace, name: str) -> set[str]:
     """The names of the saved probes that are still good."""
     shelf, signature = space.folder.target_shelf(name), space.target_signature(name)
     if any(SavedProbe.load(path).signature != signature for path in shelf.files()):
-        space.folder.supersede([shelf.probes, shelf.encoders], [name], space.summary)
+        paths = [shelf.probes, shelf.encoders, space.folder.steps(name)]
+        space.folder.supersede(paths, [name], space.summary)
     return {path.stem for path in shelf.files()}

@@ -6,23 +6,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
+from probing.atomic import remove
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 from probing.experiment.folder import RunFolder
 from probing.experiment.saved import SavedProbe, probe_settings
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
+from probing.experiment.steps import step_name
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.hashing import derive_seed, digest
 from probing.models.encoder import Encoder
-from probing.models.loading import load_weights, randomize, read_weights
-from probing.models.probe import Probe
+from probing.models.loading import load_weights, randomize, read_weights, save_encoder
+from probing.models.probe import TaskModule
 from probing.sweep.specs import ProbeSpec, build_probe, plan_probes, selection_for, top_layer
 from probing.sweep.trials import Trial, plan_trials
 from probing.tasks.base import Task
 from probing.tasks.examples import Examples
+from probing.tasks.labelling import LabellingTask
 from probing.training.checkpoints import Checkpoints
 from probing.training.feeds import VectorFeed
 from probing.training.journal import Journal
@@ -40,12 +44,14 @@ class Workspace:
     phases: PhaseSettings
     run: RunSettings
     configs: Mapping[str, TaskConfig]
-    tasks: Mapping[str, Task]
+    tasks: Mapping[str, Task[Any]]
     placement: Placement
     journal: Journal
     encoder: Encoder
     """Never trained itself: training takes a copy."""
     encoder_name: str
+    step: int | None
+    """The training step that the encoder's name tells, if any."""
 
     @property
     def folder(self) -> RunFolder:
@@ -79,6 +85,10 @@ class Workspace:
     def _trials(self) -> dict[str, list[Trial]]:
         return {}
 
+    def probed(self, name: str) -> LabellingTask:
+        """A task that has a frozen encoder, or analyses, which the config allows only probes."""
+        return cast(LabellingTask, self.tasks[name])
+
     def target_specs(self, name: str) -> list[ProbeSpec]:
         config = self.configs[name]
         seeds = config.sweep.seeds or [self.run.random_seed]
@@ -100,16 +110,29 @@ class Workspace:
     def trials(self, name: str) -> list[Trial]:
         if name not in self._trials:
             task, config = self.tasks[name], self.configs[name]
-            if "mdl" in config.sweep.analyses and not task.labels:
+            if "mdl" in config.sweep.analyses and not self.probed(name).labels:
                 raise UserError(f"{name}: the mdl analysis needs classes, not real-valued labels")
             rows = self.training_rows(name, config.training.training_data_fraction)
             specs, top = self.target_specs(name), top_layer(config.view, self.encoder.depth)
             self._trials[name] = plan_trials(task, rows, specs, config.sweep.analyses, top)
         return self._trials[name]
 
-    def initial_probe(self, name: str, spec: ProbeSpec) -> Probe:
-        config = self.configs[name]
-        probe = build_probe(self.tasks[name], spec, config.view, self.encoder, config.frozen)
+    def new_module(self, name: str, spec: ProbeSpec, trained: Encoder | None) -> TaskModule:
+        """`trained` is the copy of the encoder that will be trained with it, if one will."""
+        view, encoder = self.configs[name].view, trained or self.encoder
+        module = build_probe(self.tasks[name], spec, view, encoder, trained is None)
+        if fresh := module.fresh_weights:
+            logger.info(
+                "%s: %d of its head's weights start at random: %s",
+                name,
+                len(fresh),
+                fresh[0] + ", ..." * (len(fresh) > 1),
+            )
+        return module
+
+    def initial_probe(self, name: str, spec: ProbeSpec, trained: Encoder | None) -> TaskModule:
+        """For target training."""
+        probe = self.new_module(name, spec, trained)
         # Only the plain probe: a head that has seen the labels would spoil a control or a code.
         if self.run.allow_reuse_of_pretraining_parameters and spec.condition == "probe":
             path = self.folder.pretraining_shelf(name).probe(self.pretraining_spec(name).name)
@@ -119,13 +142,13 @@ class Workspace:
         return probe
 
     def demand(self, name: str, examples: Examples, specs: Sequence[ProbeSpec]) -> Demand:
-        return Demand(examples.texts, selection_for(self.tasks[name], specs))
+        return Demand(examples.texts, selection_for(self.probed(name), specs))
 
     def vector_feed(
         self, name: str, examples: Examples, specs: Sequence[ProbeSpec], placement: Placement
     ) -> VectorFeed:
         vectors = self.frozen.vectors(self.demand(name, examples, specs))
-        return VectorFeed(self.tasks[name], examples, placement, vectors)
+        return VectorFeed(self.probed(name), examples, placement, vectors)
 
     def signature(self, names: Sequence[str]) -> str:
         """Of all that training on these tasks starts from, settings apart."""
@@ -146,6 +169,18 @@ class Workspace:
             self.phases.keep_all_checkpoints,
         )
 
+    def exporting(
+        self, checkpoints: Checkpoints, encoder: Encoder, modules: Sequence[TaskModule], steps: Path
+    ) -> Checkpoints:
+        """Of a trained encoder, what is kept is Hugging Face folders, in `steps`."""
+
+        def export(step: int) -> None:
+            if not step:
+                remove(steps)  # of training that was abandoned
+            save_encoder(encoder, modules, steps / step_name(step))
+
+        return replace(checkpoints, keep_all=False, export=export if checkpoints.keep_all else None)
+
     def saved_encoder(self, folder: Path) -> Encoder:
         """The current encoder with a saved one's weights. Only rank 0 need see the folder."""
         weights = self.placement.world.lead(lambda: read_weights(folder))
@@ -155,7 +190,7 @@ class Workspace:
         self,
         name: str,
         spec: ProbeSpec,
-        probe: Probe,
+        probe: TaskModule,
         learner: Learner,
         signature: str,
         trained_encoder: str | None,
@@ -172,7 +207,7 @@ class Workspace:
             signature=signature,
             standing=asdict(learner.standing),
             chosen={"lr": learner.lr, "l2": learner.settings.l2},
-            weights={key: value.cpu() for key, value in probe.state_dict().items()},
+            weights={key: value.cpu() for key, value in probe.own_weights().items()},
         )
 
     def list_parameters(self, learners: Sequence[Learner]) -> None:

@@ -89,7 +89,7 @@ class LiveVectors:
         distinct, places = np.unique(texts, return_inverse=True)
         needed = self._texts.take(distinct)
         # Small batches: a training batch's lengths vary, and the encoder pays for padding.
-        batches = list(sorted_batches(needed, self._forward.batch_pieces // 8))
+        batches = sorted_batches(needed, self._forward.batch_pieces // 8)
         vectors = self._forward.run(needed, batches, [self._selection])[self._selection]
         order = np.concatenate(batches)
         sizes = np.ones_like(order) if self._selection.pooling else needed.lengths[order]

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from probing.errors import UserError
 from probing.hashing import digest
 from probing.models import states
 from probing.models.inputs import Batch
+from probing.models.origins import Origin
 from probing.models.windows import Windows
 
 LEXICAL = -1
@@ -30,12 +32,21 @@ def is_dropout_key(key: str) -> bool:
     return "dropout" in key or key.endswith("pdrop")
 
 
+def fixed_tables(model: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Sinusoidal positions, which are worked out on loading, and neither saved nor trained."""
+    return [(name, m) for name, m in model.named_modules() if "Sinusoidal" in type(m).__name__]
+
+
 class Encoder(nn.Module):
     """Layer l is transformers' `hidden_states[l]`: a final norm applies to the last layer only."""
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any, origins: Sequence[Origin] = ()) -> None:
         super().__init__()
+        self.origins = origins
+        """Newest first; none for a model from scratch that nothing has trained yet."""
         self.model = model.eval()
+        for _, table in fixed_tables(model):
+            table.requires_grad_(False)
         self.tokenizer = tokenizer
         self.pieces = PieceEncoder(tokenizer)
         config = self.backbone.config
@@ -77,24 +88,35 @@ class Encoder(nn.Module):
         return self._widths[layers[0]]
 
     def fingerprint(self) -> str:
-        """A digest of all that determines the activations of given ids, and of no name."""
-        config = {
+        """A digest of all that determines the model's output for given ids, and of no name."""
+        own = self.backbone.config
+        # Less the defaults, so that a key which a later transformers adds changes nothing.
+        defaults = {}
+        with suppress(ValueError, TypeError):  # a composite config has none
+            defaults = type(own)().to_dict()
+        config = {"model_type": own.model_type} | {
             key: value
-            for key, value in self.backbone.config.to_dict().items()
-            if key not in _NOT_ARCHITECTURE and not is_dropout_key(key) and "label" not in key
+            for key, value in own.to_dict().items()
+            if value != defaults.get(key)
+            and not (key in _NOT_ARCHITECTURE or is_dropout_key(key) or "label" in key)
         }
         # A checkpoint without a pooler gets a random one, which no layer depends on.
-        weights = [w for name, w in self.backbone.state_dict().items() if "pooler" not in name]
+        weights = [w for name, w in self.model.state_dict().items() if "pooler" not in name]
         return digest(config, vars(self.windows), *weights)
 
-    def forward(self, batch: Batch, layers: Sequence[int]) -> Batch:
-        """The layers by `layer_key`, [batch, pieces, width] each."""
-        self._anchor_replica()
+    def inputs(self, batch: Batch) -> Batch:
+        """The model's arguments."""
         mask = batch["attention_mask"]
         ids = batch["input_ids"].masked_fill(~mask, self._pad_id)
         inputs = {"input_ids": ids, "attention_mask": mask.long()}
         if self._takes_types and "token_type_ids" in batch:
             inputs["token_type_ids"] = batch["token_type_ids"]
+        return inputs
+
+    def forward(self, batch: Batch, layers: Sequence[int]) -> Batch:
+        """The layers by `layer_key`, [batch, pieces, width] each."""
+        anchor_replica(self.model)
+        inputs = self.inputs(batch)
         contextual = [layer for layer in layers if layer != LEXICAL]
 
         def run(part: Batch) -> list[torch.Tensor]:
@@ -107,7 +129,7 @@ class Encoder(nn.Module):
         found = self.windows.encode(run, inputs) if contextual else []
         output = dict(zip(map(layer_key, contextual), found, strict=True))
         if LEXICAL in layers:
-            output[layer_key(LEXICAL)] = self._lexical(ids)
+            output[layer_key(LEXICAL)] = self._lexical(inputs["input_ids"])
         return output
 
     def _lexical(self, ids: torch.Tensor) -> torch.Tensor:
@@ -142,11 +164,12 @@ class Encoder(nn.Module):
         except AttributeError:
             return None
 
-    def _anchor_replica(self) -> None:
-        """A DataParallel replica lists no parameters, so transformers' `.dtype` and `.device`
-        raise on it. Listing one mends both."""
-        if getattr(self, "_is_replica", False):
-            weight = self.backbone.get_input_embeddings().weight
-            for module in self.model.modules():
-                if hasattr(module, "config"):
-                    module._parameters["anchor"] = weight
+
+def anchor_replica(model: Any) -> None:
+    """A DataParallel replica lists no parameters, so transformers' `.dtype` and `.device` raise on
+    it. Listing one mends both."""
+    if getattr(model, "_is_replica", False):
+        weight = model.get_input_embeddings().weight
+        for module in model.modules():
+            if hasattr(module, "config"):
+                module._parameters["anchor"] = weight

@@ -1,6 +1,5 @@
 """Tokenized texts, and the batches that an encoder takes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 import xxhash
 
-from probing.ragged import Ragged, length_mask
+from probing.ragged import Ragged, length_mask, within_budget
 
 Batch = dict[str, torch.Tensor]
 """Batch-first tensors in a plain dict, which is what DataParallel can split."""
@@ -62,15 +61,7 @@ def concatenate(parts: list[Texts]) -> Texts:
     return Texts(ids, Ragged(np.concatenate(types), offsets))
 
 
-def sorted_batches(texts: Texts, pieces: int) -> Iterator[np.ndarray]:
-    """Rows in batches of at most `pieces` padded pieces, the longest texts first.
-
-    A batch's size depends on its first text alone, so the batches that remain after an
-    interruption are the ones that would have come anyway.
-    """
-    order = np.lexsort((texts.keys, -texts.lengths))
-    start = 0
-    while start < len(order):
-        size = max(1, pieces // int(texts.lengths[order[start]]))
-        yield order[start : start + size]
-        start += size
+def sorted_batches(texts: Texts, pieces: int) -> list[np.ndarray]:
+    """Rows in batches of at most `pieces` padded pieces, the longest texts first. The batches that
+    remain after an interruption are the ones that would have come anyway."""
+    return within_budget(texts.lengths, np.lexsort((texts.keys, -texts.lengths)), pieces)

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,20 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
-from safetensors import SafetensorError
 
 from probing.atomic import replacing
 from probing.errors import UserError
-from probing.models.encoder import Encoder, is_dropout_key
-from probing.models.settings import EncoderSettings
+from probing.models import origins
+from probing.models.encoder import Encoder, fixed_tables, is_dropout_key
+from probing.models.library import explained, quiet
+from probing.models.probe import TaskModule
+from probing.models.scratch import new_model
+from probing.models.settings import SCRATCH_MODELS, EncoderSettings
+from probing.models.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)
+
+Weights = dict[str, torch.Tensor]
 
 IN_MEMORY = "in-memory-"
 """How `input_module` begins for a model that the Python API was handed."""
@@ -27,14 +32,23 @@ _LARGE = 10**9
 
 
 def load_encoder(
-    settings: EncoderSettings, frozen_precision: str = "fp32", device: torch.device | None = None
+    settings: EncoderSettings,
+    frozen_precision: str = "fp32",
+    device: torch.device | None = None,
+    seed: int = 0,
 ) -> Encoder:
     """The encoder, on the CPU. If it is never trained, `frozen_precision` is the `precision`
-    setting, and a large one may load in half precision so as to fit on `device`."""
+    setting, and a large one may load in half precision so as to fit on `device`. `seed` is for a
+    model from scratch."""
     name, revision = settings.input_module, settings.revision
+    if name in SCRATCH_MODELS:
+        tokenizer = load_tokenizer(settings.tokenizer)
+        with quiet(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return Encoder(new_model(settings, tokenizer), tokenizer)
     if name.startswith(IN_MEMORY) and not Path(name).exists():
         raise UserError(f"{name} was a model in memory; pass it again as `model` and `tokenizer`")
-    with _quiet(), _explained("input_module", name):
+    with quiet(), explained("input_module", name):
         config = transformers.AutoConfig.from_pretrained(
             name, revision=revision, trust_remote_code=False
         )
@@ -47,22 +61,15 @@ def load_encoder(
             )
     _refuse_random_weights(name, model, report["missing_keys"])
     own = settings.tokenizer == "auto"
-    source = name if own else settings.tokenizer
-    with _quiet(), _explained("tokenizer", source):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, revision=revision if own else None, trust_remote_code=False
-        )
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        # This is what transformers makes of a folder with no tokenizer files.
-        raise UserError(f"{source}: no tokenizer vocabulary is there; name one with `tokenizer`")
-    with _quiet():
-        return Encoder(model, tokenizer)
+    tokenizer = load_tokenizer(*((name, revision) if own else (settings.tokenizer, None)), config)
+    with quiet():
+        return Encoder(model, tokenizer, [origins.saved(name, revision)])
 
 
 def pinned_name(settings: EncoderSettings) -> str:
     """For a model that was just loaded from the Hub, `name@commit`; otherwise `input_module`."""
     name = settings.input_module
-    if Path(name).exists() or name.startswith(IN_MEMORY):
+    if Path(name).exists() or name.startswith(IN_MEMORY) or name in SCRATCH_MODELS:
         return name
     config = try_to_load_from_cache(name, "config.json", revision=settings.revision)
     return f"{name}@{Path(config).parent.name[:12]}" if isinstance(config, str) else name
@@ -75,40 +82,46 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
         raise UserError("`model` must be a transformers model, and come with its `tokenizer`")
     base = model.base_model
     shared = {id(p): torch.nn.Parameter(p.detach()) for p in base.parameters()}
-    with _quiet():
-        return Encoder(deepcopy(base, shared), tokenizer)
+    with quiet():
+        return Encoder(deepcopy(base, shared), tokenizer, [origins.in_memory(model)])
 
 
 def randomize(encoder: Encoder, seed: int) -> Encoder:
     """The same architecture and tokenizer, with the weights that training would start from."""
-    with _quiet(), torch.random.fork_rng(devices=[]):
+    with quiet(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = type(encoder.model)(deepcopy(encoder.model.config)).to(encoder.model.dtype)
         return Encoder(model, encoder.tokenizer)
 
 
-def save_encoder(encoder: Encoder, folder: Path) -> None:
-    """Write a Hugging Face folder that `input_module` can name."""
-    with _quiet(), replacing(folder) as temporary:
-        encoder.model.save_pretrained(temporary)
+def save_encoder(encoder: Encoder, modules: Sequence[TaskModule], folder: Path) -> None:
+    """Write a Hugging Face folder that `input_module` can name, with the head of the first module
+    that is transformers' own."""
+    models = (each.exported for each in modules if each.exported is not None)
+    with quiet(), replacing(folder) as temporary:
+        next(models, encoder.model).save_pretrained(temporary)
         encoder.tokenizer.save_pretrained(temporary)
 
 
-def read_weights(folder: Path) -> dict[str, torch.Tensor]:
-    return load_encoder(EncoderSettings(input_module=str(folder))).backbone.state_dict()
+def read_weights(folder: Path) -> tuple[Weights, Weights]:
+    """The encoder's, and the whole model's, which may have a decoder too."""
+    saved = load_encoder(EncoderSettings(input_module=str(folder)))
+    return saved.backbone.state_dict(), saved.model.state_dict()
 
 
-def load_weights(encoder: Encoder, weights: dict[str, torch.Tensor], folder: Path) -> Encoder:
+def load_weights(encoder: Encoder, weights: tuple[Weights, Weights], folder: Path) -> Encoder:
     """A copy of the encoder, with what `read_weights` found in the folder."""
-    theirs, ours = (
-        {name: weight.shape for name, weight in each.items() if "pooler" not in name}
-        for each in (weights, encoder.backbone.state_dict())
-    )
-    if theirs != ours:
-        raise UserError(f"{folder} has another architecture than input_module; name it there")
     encoder = deepcopy(encoder)
-    encoder.backbone.load_state_dict(weights, strict=False)
-    return encoder
+    encoder.origins = [origins.saved(str(folder.resolve())), *encoder.origins]
+    for module, theirs in (encoder.model, weights[1]), (encoder.backbone, weights[0]):
+        if _shapes(module.state_dict()) == _shapes(theirs):
+            module.load_state_dict(theirs, strict=False)
+            return encoder
+    raise UserError(f"{folder} has another architecture than input_module; name it there")
+
+
+def _shapes(weights: Weights) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in weights.items() if "pooler" not in name}
 
 
 def _loader(config: Any) -> Any:
@@ -152,37 +165,11 @@ def _memory(device: torch.device) -> float:
 
 
 def _refuse_random_weights(name: str, model: Any, missing: set[str]) -> None:
-    unread = ("decoder.",) if model.config.is_encoder_decoder else ()
+    unread: tuple[str, ...] = ("decoder.",) if model.config.is_encoder_decoder else ()
+    unread += tuple(f"{name}." for name, _ in fixed_tables(model))
     needed = sorted(key for key in missing if "pooler" not in key and not key.startswith(unread))
     if needed:
         raise UserError(
             f"input_module {name!r} lacks {len(needed)} of its architecture's weights, such as "
             f"{needed[0]}, and they would be random; save the whole model with save_pretrained"
         )
-
-
-@contextmanager
-def _explained(key: str, name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = " ".join(str(error).split())
-        raise UserError(
-            f"{key} {name!r} can't be loaded; it must be a Hugging Face folder, or a name (and "
-            f"`revision`) on the Hub that this machine can reach. transformers says: {cause}"
-        ) from error
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Without transformers' load reports; what matters in them is checked here."""
-    log = transformers.utils.logging
-    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield
-    finally:
-        log.set_verbosity(verbosity)
-        if bars:
-            log.enable_progress_bar()

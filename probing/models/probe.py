@@ -1,7 +1,10 @@
-"""A probe, and an encoder that is trained through probes."""
+"""What is trained for a task, and an encoder that is trained through several of those."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import torch
 from torch import nn
 
 from probing.models.encoder import Encoder
@@ -10,8 +13,30 @@ from probing.models.pooling import pool
 from probing.models.view import LayerView
 
 
-class Probe(nn.Module):
-    """A head on a view of the layers in a batch, wherever those came from."""
+class TaskModule(nn.Module, ABC):
+    fresh_weights: Sequence[str] = ()
+    """Those of a transformers head's weights that no checkpoint gave."""
+
+    @abstractmethod
+    def forward(self, batch: Batch, encoder: Encoder | None) -> Batch:
+        """Batch-first tensors. `loss`, [1], is the sum over the targets; a `text_loss`, if there is
+        one, is a further sum over the texts."""
+
+    @property
+    def exported(self) -> Any:
+        """The transformers model to save in place of the bare encoder, if any."""
+        return None
+
+    def own_weights(self) -> dict[str, torch.Tensor]:
+        """Those that aren't the encoder's."""
+        return self.state_dict()
+
+    def load_own_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        self.load_state_dict(weights)
+
+
+class Probe(TaskModule):
+    """A head on a view of the layers: the encoder's or, without one, those in the batch."""
 
     def __init__(self, view: LayerView, head: nn.Module, pooling: str | None) -> None:
         super().__init__()
@@ -20,23 +45,20 @@ class Probe(nn.Module):
         self.pooling = pooling
         """How each layer is pooled before the probe gets it; None for a vector per piece."""
 
-    def forward(self, batch: Batch) -> Batch:
+    def forward(self, batch: Batch, encoder: Encoder | None) -> Batch:
+        if encoder is not None:
+            layers, mask = encoder(batch, self.view.layers), batch["attention_mask"]
+            batch = batch | {key: pool(layer, mask, self.pooling) for key, layer in layers.items()}
         return self.head(self.view(batch), batch)
 
 
 class ProbeSet(nn.Module):
-    """Probes that take turns. With an encoder they read token ids; without, stored layers."""
+    """Modules that take turns. With an encoder they read token ids; without, stored layers."""
 
-    def __init__(self, probes: Sequence[Probe], encoder: Encoder | None) -> None:
+    def __init__(self, probes: Sequence[TaskModule], encoder: Encoder | None) -> None:
         super().__init__()
         self.probes = nn.ModuleList(probes)
         self.encoder = encoder
 
     def forward(self, batch: Batch, index: int = 0) -> Batch:
-        probe = self.probes[index]
-        assert isinstance(probe, Probe)
-        if self.encoder is not None:
-            layers = self.encoder(batch, probe.view.layers)
-            mask = batch["attention_mask"]
-            batch = batch | {key: pool(layer, mask, probe.pooling) for key, layer in layers.items()}
-        return probe(batch)
+        return self.probes[index](batch, self.encoder)

@@ -6,16 +6,37 @@ from pydantic import Field, field_validator
 
 from probing.settings.base import DistinctNaturals, Settings, is_none
 
+SCRATCH_BERT = "scratch-bert"
+SCRATCH_MODELS = (SCRATCH_BERT, "scratch-transformer")
+SIZE_KEYS = ("encoder_layers", "model_width", "ffn_width", "attention_heads", "max_positions")
+DECODER_KEYS = ("decoder_layers", "pre_norm")
+
 
 class EncoderSettings(Settings):
     input_module: str
-    """A Hugging Face model: its name on the Hub, or a folder."""
+    """A Hugging Face model: its name on the Hub, or a folder. `scratch-bert` and
+    `scratch-transformer` (an encoder-decoder) start from random weights."""
     revision: str | None = None
     """The model's branch, tag or commit on the Hub."""
     tokenizer: str = "auto"
-    """`auto` is the model's own tokenizer; otherwise a name on the Hub, or a folder."""
+    """`auto` is the model's own tokenizer; otherwise a name on the Hub, a folder, or a
+    SentencePiece `.model`."""
     encoder_dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces the model's inner dropout rates when it is trained. Unset, they stay."""
+    encoder_layers: int | None = Field(None, gt=0)
+    """From scratch. Unset: 12 for BERT, 6 for the Transformer."""
+    decoder_layers: int | None = Field(None, gt=0)
+    """For `scratch-transformer`. Unset: 6."""
+    model_width: int | None = Field(None, gt=3)
+    """From scratch. Unset: 768 for BERT, 512 for the Transformer."""
+    ffn_width: int | None = Field(None, gt=0)
+    """From scratch: the feed-forward layers' width. Unset: 4 times `model_width`."""
+    attention_heads: int | None = Field(None, gt=0)
+    """From scratch. Unset: one for every 64 of `model_width`."""
+    max_positions: int | None = Field(None, ge=8)
+    """From scratch: the most pieces that the model takes. Unset: 512."""
+    pre_norm: bool = False
+    """For `scratch-transformer`: normalise before each sublayer, and not after it."""
 
     @field_validator("tokenizer", mode="before")
     @classmethod

@@ -59,12 +59,14 @@ class Axis:
     ticks: dict[float, str]
 
     @classmethod
-    def around(cls, label: str, values: Sequence[float], *, whole: bool = False) -> "Axis":
-        """With a margin, and round ticks: `whole` numbers, for layers."""
+    def around(
+        cls, label: str, values: Sequence[float], *, whole: bool = False, ticks: int = 12
+    ) -> "Axis":
+        """With a margin, and round ticks: for layers, up to so many `ticks` at `whole` numbers."""
         low, high = min(values), max(values)
         span = high - low if high - low > 1e-4 else max(abs(high) / 20, 1 if whole else 0.02)
         low, high = (low + high) / 2 - span * 0.55, (low + high) / 2 + span * 0.55
-        rough = max(span / 12, 1) if whole else span / 7
+        rough = max(span / ticks, 1) if whole else span / 7
         unit = 10.0 ** math.floor(math.log10(rough))
         factors = (1, 2, 4, 5, 10) if whole else (1, 2, 5, 10)
         step = next(unit * factor for factor in factors if unit * factor >= rough)

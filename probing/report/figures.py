@@ -54,6 +54,7 @@ class _Series:
 
 def task_charts(task: Task) -> list[Chart]:
     found = [
+        _by_step(task),
         *(_scores(task, split) for split in SPLITS),
         _relative_depth(task),
         _selectivity(task),
@@ -104,6 +105,31 @@ def _scores(task: Task, split: str) -> Chart | None:
             series.append(_Series(name, style, curves[0], baseline=True))
     chart = Chart(f"scores-{split}", f"Score on {SPLITS[split]}", "")
     return _drawn(chart, task.metric, series)
+
+
+def _by_step(task: Task) -> Chart | None:
+    """For runs on the checkpoints of one training, each of another step."""
+    runs = {run.facts["step"]: run for run in task.runs if run.facts.get("step") is not None}
+    if len(runs) < 2 or len(runs) < sum(run.facts.get("step") is not None for run in task.runs):
+        return None
+    split = task.common_split("probe")
+    scores = {step: runs[step].curve("probe", split) for step in sorted(runs)}
+    layers = sorted({layer for each in scores.values() for layer in each}, key=layer_order)
+    count = min(len(layers), len(charts.COLOURS))
+    shown = [layers[round(i * (len(layers) - 1) / max(1, count - 1))] for i in range(count)]
+    curves = [
+        Curve(
+            f"layer {layer}",
+            Style.numbered(i),
+            {step: each[layer] for step, each in scores.items() if layer in each},
+        )
+        for i, layer in enumerate(shown)
+    ]
+    x = Axis.around("training step", list(scores), whole=True, ticks=6)
+    y = Axis.around(task.metric, extremes(s for curve in curves for s in curve.points.values()))
+    return charts.LineChart(
+        "steps", f"Score on {SPLITS[split]}, by training step", "", x, y, curves, []
+    )
 
 
 def _relative_depth(task: Task) -> Chart | None:

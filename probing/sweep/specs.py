@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from probing.errors import UserError
 from probing.hashing import derive_seed
 from probing.models.encoder import LEXICAL, Encoder
-from probing.models.probe import Probe
+from probing.models.probe import TaskModule
 from probing.models.settings import ViewSettings
 from probing.models.view import LayerView
 from probing.store.chunk import Selection
 from probing.tasks.base import Task
+from probing.tasks.labelling import LabellingTask
 
 
 @dataclass(frozen=True)
@@ -65,15 +67,16 @@ def plan_probes(view: ViewSettings, seeds: Sequence[int], depth: int) -> list[Pr
     return [ProbeSpec(layer, read, seed) for seed in seeds for layer, read in views.items()]
 
 
-def selection_for(task: Task, specs: Sequence[ProbeSpec]) -> Selection:
+def selection_for(task: LabellingTask, specs: Sequence[ProbeSpec]) -> Selection:
     """The vectors that these probes read between them."""
     return Selection(task.pooling, tuple(sorted({n for spec in specs for n in spec.layers})))
 
 
 def build_probe(
-    task: Task, spec: ProbeSpec, settings: ViewSettings, encoder: Encoder, frozen: bool
-) -> Probe:
-    """Its initial weights depend on the seed alone, not on what else is in the run."""
+    task: Task[Any], spec: ProbeSpec, settings: ViewSettings, encoder: Encoder, frozen: bool
+) -> TaskModule:
+    """Its initial weights depend on the seed alone, not on what else is in the run. Unless
+    `frozen`, `encoder` is the very one that it will be trained, or used, with."""
     view = LayerView(
         spec.layers,
         encoder.get_output_dim(spec.layers),
@@ -83,4 +86,4 @@ def build_probe(
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed("weights", spec.seed))
-        return Probe(view, task.build_head(view.get_output_dim(), frozen), task.pooling)
+        return task.build_module(view, encoder, frozen)

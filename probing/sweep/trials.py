@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from probing.analysis.control import control_examples
 from probing.models.encoder import LEXICAL
 from probing.sweep.specs import ProbeSpec
 from probing.tasks.base import Task
-from probing.tasks.examples import Examples
+from probing.tasks.labelling import LabellingTask
 
-Splits = Mapping[str, Examples]
+Splits = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Trial:
 
 
 def plan_trials(
-    task: Task,
+    task: Task[Any],
     rows: np.ndarray | None,
     specs: Sequence[ProbeSpec],
     analyses: Collection[str],
@@ -51,11 +52,9 @@ def plan_trials(
 
     @cache
     def control(seed: int) -> Splits:
-        train = task.splits["train"]
+        train, words = task.splits["train"], cast(LabellingTask, task).words
         names = ["train", *task.scored_splits]
-        return trimmed(
-            {s: control_examples(task.splits[s], task.words(s), train, seed) for s in names}
-        )
+        return trimmed({s: control_examples(task.splits[s], words(s), train, seed) for s in names})
 
     def coding(start: int, end: int, seed: int) -> Splits:
         order = mdl.shuffled(len(plain["train"]), seed)

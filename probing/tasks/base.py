@@ -1,85 +1,40 @@
 """What the rest of the package knows of a task."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-import torch
-from torch import nn
 
 from probing.data.corpus import Corpus
-from probing.errors import UserError, did_you_mean
+from probing.errors import UserError
 from probing.metrics import Metrics
 from probing.models.encoder import Encoder
 from probing.models.inputs import Batch
-from probing.ragged import length_mask
-from probing.tasks.examples import Examples
-from probing.tasks.schemes import Classes, Schema, Scheme, Values
-from probing.tasks.settings import LabellingSettings
+from probing.models.probe import TaskModule
+from probing.models.view import LayerView
+from probing.tasks.split import Split
 
-logger = logging.getLogger(__name__)
-
-
-class Layout(NamedTuple):
-    """A batch for a frozen encoder's vectors: cell [i, j] of each layer is to hold the vector of
-    text `texts[i, j]` at `positions[i, j]`."""
-
-    texts: np.ndarray
-    positions: np.ndarray
-    batch: Batch
+S = TypeVar("S", bound=Split)
+Schema = Mapping[str, Any]
+"""What a trained head fixes about its task, such as the labels and their order, as JSON."""
 
 
-class Task(ABC):
-    """A stateless factory of batches, heads and metrics for one data set."""
+class Task(ABC, Generic[S]):
+    """A stateless factory of batches, modules and metrics for one data set.
 
-    class_metric: ClassVar[str]
-    """What validation maximises when the labels are classes: `f1` or `accuracy`."""
-    pooling: str | None = None
-    """How each layer is reduced before the head; None for a vector per piece."""
+    A kind's constructor takes `(name, corpus, settings, encoder, schema)`, and reads and tokenizes
+    the data. Without a trained head's `schema`, the data decide it.
+    """
 
-    def __init__(
-        self,
-        name: str,
-        corpus: Corpus,
-        settings: LabellingSettings,
-        encoder: Encoder,
-        schema: Schema | None = None,
-    ) -> None:
-        """Read and tokenize the data. Without a trained head's `schema`, the data decide it."""
-        self.name = name
-        self.corpus = corpus
-        self.settings = settings
-        found = {split: self.read(split, encoder) for split in corpus.splits}
-        self.schema = schema or self._infer_schema(*next(iter(found.items())))
-        self.scheme: Scheme = (
-            Values(self.schema)
-            if self.schema["loss"] == "mse"
-            else Classes(self.schema, self.class_metric, settings.exclude_labels)
-        )
-        self.splits: Mapping[str, Examples] = {
-            split: self.scheme.adopt(examples, corpus.describe(split))
-            for split, examples in found.items()
-        }
-        for split in self.splits:
-            self._check(split, encoder)
-        seen = {label for examples in self.splits.values() for label in examples.label_names}
-        for label in set(settings.exclude_labels) - seen:
-            hint = did_you_mean(label, seen)
-            logger.warning("%s: exclude_labels has %r, which the data lacks%s", name, label, hint)
-
-    @property
-    def labels(self) -> list[str]:
-        return self.schema["labels"]
-
-    @property
-    def metric(self) -> str:
-        return self.scheme.metric
-
-    @property
-    def is_linear(self) -> bool:
-        return self.settings.classifier == "log_reg"
+    name: str
+    corpus: Corpus
+    schema: Schema
+    splits: Mapping[str, S]
+    metric: str
+    """The score to report first."""
+    has_costly_outputs: ClassVar[bool] = False
+    """Whether scoring should keep its `outputs`, rather than have them worked out again."""
 
     @property
     def scored_splits(self) -> list[str]:
@@ -91,93 +46,49 @@ class Task(ABC):
         """Counts for the results file."""
         examples = self.splits[split]
         counts = {"sentences": len(examples), "targets": examples.count(), **examples.notes}
-        return {**counts, "unseen_labels": self._unseen(split), "data": self.corpus.digest(split)}
+        return {**counts, "data": self.corpus.digest(split)}
 
     @abstractmethod
-    def read(self, split: str, encoder: Encoder) -> Examples:
-        """The corpus's records, tokenized."""
+    def batch(self, examples: S, rows: np.ndarray) -> Batch:
+        """For a module that runs the encoder."""
 
     @abstractmethod
-    def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
-        """What the head needs beside the vectors, for texts padded as in `Texts.batch`."""
-
-    def lay_out(self, examples: Examples, rows: np.ndarray) -> Layout:
-        """A batch for stored vectors, by default in the shape of `collate`'s."""
-        lengths = np.ones_like(rows) if self.pooling else examples.texts.lengths[rows]
-        mask = length_mask(lengths)
-        batch = self.collate(examples, rows) | {"attention_mask": torch.from_numpy(mask)}
-        positions = np.arange(mask.shape[1]) * mask
-        return Layout(np.broadcast_to(rows[:, None], mask.shape), positions, batch)
+    def build_module(self, view: LayerView, encoder: Encoder, frozen: bool) -> TaskModule:
+        """Unless `frozen`, `encoder` is the very one that is trained with the module."""
 
     @abstractmethod
-    def build_head(self, input_dim: int, frozen: bool) -> nn.Module:
-        """A module from `(hidden, batch)` to `self.scheme.objective.output(logits, batch)`."""
-
-    def build_metrics(self, examples: Examples) -> Metrics:
-        return self.scheme.build_metrics(examples)
-
-    def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
-        decided = self.scheme.objective.decide(output["logits"])
-        metrics.update(decided, batch["labels"], batch["target_mask"])
-
-    def statistics(self, metrics: Metrics, output: Batch, batch: Batch) -> torch.Tensor:
-        """[targets, n]: each target's additive share of `metric`, for the bootstrap."""
-        decided = self.scheme.objective.decide(output["logits"])
-        return metrics.statistics(decided, batch["labels"])[batch["target_mask"]]
+    def build_metrics(self, examples: S) -> Metrics: ...
 
     @abstractmethod
-    def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """[batch, targets, width]: each target's vector, with nothing learnt."""
+    def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None: ...
+
+    def judge(self, scores: Mapping[str, float]) -> float:
+        """What validation maximises; at most 1, so that a mixture can average it."""
+        return scores[self.metric]
 
     @abstractmethod
-    def words(self, split: str) -> Iterator[str]:
-        """For each target, the word that stands for it in control tasks and baselines."""
+    def statistics(
+        self, metrics: Metrics, output: Batch, batch: Batch, examples: S, rows: np.ndarray
+    ) -> np.ndarray:
+        """[rows, n]: each row's additive share of `metric`, for the bootstrap."""
+
+    def outputs(
+        self, output: Batch, batch: Batch, examples: S, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What `annotate` takes of a batch: places in its array, and the rows for them."""
+        return rows, output["predictions"].cpu().numpy()
 
     @abstractmethod
-    def quote(self, split: str) -> Iterator[dict[str, Any]]:
-        """For each target, its text as a report shows it."""
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        """The lines of the split's predictions file."""
 
-    @abstractmethod
-    def annotate(self, split: str, logits: np.ndarray) -> Iterator[dict[str, Any]]:
-        """The split's records, in order, with predictions from these [targets, outputs]."""
+    def review(self, split: str, outputs: np.ndarray) -> dict[str, Any]:
+        """What else the results file should say of these predictions."""
+        return {}
 
-    @staticmethod
-    @abstractmethod
-    def make_records(
-        sentences: Sequence[Any], spans: Sequence[Any] | None, label: str
-    ) -> list[Any]:
-        """Records for the arguments of a trained probe's `predict`, all with this label."""
-
-    def _predictions(self, logits: np.ndarray) -> Iterator[dict[str, Any]]:
-        """Each target's `preds`, with no more digits than fp32 has."""
-        for row in self.scheme.objective.predict(torch.from_numpy(logits)).numpy():
-            numbers = [float(f"{number:.8g}") for number in row.tolist()]
-            yield {"proba": numbers} if self.labels else {"value": numbers[0]}
-
-    def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
-        place, counts = self.corpus.describe(split), examples.label_counts()
-        if split == "train" and all(n == examples.count() for n in counts.values()):
-            raise UserError(
-                f"{place}: every training example of {self.name} has the same labels, "
-                f"{sorted(counts)}; a probe needs at least two classes"
-            )
-        if self.settings.label_type == "real":
-            return Values.infer(examples, place)
-        return Classes.infer(examples, self.corpus.declared_labels or (), loss)
-
-    def _unseen(self, split: str) -> dict[str, int]:
-        known = set(self.labels)
-        counts = self.splits[split].label_counts() if known else {}
-        return {label: n for label, n in counts.items() if label not in known}
-
-    def _check(self, split: str, encoder: Encoder) -> None:
-        if (largest := self.splits[split].texts.ids.values.max()) >= encoder.vocabulary_size:
+    def check_ids(self, split: str, ids: np.ndarray, encoder: Encoder) -> None:
+        if (largest := ids.max()) >= encoder.vocabulary_size:
             raise UserError(
                 f"the tokenizer gives id {largest} on {self.corpus.describe(split)}, but the model "
                 f"has {encoder.vocabulary_size} embeddings; use the model's own tokenizer"
-            )
-        if unseen := self._unseen(split):
-            logger.warning(
-                "%s: %d gold labels in %s never occur in training, and count as misses: %s",
-                *(self.name, sum(unseen.values()), split, ", ".join(list(unseen)[:10])),
             )

@@ -18,15 +18,15 @@ from probing.models.encoder import Encoder
 from probing.models.heads import EdgeHead, Projection
 from probing.models.inputs import Batch, Texts
 from probing.ragged import Ragged, RaggedBuilder, length_mask, ranges
-from probing.tasks.base import Layout, Task
+from probing.tasks.base import Schema
 from probing.tasks.examples import Examples, LabelCollector
-from probing.tasks.schemes import Schema
+from probing.tasks.labelling import LabellingTask, Layout
 from probing.tasks.settings import EdgeSettings
 
 logger = logging.getLogger(__name__)
 
 
-class EdgeTask(Task):
+class EdgeTask(LabellingTask):
     class_metric = "f1"
     settings: EdgeSettings
 
@@ -88,8 +88,8 @@ class EdgeTask(Task):
         for record in self.corpus.read(split):
             yield from ({"words": record.words, "spans": target.spans} for target in record.targets)
 
-    def annotate(self, split: str, logits: np.ndarray) -> Iterator[dict[str, Any]]:
-        predictions = self._predictions(logits)
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        predictions = self._predictions(outputs)
         for record in self.corpus.read(split):
             annotated = record.to_json()
             for target in annotated.get("targets", ()):

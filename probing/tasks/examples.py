@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ import torch
 from probing.hashing import digest
 from probing.models.inputs import Batch, Texts
 from probing.ragged import Ragged, RaggedBuilder
+from probing.tasks.split import Split
 
 
 @dataclass(frozen=True)
-class Examples:
+class Examples(Split):
     texts: Texts
     targets: Ragged
     """For each text, its targets' spans in pieces: [targets, spans, 2], ends included. A sentence
@@ -21,19 +23,18 @@ class Examples:
     """For each target, places in `label_names`."""
     label_names: tuple[str, ...]
     notes: Mapping[str, int]
-    """Counts that a reader of the scores should know of, such as texts that were cut."""
     label_values: np.ndarray | None = None
     """If the labels are real values: the number that each of `label_names` spells."""
 
-    def __len__(self) -> int:
-        return len(self.texts)
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.texts.lengths
 
     def count(self, rows: np.ndarray | None = None) -> int:
-        """How many targets these texts have: what the loss is averaged over."""
         offsets = self.targets.offsets
         return int(offsets[-1] if rows is None else (offsets[rows + 1] - offsets[rows]).sum())
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray) -> Self:
         labels = self.labels.take(self.targets.locate(rows)[0])
         return replace(
             self, texts=self.texts.take(rows), targets=self.targets.take(rows), labels=labels

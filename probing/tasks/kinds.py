@@ -2,38 +2,56 @@
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from probing.errors import UserError
-from probing.tasks.settings import EdgeSettings, LabellingSettings, SentenceSettings
+from probing.tasks.settings import (
+    EdgeSettings,
+    KindSettings,
+    LabellingSettings,
+    MlmSettings,
+    QaSettings,
+    SentenceSettings,
+    TranslationSettings,
+)
 
 if TYPE_CHECKING:
     from probing.tasks.base import Task
 
-Records = Literal["edge", "sentence"]
+Records = Literal["edge", "sentence", "mlm", "qa", "translation"]
 
 
 @dataclass(frozen=True)
 class Kind:
-    task: "type[Task] | str"
+    task: "type[Task[Any]] | str"
     """The class, or where it lives, as `module:name`."""
-    settings: type[LabellingSettings]
+    settings: type[KindSettings]
     records: Records
     """What its files are read as."""
 
     @property
-    def task_class(self) -> "type[Task]":
+    def probes(self) -> bool:
+        """Whether a probe reads its layers. If not, it trains a transformers model with a head."""
+        return issubclass(self.settings, LabellingSettings)
+
+    @property
+    def task_class(self) -> Any:
         return resolve_name(self.task) if isinstance(self.task, str) else self.task
 
 
 KINDS = {
     "edge": Kind("probing.tasks.edge:EdgeTask", EdgeSettings, "edge"),
     "sentence": Kind("probing.tasks.sentence:SentenceTask", SentenceSettings, "sentence"),
+    "mlm": Kind("probing.tasks.mlm:MlmTask", MlmSettings, "mlm"),
+    "qa": Kind("probing.tasks.qa:QaTask", QaSettings, "qa"),
+    "translation": Kind(
+        "probing.tasks.translation:TranslationTask", TranslationSettings, "translation"
+    ),
 }
 
 
 def register_kind(
-    name: str, task: "type[Task]", settings: type[LabellingSettings] | None = None
+    name: str, task: "type[Task[Any]]", settings: type[LabellingSettings] | None = None
 ) -> None:
     """Let task blocks say `kind = name`.
 
@@ -43,7 +61,7 @@ def register_kind(
     built_in = {key: kind for key, kind in KINDS.items() if isinstance(kind.task, str)}
     if name in built_in:
         raise UserError(f"the kind {name!r} is built in; choose another name")
-    for base in built_in.values():
+    for base in (kind for kind in built_in.values() if kind.probes):
         if isinstance(task, type) and issubclass(task, base.task_class):
             if settings is not None and not issubclass(settings, base.settings):
                 raise UserError(f"{settings.__name__} must subclass {base.settings.__name__}")

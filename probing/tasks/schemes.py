@@ -2,20 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from probing.errors import UserError
-from probing.metrics import ClassMetrics, LabelMetrics, Metrics, ValueMetrics
+from probing.metrics import ClassMetrics, LabelMetrics, TargetMetrics, ValueMetrics
 from probing.models.objectives import Objective, Regression, Sigmoid, Softmax
+from probing.tasks.base import Schema
 from probing.tasks.examples import Examples
-
-Schema = Mapping[str, Any]
-"""What a trained head fixes about its task, such as the labels and their order, as JSON."""
 
 
 class Scheme(ABC):
@@ -29,7 +26,7 @@ class Scheme(ABC):
         """The examples with their labels in this scheme's terms."""
 
     @abstractmethod
-    def build_metrics(self, examples: Examples) -> Metrics: ...
+    def build_metrics(self, examples: Examples) -> TargetMetrics: ...
 
     @abstractmethod
     def guess(self, means: torch.Tensor) -> torch.Tensor:
@@ -61,7 +58,7 @@ class Classes(Scheme):
             )
         return examples.relabel(self._schema["labels"])
 
-    def build_metrics(self, examples: Examples) -> Metrics:
+    def build_metrics(self, examples: Examples) -> TargetMetrics:
         kind = ClassMetrics if self.metric == "accuracy" else LabelMetrics
         return kind(examples.label_names, self._excluded)
 
@@ -87,7 +84,7 @@ class Values(Scheme):
     def adopt(self, examples: Examples, place: str) -> Examples:
         return replace(examples, label_values=_numbers(examples, place))
 
-    def build_metrics(self, examples: Examples) -> Metrics:
+    def build_metrics(self, examples: Examples) -> TargetMetrics:
         return ValueMetrics(self.objective.mean)
 
     def guess(self, means: torch.Tensor) -> torch.Tensor:

@@ -17,15 +17,15 @@ from probing.models.encoder import Encoder
 from probing.models.heads import SentenceHead
 from probing.models.inputs import Batch, Texts
 from probing.ragged import Ragged, RaggedBuilder
-from probing.tasks.base import Task
+from probing.tasks.base import Schema
 from probing.tasks.examples import Examples, LabelCollector
-from probing.tasks.schemes import Schema
+from probing.tasks.labelling import LabellingTask
 from probing.tasks.settings import SentenceSettings
 
 logger = logging.getLogger(__name__)
 
 
-class SentenceTask(Task):
+class SentenceTask(LabellingTask):
     class_metric = "accuracy"
     settings: SentenceSettings
 
@@ -70,8 +70,8 @@ class SentenceTask(Task):
         for record in self.corpus.read(split):
             yield {"text": record.text} | ({} if record.pair is None else {"pair": record.pair})
 
-    def annotate(self, split: str, logits: np.ndarray) -> Iterator[dict[str, Any]]:
-        for record, preds in zip(self.corpus.read(split), self._predictions(logits), strict=True):
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        for record, preds in zip(self.corpus.read(split), self._predictions(outputs), strict=True):
             yield record.to_json() | {"preds": preds}
 
     @staticmethod

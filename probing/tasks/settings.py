@@ -1,20 +1,31 @@
 """Settings of each task kind."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from probing.data.mlm_settings import MaskingSettings
 from probing.errors import did_you_mean
 from probing.models.settings import ClassifierSettings
+from probing.settings.base import Settings
 
 
-class LabellingSettings(ClassifierSettings):
+class KindSettings(Settings):
+    def structure(self) -> dict[str, Any]:
+        """The settings that a trained head can't be used without."""
+        return {}
+
+
+class LabellingSettings(KindSettings, ClassifierSettings):
     label_type: Literal["class", "real"] = "class"
     """With `real`, labels are numbers: the loss is the squared error, and the scores are `mse` and
     `pearson`."""
     exclude_labels: tuple[str, ...] = ()
     """Labels left out of `micro_f1` and `macro_f1`. They are still trained on and predicted."""
+
+    def structure(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"exclude_labels", "classifier_dropout"})
 
 
 class EdgeSettings(LabellingSettings):
@@ -53,3 +64,36 @@ class SentenceSettings(LabellingSettings):
     """The width of a linear projection between a frozen encoder and an MLP; 0 for none."""
     max_seq_len: int | None = Field(None, gt=0)
     """Sentences are cut to this many pieces, special ones included. Unset: the model's limit."""
+
+
+class MlmSettings(KindSettings, MaskingSettings):
+    def structure(self) -> dict[str, Any]:
+        return {"next_sentence": self.next_sentence}
+
+
+class QaSettings(KindSettings):
+    max_seq_len: int | None = Field(None, gt=0)
+    """The pieces in a window: the question, part of the context, and special ones. Unset: the
+    model's limit."""
+    window_overlap: int = Field(128, ge=0)
+    """How many of the context's pieces a window shares with the next; at most half of them."""
+    max_question_len: int = Field(64, gt=0)
+    """Questions are cut to this many pieces, or to half a window."""
+    max_answer_len: int = Field(30, gt=0)
+    """The most pieces in a predicted answer."""
+    null_threshold: float = 0.0
+    """If the data has unanswerable questions: no answer is given where its score exceeds the best
+    span's by more than this."""
+
+
+class TranslationSettings(KindSettings):
+    max_seq_len: int | None = Field(None, gt=0)
+    """Sources and targets are cut to this many pieces. Unset: the model's limit."""
+    source_prefix: str = ""
+    """Put before each source, such as T5's `translate English to German:`."""
+    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    """The share of each target's probability that is spread over the vocabulary."""
+    beam_size: int = Field(4, gt=0)
+    """The width of the search; 1 is greedy."""
+    length_penalty: float = 1.0
+    """A translation's log probability is divided by its length to this power."""

@@ -1,9 +1,9 @@
 """The state of unfinished training, in one file that rank 0 writes."""
 
 import logging
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from probing import archive
-from probing.atomic import remove, replacing
+from probing.atomic import remove
 from probing.training.learner import Learner
 from probing.training.stream import Stream
 from probing.training.world import World
@@ -32,6 +32,13 @@ class Checkpoints:
     world: World
     resume: bool = True
     keep_all: bool = False
+    """Keep a copy of each."""
+    export: Callable[[int], None] | None = None
+    """Saves the model of a step, in a form that outlasts training."""
+
+    def keep(self, step: int) -> None:
+        if self.export:
+            self.world.lead(partial(self.export, step))
 
     def save(self, step: int, streams: Sequence[Stream], learners: Sequence[Learner]) -> None:
         """`learners` are those that this process answers for."""
@@ -63,10 +70,11 @@ class Checkpoints:
         self.world.lead(lambda: remove(self.path))
 
     def _write(self, state: dict[str, Any]) -> None:
+        if self.keep_all:  # first, lest a kill between the two leave a gap in the series
+            archive.save(
+                self.path.with_stem(f"{self.path.stem}.step{state['step']}"), _CONTENT, state
+            )
         archive.save(self.path, _CONTENT, state)
-        if self.keep_all:
-            with replacing(self.path.with_stem(f"{self.path.stem}.step{state['step']}")) as copy:
-                shutil.copyfile(self.path, copy)
 
     def _read(self) -> dict[str, Any] | None:
         if not (self.resume and self.path.exists()):

@@ -3,19 +3,22 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from probing.models.encoder import layer_key
-from probing.models.inputs import Batch, sorted_batches
+from probing.models.inputs import Batch
 from probing.models.view import Moments
 from probing.tasks.base import Task
 from probing.tasks.examples import Examples
+from probing.tasks.labelling import LabellingTask
+from probing.tasks.split import Split
 from probing.training.placement import Placement
+from probing.training.settings import TrainingSettings
 
-_SCORING_VECTORS = 1024
+_SCORING_VECTORS = 2048
 _MOMENT_VECTORS = 16_000
 
 
@@ -32,7 +35,7 @@ class Feed(ABC):
     pads: bool
     """Whether a batch costs by its longest text, so that like lengths should go together."""
 
-    def __init__(self, task: Task, examples: Examples, placement: Placement) -> None:
+    def __init__(self, task: Task[Any], examples: Split, placement: Placement) -> None:
         self.task = task
         self.examples = examples
         self.placement = placement
@@ -41,8 +44,11 @@ class Feed(ABC):
     def batch(self, rows: np.ndarray) -> Batch: ...
 
     @abstractmethod
-    def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
+    def scoring_batches(self, settings: TrainingSettings, limit: int = -1) -> Sequence[np.ndarray]:
         """At most `limit` rows, or all, in batches that suit evaluation."""
+
+    def in_epoch(self, seed: int, epoch: int) -> "Feed":
+        return self
 
     def _sample(self, limit: int) -> np.ndarray:
         """Spread evenly, since a file may be sorted by label or by source."""
@@ -55,22 +61,29 @@ class TokenFeed(Feed):
     pads = True
 
     def batch(self, rows: np.ndarray) -> Batch:
-        batch = self.examples.texts.batch(rows) | self.task.collate(self.examples, rows)
-        return self.placement.move(batch)
+        return self.placement.move(self.task.batch(self.examples, rows))
 
-    def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
+    def scoring_batches(self, settings: TrainingSettings, limit: int = -1) -> Sequence[np.ndarray]:
         # What fits in memory with gradients fits without.
         sample = self._sample(limit)
-        texts = self.examples.texts.take(sample)
-        pieces = batch_size * int(np.ceil(texts.lengths.mean()))
-        return [sample[rows] for rows in sorted_batches(texts, pieces)]
+        pieces = settings.batch_size * math.ceil(self.examples.lengths[sample].mean())
+        return self.examples.batches(sample, settings.batch_tokens or pieces)
+
+    def in_epoch(self, seed: int, epoch: int) -> "Feed":
+        return TokenFeed(self.task, self.examples.in_epoch(seed, epoch), self.placement)
 
 
 class VectorFeed(Feed):
     pads = False
+    task: LabellingTask
+    examples: Examples
 
     def __init__(
-        self, task: Task, examples: Examples, placement: Placement, vectors: Sequence[Vectors]
+        self,
+        task: LabellingTask,
+        examples: Examples,
+        placement: Placement,
+        vectors: Sequence[Vectors],
     ) -> None:
         super().__init__(task, examples, placement)
         self._vectors = vectors
@@ -84,12 +97,12 @@ class VectorFeed(Feed):
             batch.update(zip(map(layer_key, part.layers), layers.unbind(dim=2), strict=True))
         return batch
 
-    def scoring_batches(self, batch_size: int, limit: int = -1) -> Sequence[np.ndarray]:
+    def scoring_batches(self, settings: TrainingSettings, limit: int = -1) -> Sequence[np.ndarray]:
         return self._cut(self._sample(limit))
 
     def moments(self) -> Moments:
         """Of the vectors that the head reads, over texts spread evenly through the split."""
-        each = 1 if self.task.pooling else self.examples.texts.lengths.mean()
+        each = 1 if self.task.pooling else self.examples.lengths.mean()
         layers = (layer for part in self._vectors for layer in part.layers)
         count, sums = 0, dict.fromkeys(layers, torch.zeros((), dtype=torch.float64))
         for rows in self._cut(self._sample(math.ceil(_MOMENT_VECTORS / each))):
@@ -106,6 +119,6 @@ class VectorFeed(Feed):
         }
 
     def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
-        lengths = np.ones_like(rows) if self.task.pooling else self.examples.texts.lengths[rows]
+        lengths = np.ones_like(rows) if self.task.pooling else self.examples.lengths[rows]
         block = np.cumsum(lengths) // _SCORING_VECTORS
         return np.split(rows, np.flatnonzero(np.diff(block)) + 1)

@@ -31,8 +31,12 @@ class Journal:
                 ) from error
             self._writer = SummaryWriter(str(tensorboard))
 
-    def write(self, job: str, entry: Entry) -> None:
+    def write(self, job: str, entry: Entry, *, aloud: bool) -> None:
+        """`aloud` is for slow training, which people watch."""
         who = f"{job} {entry.learner}, step {entry.step}"
+        if aloud:
+            losses = entry.values["train_loss"], entry.values["val_loss"]
+            logger.info("%s: loss %.4f in training, %.4f on validation", who, *losses)
         logger.debug("%s: %s", who, ", ".join(f"{k}: {v:.6g}" for k, v in entry.values.items()))
         if entry.skipped:
             logger.info(

@@ -1,5 +1,6 @@
 """A set of parameters, with all that trains it and nothing that another set shares."""
 
+import math
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
@@ -56,14 +57,7 @@ class Learner:
             if parameter.ndim > 1 and parameter.grad is not None:
                 parameter.grad.add_(parameter.detach(), alpha=self.settings.l2)
         if limit or scaled:
-            gradients = [p.grad for p in self._parameters if p.grad is not None]
-            norms = torch.stack(torch._foreach_norm(gradients))
-            if scaled:
-                self._skipped += ~norms.isfinite().all()
-            if limit:
-                # `clip_grad_norm_`, less the bookkeeping, which costs more than a probe's step.
-                shrink = (limit / (torch.linalg.vector_norm(norms) + 1e-6)).clamp_(max=1)
-                torch._foreach_mul_(gradients, shrink)
+            self._clip([p.grad for p in self._parameters if p.grad is not None], limit, scaled)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         # None, not zero: a head that sits a step out gets no decay and no momentum.
@@ -110,6 +104,16 @@ class Learner:
         self._optimizer.load_state_dict(deepcopy(state["optimizer"]))
         self._scaler.load_state_dict(state["scaler"])
         self.standing = Standing(**state["standing"])
+
+    def _clip(self, gradients: list[torch.Tensor], limit: float | None, scaled: bool) -> None:
+        """`clip_grad_norm_`, less the bookkeeping, which costs more than a probe's step."""
+        norms = torch._foreach_norm(gradients)
+        if scaled:
+            self._skipped += ~torch.stack(norms).isfinite().all()
+        # Only on a CPU is looking at the norm free of a wait.
+        if limit and not (norms[0].is_cpu and math.hypot(*map(float, norms)) < limit):
+            total = torch.linalg.vector_norm(torch.stack(norms))
+            torch._foreach_mul_(gradients, (limit / (total + 1e-6)).clamp_(max=1))
 
     @torch.no_grad()
     def _assign(self, values: list[torch.Tensor]) -> None:

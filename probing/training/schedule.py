@@ -53,6 +53,6 @@ def plan_schedule(settings: TrainingSettings, steps_per_epoch: int, usual: Usual
     warmup = settings.warmup
     if warmup is None:
         warms_up = settings.optimizer in ("bert_adam", "lamb") or shape == "inverse_sqrt"
-        warmup = 0.1 if warms_up else 0
+        warmup = 0.1 if warms_up or usual.warms_up else 0
     warmup = round(warmup * steps if warmup < 1 else warmup)
     return Schedule(steps, interval, warmup, shape, usual.lr)

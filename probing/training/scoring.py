@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from probing.errors import ProbingError
 from probing.training.feeds import Feed
 from probing.training.world import World
 
+Parts = list[tuple[np.ndarray, np.ndarray]]
+
 
 @dataclass(frozen=True)
 class Score:
@@ -20,7 +23,9 @@ class Score:
     metrics: dict[str, float]
     details: dict[str, Any]
     statistics: np.ndarray
-    """With `by_text`, [texts, n]: `Task.statistics` summed within each text."""
+    """With `by_text`: `Task.statistics`."""
+    outputs: np.ndarray | None
+    """With `by_text`, if they are costly: what `compute_outputs` would give."""
 
 
 @torch.no_grad()
@@ -38,7 +43,9 @@ def score(
     task = feed.task
     metrics = {name: task.build_metrics(feed.examples) for name in modules}
     losses = {name: torch.zeros((), dtype=torch.float64) for name in modules}
-    parts: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in modules}
+    terms: dict[str, Parts] = {name: [] for name in modules}
+    outputs: dict[str, Parts] = {name: [] for name in modules}
+    keeps_outputs = by_text and task.has_costly_outputs
     for module in modules.values():
         module.eval()
     for rows in world.portion(batches) if modules else ():
@@ -48,10 +55,11 @@ def score(
             task.update_metrics(metrics[name], output, batch)
             losses[name] = losses[name] + output["loss"].sum()
             if by_text:
-                terms = task.statistics(metrics[name], output, batch).cpu().numpy()
-                counts = feed.examples.targets.locate(rows)[1]
-                parts[name].append((rows, np.add.reduceat(terms, np.cumsum(counts) - counts)))
-    n = sum(feed.examples.count(rows) for rows in batches)
+                found = task.statistics(metrics[name], output, batch, feed.examples, rows)
+                terms[name].append((rows, found))
+            if keeps_outputs:
+                outputs[name].append(task.outputs(output, batch, feed.examples, rows))
+    targets = sum(feed.examples.count(rows) for rows in batches)
     scores = {}
     for name, counted in metrics.items():
         counted.counts, loss = world.add(counted.counts), world.add(losses[name])
@@ -64,32 +72,38 @@ def score(
             )
         statistics = np.empty(0)
         if by_text:
-            gathered = _assemble(parts[name], len(feed.examples), world)
-            statistics = world.lead(lambda: gathered)  # noqa: B023
-        scores[name] = Score(n, loss.item() / n, counted.compute(), counted.details(), statistics)
+            statistics = world.lead(partial(np.asarray, _assemble(terms[name], world)))
+        scores[name] = Score(
+            int(counted.counts[0]),
+            loss.item() / targets,
+            counted.compute(),
+            counted.details(),
+            statistics,
+            _assemble(outputs[name], world) if keeps_outputs else None,
+        )
     return scores
 
 
 @torch.no_grad()
-def compute_logits(
+def compute_outputs(
     module: nn.Module, feed: Feed, batches: Sequence[np.ndarray], world: World
 ) -> np.ndarray:
-    """On rank 0, a row for each target in the split's own order; elsewhere, none."""
+    """On rank 0, `Task.outputs` in the split's own order; elsewhere, none."""
     module.eval()
     parts = []
     for rows in world.portion(batches):
         batch = feed.batch(rows)
-        logits = module(batch, 0)["logits"][batch["target_mask"]]
-        parts.append((feed.examples.targets.locate(rows)[0], logits.cpu().numpy()))
-    return _assemble(parts, feed.examples.count(), world)
+        parts.append(feed.task.outputs(module(batch, 0), batch, feed.examples, rows))
+    return _assemble(parts, world)
 
 
-def _assemble(mine: list[tuple[np.ndarray, np.ndarray]], size: int, world: World) -> np.ndarray:
-    """On rank 0, every process's rows, each in its place."""
+def _assemble(mine: Parts, world: World) -> np.ndarray:
+    """On rank 0, every process's rows, each in its place, and padded with -1."""
     parts = [part for gathered in world.gather(mine) for part in gathered]
     if not parts:
         return np.empty(0)
-    whole = np.empty((size, parts[0][1].shape[1]), parts[0][1].dtype)
+    shape = sum(len(places) for places, _ in parts), max(values.shape[1] for _, values in parts)
+    whole = np.full(shape, -1, parts[0][1].dtype)
     for places, values in parts:
-        whole[places] = values
+        whole[places, : values.shape[1]] = values
     return whole

@@ -40,13 +40,17 @@ _PLACEHOLDERS = {
 class TrainingSettings(Settings):
     batch_size: int = Field(64, gt=0)
     """Sentences per batch, over all devices together."""
+    batch_tokens: int | None = Field(None, gt=0)
+    """When the encoder is trained, in place of `batch_size`: a batch is filled while its sentences
+    times its longest one's pieces stay within this."""
     accumulation_steps: int = Field(1, gt=0)
     """Batches per optimizer step."""
     optimizer: Literal["adamw", "adam", "bert_adam", "sgd", "lamb"] = "adamw"
     """`adam` is AMSGrad and `bert_adam` is AdamW with warm-up and linear decay, as in jiant."""
     lr: float | None = Field(None, gt=0)
-    """The peak learning rate. Unset: 3e-5 when the encoder is trained; for a linear probe, 1e-3
-    times the root of the number of targets in a step, up to 3e-2; for other probes, 2e-3."""
+    """The peak learning rate. Unset: 3e-5 for a pretrained encoder and 5e-4 for a new one; for a
+    linear probe, 1e-3 times the root of the number of targets in a step, up to 3e-2; for other
+    probes, 2e-3."""
     weight_decay: float | None = Field(None, ge=0)
     """Never applied to biases and norms. Unset: 0.01 for `bert_adam` and `lamb`, else 0."""
     l2: float = Field(0.0, ge=0)
@@ -56,7 +60,7 @@ class TrainingSettings(Settings):
     """The rate's course after warm-up. `auto` is `constant` for `adam` and `sgd`, else `linear`."""
     warmup: float | None = Field(None, ge=0)
     """Linear warm-up: a share of all steps if below 1, else a number of steps. Unset: 0.1 for
-    `bert_adam`, `lamb` and `inverse_sqrt`, else none."""
+    `bert_adam`, `lamb`, `inverse_sqrt` and a new encoder, else none."""
     max_grad_norm: float | None = Field(5.0, ge=0)
     """Each probe's gradient is clipped to this norm; 0 or `none` turns clipping off."""
     lr_patience: int | None = Field(None, ge=0)
@@ -72,8 +76,8 @@ class TrainingSettings(Settings):
     """Training stops after this many validations without a new best score, plus one."""
     max_epochs: int | None = Field(None, ge=-1)
     """Passes over the training data; -1 or 0 for no limit. With this and `max_vals` both unset, a
-    linear probe gets 4 passes and at least 750 steps, another probe 5 and 1,500, and a trained
-    encoder 3 passes."""
+    linear probe gets 4 passes and at least 750 steps, another probe 5 and 1,500, a pretrained
+    encoder 3 passes, and a new one 10."""
     max_vals: int | None = Field(None, ge=0)
     """The most validations. As a global key, for pretraining only; target training takes the task
     block's value, else `target_train_max_vals`."""

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +13,17 @@ from probing.training.learner import Learner
 from probing.training.scoring import Score
 from probing.training.settings import TrainingSettings
 
+S = TypeVar("S", np.ndarray, list[Any])
+
 _POOL_STEPS = 50
 """Texts are sorted by length within pools of this many steps, where padding costs."""
 
 
 def steps_per_epoch(feed: Feed, settings: TrainingSettings) -> int:
-    return math.ceil(len(feed.examples) / (settings.batch_size * settings.accumulation_steps))
+    batches = math.ceil(len(feed.examples) / settings.batch_size)
+    if feed.pads and settings.batch_tokens:
+        batches = len(feed.examples.batches(np.arange(len(feed.examples)), settings.batch_tokens))
+    return math.ceil(batches / settings.accumulation_steps)
 
 
 @dataclass(eq=False)
@@ -35,33 +42,46 @@ class Stream:
     """Whether that score is minus the loss, in place of the task's metric."""
     position: int = 0
     """Steps taken. With the seed this is the whole state, dropout's included."""
-    _epoch: tuple[int, list[np.ndarray]] = field(default=(-1, []), repr=False)
+    _epoch: int = field(default=-1, repr=False)
+    _steps: list[list[np.ndarray]] = field(default_factory=list, repr=False)
 
     @property
     def name(self) -> str:
         return f"{self.train.task.name}/{self.seed}"
 
     def judge(self, result: Score) -> float:
-        return -result.loss if self.by_loss else result.metrics[self.val.task.metric]
+        return -result.loss if self.by_loss else self.val.task.judge(result.metrics)
 
     def advance(self) -> list[np.ndarray]:
         """The next step's rows, a list for each micro-batch."""
-        epoch, place = divmod(self.position, steps_per_epoch(self.train, self.settings))
-        if self._epoch[0] != epoch:
-            self._epoch = epoch, self._shuffle(epoch)
+        epoch, place = divmod(self.position, self._epoch_steps)
+        if self._epoch != epoch:
+            self._epoch, self._steps = epoch, self._shuffle(epoch)
+            self.train = self.train.in_epoch(self.seed, epoch)
         self.position += 1
-        return _cut(self._epoch[1][place], self.settings.batch_size)
+        return self._steps[place]
 
-    def _shuffle(self, epoch: int) -> list[np.ndarray]:
+    @cached_property
+    def _epoch_steps(self) -> int:
+        return steps_per_epoch(self.train, self.settings)
+
+    def _shuffle(self, epoch: int) -> list[list[np.ndarray]]:
+        examples, settings = self.train.examples, self.settings
         random = np.random.default_rng(derive_seed("order", self.seed, epoch))
-        rows = random.permutation(len(self.train.examples))
-        size = self.settings.batch_size * self.settings.accumulation_steps
-        if not self.train.pads:
-            return _cut(rows, size)
-        pools = np.arange(len(rows)) // (size * _POOL_STEPS)
-        steps = _cut(rows[np.lexsort((self.train.examples.texts.lengths[rows], pools))], size)
-        return [steps[i] for i in random.permutation(len(steps))]
+        rows = random.permutation(len(examples))
+        if self.train.pads and settings.batch_tokens:
+            # Only rows of equal length change places, so every epoch has as many batches.
+            batches = examples.batches(rows, settings.batch_tokens)
+            shuffled = [batches[i] for i in random.permutation(len(batches))]
+            return _cut(shuffled, settings.accumulation_steps)
+        size = settings.batch_size * settings.accumulation_steps
+        steps = _cut(rows, size)
+        if self.train.pads:
+            pools = np.arange(len(rows)) // (size * _POOL_STEPS)
+            steps = _cut(rows[np.lexsort((examples.lengths[rows], pools))], size)
+            steps = [steps[i] for i in random.permutation(len(steps))]
+        return [_cut(step, settings.batch_size) for step in steps]
 
 
-def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def _cut(items: S, size: int) -> list[S]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -41,6 +41,8 @@ def train(
     learners = list(dict.fromkeys(learner for stream in streams for learner in stream.learners))
     answers_for_them = streams[0].train.placement.world.rank == 0
     step = checkpoints.restore(streams, learners)
+    if not step:
+        checkpoints.keep(step)
     with progress.bar(f"Training {job}", schedule.steps, step) as advance:
         while _goes_on(step, schedule, learners, checkpoints):
             start, step = step, min(step + schedule.val_interval, schedule.steps)
@@ -55,7 +57,8 @@ def train(
             entries = _validate(streams, start, step)
             for part in world.gather(entries if answers_for_them else []):
                 for entry in part:
-                    journal.write(job, entry)
+                    journal.write(job, entry, aloud=streams[0].train.pads)
+            checkpoints.keep(step)
             # The last state needs no checkpoint: the caller is about to save the outcome.
             if _goes_on(step, schedule, learners, checkpoints) or checkpoints.keep_all:
                 checkpoints.save(step, streams, learners if answers_for_them else [])
@@ -70,6 +73,7 @@ def accumulate(stream: Stream) -> None:
     feed, placement = stream.train, stream.train.placement
     world = placement.world
     targets = sum(feed.examples.count(rows) for rows in micro_batches)
+    texts = sum(map(len, micro_batches))
     weight = stream.loss_scale * world.size / targets  # DDP divides by the number of processes
     for place, rows in enumerate(micro_batches if learners else ()):
         mine = rows[world.rank :: world.size]
@@ -81,7 +85,11 @@ def accumulate(stream: Stream) -> None:
             module = learner.trained
             waits = isinstance(module, DistributedDataParallel) and place < len(micro_batches) - 1
             with module.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                learner.backward(module(batch, stream.head)["loss"], weight if len(mine) else 0)
+                output = module(batch, stream.head)
+                loss = output["loss"]
+                if "text_loss" in output:
+                    loss = loss + output["text_loss"] * (targets / texts)
+                learner.backward(loss, weight if len(mine) else 0)
 
 
 def _active(learners: Sequence[Learner]) -> list[Learner]:
@@ -99,7 +107,7 @@ def _validate(streams: Sequence[Stream], start: int, step: int) -> list[Entry]:
     found: dict[Learner, dict[Stream, Score]] = {}
     for stream in streams:
         learners, settings = _active(stream.learners), stream.settings
-        batches = stream.val.scoring_batches(settings.batch_size, settings.val_data_limit)
+        batches = stream.val.scoring_batches(settings, settings.val_data_limit)
         modules = {learner.name: learner.evaluated for learner in learners}
         rivals = {learner.name for learner in learners if learner.has_rivals}
         world = stream.val.placement.world

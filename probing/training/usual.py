@@ -8,9 +8,11 @@ class Usual(NamedTuple):
     lr: float
     epochs: int
     least_steps: int = 0
+    warms_up: bool = False
 
 
-FOR_ENCODER = Usual(3e-5, 3)
+def for_encoder(pretrained: bool) -> Usual:
+    return Usual(3e-5, 3) if pretrained else Usual(5e-4, 10, warms_up=True)
 
 
 def for_probe(linear: bool, targets_per_step: float) -> Usual:

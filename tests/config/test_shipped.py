@@ -1,5 +1,9 @@
+import pytest
+
+from probing import UserError
+from probing._bundled import CONFIGS
 from probing.config.build import load_config
-from probing.settings.hocon import read
+from probing.settings.hocon import dump, read
 from scripts.settings_tables import PAGE, current_page
 
 
@@ -23,3 +27,28 @@ def test_base_roberta_fine_tunes_one_model_a_task():
 
 def test_the_manual_is_current():
     assert PAGE.read_text(encoding="utf-8") == current_page(), "run scripts/settings_tables.py"
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in CONFIGS.glob("[!d]*.conf")))
+def test_every_config_loads_without_a_notice(name):
+    overrides = ["tokenizer=a.model"] if name.startswith("translation") else []
+    assert not load_config([name], overrides).notices
+
+
+def test_pretraining_has_a_block_of_its_own():
+    def load(text):
+        return load_config(["base.conf"], [f"pretrain_tasks=edges-dpr, lr=0.1, patience=2, {text}"])
+
+    config = load("pretraining.lr=0.5")
+    assert (config.pretraining.lr, config.pretraining.patience) == (0.5, 2)
+    assert config.tasks["generated-pos"].training.lr == 0.1
+    assert load_config(["base.conf"], [dump(config.resolved)]).identity == config.identity
+    assert "did you mean 'pretraining'" in load("pretrain.lr=1").notices[0]
+    assert "of its block have no effect: lr" in load("edges-dpr.lr=1").notices[0]
+    assert "no effect: model_width" in load("model_width=64").notices[0]
+    for text, message in (
+        ("pretraining.lrr=1", "did you mean 'lr'"),
+        ("pretraining.cuda=0", "outside"),
+    ):
+        with pytest.raises(UserError, match=message):
+            load(text)

@@ -11,10 +11,12 @@ from probing import archive, load_results
 from probing.cli import main
 from probing.training.learner import Learner
 from tests.processes import arguments, environment
+from tests.texts import MLM, NEW_TRANSFORMER, QA, TRANSLATION
 
 # All three phases, both paradigms, and dropout everywhere.
 EVERYTHING = {
-    "pretrain_tasks": ["edges-dpr", "se-probing-odd-man-out"],
+    "pretrain_tasks": ["edges-dpr", "se-probing-odd-man-out", "m", "q"],
+    **{"m": MLM, "q": QA, "keep_all_checkpoints": 1},
     "target_tasks": ["generated-pos", "edges-spr2"],
     "generated-pos": {"training_data_fraction": 0.15, "seeds": [1, 2], "max_epochs": 1},
     "edges-spr2": {"transfer_paradigm": "finetune", "optimizer": "lamb"},
@@ -81,6 +83,18 @@ def test_ctrl_c_keeps_the_checkpoint_and_a_finished_run_is_not_repeated(
         load_file(f / "probes/edges-dpr/top_seed1234.safetensors")
         for f in (folder / "r", unbroken.folder)
     ]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_translation_goes_on_as_if_unbroken(run, bert, steps):
+    settings = NEW_TRANSFORMER | {"tokenizer": bert, "t": TRANSLATION, "pretrain_tasks": "t"}
+    settings |= {"target_tasks": [], "batch_tokens": 200, "val_interval": 4, "max_epochs": 2}
+    steps.stop = 10
+    with pytest.raises(KeyboardInterrupt):
+        run(**settings, run_name="broken")
+    folders = [run(**settings, run_name=name).folder for name in ("broken", "unbroken")]
+    assert steps[:12] == [*range(10), 8, 9]
+    weights = (load_file(folder / "pretrain/encoder/model.safetensors") for folder in folders)
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from probing.analysis.bootstrap import resample
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.models.probe import ProbeSet
 from probing.store.chunk import Selection
@@ -13,22 +14,29 @@ from probing.tasks.base import Task
 from probing.tasks.kinds import KINDS
 from probing.training.feeds import TokenFeed, VectorFeed
 from probing.training.placement import Placement
-from probing.training.scoring import compute_logits, score
+from probing.training.scoring import compute_outputs, score
 from probing.training.world import SOLO
 from tests import tiny
-from tests.heads import HEADS
+from tests.heads import HEADS, MODELS, PROBES, label
 
 ROWS = np.array([7, 0, 13, 4, 19])
 
 
-@pytest.fixture(params=HEADS, ids=str, scope="module")
+@pytest.fixture(params=HEADS, ids=label, scope="module")
 def case(request, bert, data_dir):
     task, probe, encoder = tiny.task_and_probe(bert, data_dir, *request.param)
-    return task, ProbeSet([probe], encoder).eval(), TokenFeed(task, task.splits["val"], Placement())
+    feed = TokenFeed(task, task.splits["val"].in_full(), Placement())
+    return task, ProbeSet([probe], encoder).eval(), feed
+
+
+only_probes = pytest.mark.parametrize("case", PROBES, ids=label, indirect=True)
 
 
 def test_every_kind_is_in_this_suite_with_one_update_metrics(bert, data_dir):
-    covered = {type(tiny.task_and_probe(bert, data_dir, *HEADS[i])[0]) for i in (0, -1)}
+    covered = {
+        type(tiny.task_and_probe(bert, data_dir, *head)[0])
+        for head in (PROBES[0], PROBES[-1], *MODELS)
+    }
     assert covered == {kind.task_class for kind in KINDS.values()}
     assert {inspect.signature(kind.update_metrics) for kind in covered} == {
         inspect.signature(Task.update_metrics)
@@ -45,32 +53,55 @@ def test_batches_are_plain_dicts_of_batch_first_tensors(case):
 
 
 def test_the_loss_is_a_sum_that_reaches_every_parameter(case):
-    _, module, feed = case
-    loss = module(feed.batch(ROWS))["loss"]
-    alone = sum(module(feed.batch(ROWS[i : i + 1]))["loss"] for i in range(len(ROWS)))
+    task, module, _ = case
+    feed = TokenFeed(task, task.splits["train"], Placement())
+
+    def total(rows):
+        output = module(feed.batch(rows))
+        return output["loss"] + output.get("text_loss", 0)
+
+    loss, alone = total(ROWS), sum(total(ROWS[i : i + 1]) for i in range(len(ROWS)))
     torch.testing.assert_close(loss, alone, rtol=1e-4, atol=1e-5)
-    names, parameters = zip(*module.probes.named_parameters(), strict=True)
+    learnt = ((name, p) for name, p in module.probes.named_parameters() if p.requires_grad)
+    names, parameters = zip(*learnt, strict=True)
     for name, gradient in zip(names, torch.autograd.grad(loss, parameters), strict=True):
         # The samples' span1 is one piece, so attention over it alone has nothing to choose.
         idle = "extractors.0.score" in name and "0.head.extractors.1.score.weight" in names
         assert gradient.isfinite().all()
-        assert bool(gradient.any()) != idle
+        # A softmax cancels a bias that all its inputs share, exactly or but for rounding.
+        if not name.endswith(("key.bias", "k_proj.bias", "qa_outputs.bias")):
+            assert bool(gradient.any()) != idle, name
 
 
 def test_scores_and_logits_do_not_depend_on_batching(case):
     task, module, feed = case
     rows = np.arange(len(feed.examples))
-    ways = [rows], np.array_split(rows[::-1], 7)
+    ways = [feed.examples.batches(rows[::order], size) for order, size in ((1, 10**4), (-1, 50))]
+    assert len(ways[0]) < len(ways[1])
     one, many = (score({"": module}, feed, way, SOLO, by_text=True)[""] for way in ways)
-    assert one.n == many.n == feed.examples.count()
-    assert task.metric in one.metrics
-    assert one.metrics == pytest.approx(many.metrics, abs=1e-4)
+    assert one.n == many.n
+    assert one.n in (feed.examples.count(), len(rows))
+    assert one.metrics == pytest.approx(many.metrics, rel=1e-4, abs=1e-4)
+    assert resample([one.statistics])[0].score == pytest.approx(one.metrics[task.metric])
     np.testing.assert_allclose(one.statistics, many.statistics, atol=1e-3)
-    np.testing.assert_allclose(
-        *(compute_logits(module, feed, way, SOLO) for way in ways), atol=1e-4
-    )
+    outputs = [compute_outputs(module, feed, way, SOLO) for way in ways]
+    if task.has_costly_outputs:
+        np.testing.assert_array_equal(one.outputs, outputs[0])
+        assert list(task.annotate("val", outputs[0])) == list(task.annotate("val", outputs[1]))
+    else:
+        np.testing.assert_allclose(*outputs, atol=1e-4)
 
 
+def test_a_share_of_a_split_has_the_same_rows(case):
+    task, _, feed = case
+    part = TokenFeed(task, feed.examples.take(ROWS), Placement())
+    assert (len(part.examples), part.examples.count()) == (5, feed.examples.count(ROWS))
+    assert part.examples.digest() != feed.examples.digest()
+    ours, theirs = part.batch(np.arange(5)), feed.batch(ROWS)
+    assert torch.equal(ours["attention_mask"], theirs["attention_mask"])
+
+
+@only_probes
 @pytest.mark.parametrize(("dtype", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-2)])
 def test_stored_vectors_give_the_live_encoders_logits(case, tmp_path, dtype, tolerance):
     task, module, feed = case
@@ -79,7 +110,7 @@ def test_stored_vectors_give_the_live_encoders_logits(case, tmp_path, dtype, tol
         FrozenEncoder(module.encoder, "", Placement(), tmp_path, dtype),
     )
     demand = Demand(feed.examples.texts, Selection(task.pooling, probe.view.layers))
-    expected = compute_logits(module, feed, [np.arange(20)], SOLO)
+    expected = compute_outputs(module, feed, [np.arange(20)], SOLO)
     live = frozen.vectors(demand)
     frozen.prepare([demand])
     stored = frozen.vectors(demand)
@@ -88,15 +119,16 @@ def test_stored_vectors_give_the_live_encoders_logits(case, tmp_path, dtype, tol
     for vectors in live, stored:
         reading = VectorFeed(task, feed.examples, Placement(), vectors)
         batches = np.array_split(np.random.default_rng(0).permutation(20), 3)
-        found = compute_logits(ProbeSet([probe], None), reading, batches, SOLO)
+        found = compute_outputs(ProbeSet([probe], None), reading, batches, SOLO)
         np.testing.assert_allclose(found, expected, atol=tolerance, rtol=tolerance)
 
 
+@only_probes
 def test_each_target_has_a_word_a_quote_and_a_prediction(case):
     task, module, feed = case
     count = feed.examples.count()
     assert len(list(task.words("val"))) == len(list(task.quote("val"))) == count
-    records = list(task.annotate("val", compute_logits(module, feed, [np.arange(20)], SOLO)))
+    records = list(task.annotate("val", compute_outputs(module, feed, [np.arange(20)], SOLO)))
     targets = [target for record in records for target in record.get("targets", [record])]
     assert len(targets) == count
     assert {len(t["preds"].get("proba", ())) for t in targets} == {len(task.labels)}

@@ -18,7 +18,7 @@ from probing.models.probe import ProbeSet
 from probing.training.feeds import TokenFeed
 from probing.training.placement import Autocast, Placement
 from tests import tiny
-from tests.heads import HEADS
+from tests.heads import HEADS, label
 
 
 class OnTheCpu(nn.DataParallel):
@@ -59,20 +59,24 @@ def on_the_cpu(monkeypatch):
 def check(task, module, wrap, placement=Placement()):  # noqa: B008
     examples = task.splits["train"]
     batch = TokenFeed(task, examples, placement).batch(np.arange(7))
-    module.to(placement.device).train()
+    module.to(placement.device)
     found = []
     for each in module, wrap(module):
         module.zero_grad()
-        output, metrics = each(batch, 0), task.build_metrics(examples)
-        output["loss"].sum().backward()
+        output, metrics = each.train()(batch, 0), task.build_metrics(examples)
+        losses = [output[key].sum() for key in output if key.endswith("loss")]
+        sum(losses).backward()
+        with torch.no_grad():
+            output = each.eval()(batch, 0)
         task.update_metrics(metrics, output, batch)
+        kept = torch.from_numpy(task.outputs(output, batch, examples, np.arange(7))[1])
         # Broadcasting gives an unused parameter zeros, where one device gives it no gradient.
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
-        found.append([output["loss"].sum(), output["logits"], metrics.counts, *gradients])
+        found.append([*losses, kept, metrics.counts, *gradients])
     torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("head", HEADS, ids=str)
+@pytest.mark.parametrize("head", HEADS, ids=label)
 def test_every_head(on_the_cpu, bert, data_dir, head):
     task, probe, encoder = tiny.task_and_probe(bert, data_dir, *head, frozen=False)
     check(task, ProbeSet([probe], encoder), on_the_cpu)
@@ -83,6 +87,17 @@ def test_every_encoder(on_the_cpu, data_dir, tmp_path, family):
     folder = tiny.save_model(family, tmp_path) if family in tiny.CONFIGS else family
     task, probe, encoder = tiny.task_and_probe(folder, data_dir, *HEADS[1], frozen=False)
     check(task, ProbeSet([probe], encoder), on_the_cpu)
+
+
+def test_replicas_search_for_the_same_translations(on_the_cpu, bert, data_dir):
+    task, probe, encoder = tiny.task_and_probe(bert, data_dir, *HEADS[-1], frozen=False)
+    feed = TokenFeed(task, task.splits["val"].in_full(), Placement())
+    batch = feed.batch(feed.examples.batches(np.arange(40), 50)[0])
+    module = ProbeSet([probe], encoder).eval()
+    with torch.no_grad():
+        one, many = (each(batch, 0)["predictions"] for each in (module, on_the_cpu(module)))
+    assert list(task.spell(one.numpy())) == list(task.spell(many.numpy()))
+    assert len(one) > 3
 
 
 def test_a_head_with_its_modules_in_a_plain_list_fails_the_same_check(on_the_cpu, bert, data_dir):
@@ -101,7 +116,7 @@ def test_replicas_compute_in_the_precision_asked_for(on_the_cpu):
     assert parallel(torch.ones(4, 2)).dtype == torch.float16
 
 
-@pytest.mark.parametrize("head", HEADS, ids=str)
+@pytest.mark.parametrize("head", HEADS, ids=label)
 @pytest.mark.parametrize(
     "gpus",
     [pytest.param((0, 0), marks=pytest.mark.gpu), pytest.param((0, 1), marks=pytest.mark.gpu(2))],

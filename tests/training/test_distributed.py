@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from probing import load_results
 from probing.cli import main
-from tests import tiny
+from tests import texts, tiny
 from tests.processes import ROOT, arguments, environment, free_port, rank_environment
 
 SENTENCES = "se-probing-bigram-shift"
@@ -22,6 +22,7 @@ SENTENCES = "se-probing-bigram-shift"
 # adaptive optimizer would hide. Batches of 3 split unevenly, and those of 1 leave a rank idle.
 STEP = {"optimizer": "sgd", "lr": 1, "max_grad_norm": 0, "transfer_paradigm": "finetune"}
 STEP |= {"target_train_max_vals": 1, "target_train_val_interval": 1, "accumulation_steps": 2}
+STEP |= {"keep_all_checkpoints": 1}
 MIXTURE = {"pretrain_tasks": ["uneven", SENTENCES], "target_tasks": ["uneven", SENTENCES]}
 MIXTURE |= {"do_target_task_training": 0, "scaling_method": "max_inverse"}
 TRAINING = {"transfer_paradigm": "finetune", "lr": 0.003, "max_epochs": 4, "accumulation_steps": 2}
@@ -30,6 +31,12 @@ GRADIENTS = {
     "idle-rank": STEP | {"target_tasks": "uneven", "batch_size": 1},
     "sentence": STEP | {"target_tasks": SENTENCES, "batch_size": 3},
     "mixture": STEP | MIXTURE | {"batch_size": 3, "max_vals": 1, "val_interval": 6, "lr": 0.05},
+}
+NEW = texts.NEW_TRANSFORMER | {"tokenizer": "MODEL"}
+GRADIENTS |= {
+    "mlm": STEP | {"target_tasks": "mlm", "next_sentence": 1, "batch_size": 3},
+    "qa": STEP | {"target_tasks": "qa", "batch_size": 3},
+    "translation": STEP | NEW | {"target_tasks": "mt", "batch_tokens": 21},
 }
 SCORES = {
     "tuned": TRAINING | {"target_tasks": ["uneven", SENTENCES], "batch_size": 5},
@@ -66,9 +73,15 @@ def folder(bert, data_dir, tmp_path_factory):
     shared = {"input_module": bert, "data_dir": data_dir, "uneven": {"kind": "edge", **files}}
     shared |= {"encoder_dropout": 0, "classifier_dropout": 0, "classifier_hid_dim": 16}
     shared |= {"write_preds": "val,test", "cuda": -1, "pool_type": "mean", "exp_name": "x"}
+    shared |= {"mlm": texts.MLM, "qa": texts.QA, "mt": texts.TRANSLATION}
     one, two = (
         [
-            arguments(shared | case | {"project_dir": folder / where, "run_name": name})
+            arguments(
+                shared
+                | case
+                | ({"tokenizer": bert} if "tokenizer" in case else {})
+                | {"project_dir": folder / where, "run_name": name}
+            )
             for name, case in (GRADIENTS | SCORES).items()
         ]
         for where in ("one", "two")
@@ -85,7 +98,7 @@ def folder(bert, data_dir, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", GRADIENTS)
-def test_gradients(folder, bert, name):
+def test_gradients(folder, name):
     one, two = folder / "one" / "x" / name, folder / "two" / "x" / name
     files = [
         p.relative_to(one) for p in one.rglob("*.safetensors") if p.parent.name != "statistics"
@@ -93,7 +106,7 @@ def test_gradients(folder, bert, name):
     assert len(files) >= 2
     for path in files:
         torch.testing.assert_close(load_file(one / path), load_file(two / path), atol=1e-5, rtol=0)
-    before, (after,) = load_file(bert / "model.safetensors"), map(load_file, one.rglob("model.*"))
+    before, after = map(load_file, sorted(one.rglob("step-*/model.safetensors")))
     assert max((after[key] - before[key]).abs().max() for key in before) > 1e-2
 
 
@@ -112,6 +125,15 @@ def test_scores_and_predictions(folder, name, capsys):
                 probabilities.append([target.pop("preds")["proba"] for target in targets])
             assert records[0] == records[1]
             np.testing.assert_allclose(*probabilities, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["mlm", "qa", "translation"])
+def test_a_whole_models_scores_and_predictions(folder, name):
+    one, two = folder / "one" / "x" / name, folder / "two" / "x" / name
+    assert main(["compare", str(one), str(two), "--tolerance", "0.002"]) == 0
+    ours, theirs = ([p.read_text() for p in sorted(run.glob("*_*.json"))] for run in (one, two))
+    assert len(ours) == 2
+    assert ours == theirs
 
 
 def test_one_process_writes(folder):

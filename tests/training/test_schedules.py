@@ -7,7 +7,7 @@ from probing.training.optimizers import build_optimizer
 from probing.training.schedule import plan_schedule
 from probing.training.settings import TrainingSettings
 from probing.training.stopping import Standing
-from probing.training.usual import FOR_ENCODER, for_probe
+from probing.training.usual import for_encoder, for_probe
 
 LINEAR = for_probe(True, 64)
 
@@ -17,11 +17,11 @@ LINEAR = for_probe(True, 64)
     [
         ({}, LINEAR, 750, 150),
         ({}, for_probe(False, 64), 1500, 300),
-        ({}, FOR_ENCODER, 300, 60),
+        ({}, for_encoder(True), 300, 60),
         ({"max_epochs": 2, "val_interval": 30}, LINEAR, 200, 30),
         ({"max_vals": 3, "val_interval": 70}, LINEAR, 210, 70),
         ({"max_vals": 0, "val_interval": 70}, LINEAR, 70, 70),
-        ({"max_vals": 9, "max_epochs": 1}, FOR_ENCODER, 100, 500),
+        ({"max_vals": 9, "max_epochs": 1}, for_encoder(True), 100, 500),
         ({"max_epochs": -1}, LINEAR, 500_000, 500),
     ],
 )

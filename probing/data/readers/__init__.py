@@ -8,11 +8,14 @@ from probing.data.readers import (
     conllu,
     edge_json,
     jsonl,
+    parallel,
     propbank,
     semeval,
     senteval,
+    squad,
     table,
     tacred,
+    text,
     trees,
 )
 from probing.data.readers.datafile import DataFile
@@ -31,4 +34,7 @@ READERS: dict[str, Callable[[DataFile], Iterator[Record]]] = {
     "csv": table.read,
     "tsv": table.read,
     "jsonl": jsonl.read,
+    "squad": squad.read,
+    "parallel": parallel.read,
+    "text": text.read,
 }

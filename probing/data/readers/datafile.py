@@ -28,11 +28,20 @@ class Remarks:
 
 
 class DataFile(TextFile):
-    def __init__(self, path: Path, settings: DataSettings, split: str, remarks: Remarks) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: DataSettings,
+        split: str,
+        remarks: Remarks,
+        partner: Path | None = None,
+    ) -> None:
         super().__init__(path, settings.encoding)
         self.settings = settings
         self.split = split
         self.remarks = remarks
+        self.partner = TextFile(partner, settings.encoding) if partner else None
+        """The file whose lines go with this one's, in a format that has two."""
 
     def remark(self, line: int, what: str, count: int = 1) -> None:
         """Count something that could not be used. `what` is a plural noun phrase."""

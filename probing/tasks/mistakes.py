@@ -1,19 +1,27 @@
 """A probe's confusions, and its worst errors."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from probing.tasks.base import Task
+from probing.models.objectives import Objective
+from probing.tasks.examples import Examples
 
 _CONFUSIONS, _ERRORS, _BLOCK = 200, 20, 4096
 
 
-def find_mistakes(task: Task, split: str, logits: np.ndarray) -> dict[str, Any]:
-    examples, objective = task.splits[split], task.scheme.objective
+def find_mistakes(
+    examples: Examples,
+    labels: Sequence[str],
+    objective: Objective,
+    logits: np.ndarray,
+    quoted: Iterator[dict[str, Any]],
+) -> dict[str, Any]:
+    """`logits` and `quoted` have a row for each target."""
     confusions: Counter[tuple[str, str]] = Counter()
     worst: list[tuple[float, int, list[str], list[str]]] = []
     for start in range(0, len(logits), _BLOCK):
@@ -25,9 +33,9 @@ def find_mistakes(task: Task, split: str, logits: np.ndarray) -> dict[str, Any]:
             zip(losses, objective.decide(scores).numpy(), strict=True), start
         ):
             wanted = [examples.label_names[i] for i in examples.labels[target]]
-            if not task.labels:
+            if not labels:
                 worst.append((loss, target, wanted, [f"{row[0]:.4g}"]))
-            elif set(given := [task.labels[i] for i in row.nonzero()[0]]) != set(wanted):
+            elif set(given := [labels[i] for i in row.nonzero()[0]]) != set(wanted):
                 worst.append((loss, target, wanted, given))
                 missed, extra = set(wanted) - set(given), set(given) - set(wanted)
                 if len(missed) == len(extra) == 1:
@@ -38,7 +46,7 @@ def find_mistakes(task: Task, split: str, logits: np.ndarray) -> dict[str, Any]:
         worst = sorted(worst, key=lambda error: -error[0])[:_ERRORS]
 
     chosen = {target for _, target, *_ in worst}
-    quotes = enumerate(islice(task.quote(split), max(chosen, default=-1) + 1))
+    quotes = enumerate(islice(quoted, max(chosen, default=-1) + 1))
     texts = {target: quote for target, quote in quotes if target in chosen}
     return {
         "confusions": [

@@ -1,0 +1,79 @@
+"""`probing translate`: a file's lines through a translation model."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from probing.atomic import write_text
+from probing.cli.console import is_first_process, progress_bars
+from probing.cli.options import check_output, positive, read_flags
+from probing.cli.process import tune_process
+from probing.data.readers.parallel import aligned
+from probing.data.textfile import TextFile
+from probing.errors import UserError
+from probing.tasks.settings import TranslationSettings
+from probing.training.settings import DeviceSettings
+
+
+def add_parser(commands: Any) -> None:
+    summary = "translate text, a sentence a line"
+    parser = commands.add_parser("translate", help=summary, description=summary)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run's folder, a Hugging Face folder or a name on the Hub")
+    add("--input", type=Path, metavar="FILE", help="default: standard input")
+    add("--output", type=Path, metavar="FILE", help="default: standard output")
+    add("--reference", type=Path, metavar="FILE", help="also give BLEU and chrF, on standard error")
+    add("--source-prefix", metavar="TEXT", help="default: what the model was trained with here")
+    add("--beam-size", metavar="N", help="default: 4")
+    add("--length-penalty", metavar="POWER", help="default: 1")
+    add("--batch-tokens", type=positive, default=1024, metavar="N", help="default: %(default)s")
+    add("--cuda", help="as in a config (default: auto)")
+    add("--precision", help="as in a config (default: fp32)")
+    add("--force", action="store_true", help="replace the output")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, devices = read_flags(TranslationSettings, args), read_flags(DeviceSettings, args)
+    if args.output:
+        check_output(args.output, force=args.force)
+    sources, references = _read(args.input, args.reference)
+
+    tune_process()
+    from probing.experiment.translating import translate
+    from probing.text_metrics import TranslationMetrics
+
+    with progress_bars():
+        lines = translate(args.model, sources, settings, devices, args.batch_tokens)
+    if not is_first_process():
+        return 0
+    text = "".join(f"{line}\n" for line in lines)
+    if args.output:
+        write_text(args.output, text)
+    else:
+        sys.stdout.write(text)
+    if references:
+        metrics = TranslationMetrics(references)
+        metrics.counts += metrics.terms(range(len(lines)), lines).sum(dim=0)
+        for name, score in metrics.compute().items():
+            print(f"{name} {score:.2f} {metrics.details()['sacrebleu'][name]}", file=sys.stderr)
+    return 0
+
+
+def _read(source: Path | None, reference: Path | None) -> tuple[list[str], list[str]]:
+    with ExitStack() as stack:
+        if source is None:
+            source = Path(stack.enter_context(tempfile.TemporaryDirectory()), "standard input")
+            with source.open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+        sources = [line.strip() for _, line in TextFile(source).lines()]
+        if not any(sources):
+            raise UserError(f"{source.name}: there is nothing to translate")
+        if reference is None:
+            return sources, []
+        _, *sides = zip(*aligned(TextFile(source), TextFile(reference)), strict=True)
+        return list(sides[0]), list(sides[1])

@@ -1,0 +1,38 @@
+"""Two files in which line n of the second translates line n of the first."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from probing.data.readers.datafile import DataFile
+from probing.data.records import TranslationRecord
+from probing.data.textfile import TextFile
+from probing.errors import UserError
+
+
+def read(file: DataFile) -> Iterator[TranslationRecord]:
+    assert file.partner is not None
+    lines = aligned(file, file.partner)
+    for number, source, target in lines:
+        # Held-out sets stay whole, so that their scores compare with other people's.
+        if (source and target) or (file.split != "train" and (source or target)):
+            yield TranslationRecord(source, target, file.place(number))
+        elif source or target:
+            file.remark(number, "pairs left out for a blank side")
+
+
+def aligned(first: TextFile, second: TextFile) -> Iterator[tuple[int, str, str]]:
+    """Each line's number and its text in both files. Blank lines at the end don't count."""
+    counts = [
+        max((number for number, text in file.lines() if text.strip()), default=0)
+        for file in (first, second)
+    ]
+    totals = [sum(1 for _ in file.lines()) for file in (first, second)]
+    if counts[0] != counts[1] and totals[0] != totals[1]:
+        raise UserError(
+            f"{first.path} has {counts[0]:,} lines, but {second.path} has {counts[1]:,}; "
+            "each line of one must translate the same line of the other"
+        )
+    pairs = zip_longest(first.lines(), second.lines(), fillvalue=(0, ""))
+    for number, ((_, source), (_, target)) in enumerate(pairs, 1):
+        if number <= max(counts):
+            yield number, source.strip(), target.strip()

@@ -1,0 +1,66 @@
+"""Translating new text with a saved model, by the search that evaluation uses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from probing import progress
+from probing.data.corpus import GivenCorpus
+from probing.data.records import TranslationRecord
+from probing.errors import UserError
+from probing.experiment.folder import RunFolder
+from probing.models.loading import load_encoder
+from probing.models.probe import ProbeSet
+from probing.models.settings import EncoderSettings
+from probing.models.translating import PREFIX_KEY
+from probing.tasks.settings import TranslationSettings
+from probing.tasks.translation import TranslationTask
+from probing.training.feeds import TokenFeed
+from probing.training.placement import placed
+from probing.training.scoring import compute_outputs
+from probing.training.settings import DeviceSettings
+
+
+def translate(
+    model: str,
+    sources: Sequence[str],
+    settings: TranslationSettings,
+    devices: DeviceSettings,
+    batch_tokens: int,
+) -> list[str]:
+    """On rank 0, a line for each source; a blank one stays blank."""
+    with placed(devices) as placement:
+        encoder = load_encoder(EncoderSettings(input_module=_model_in(model)))
+        if "source_prefix" not in settings.model_fields_set:
+            prefix = getattr(encoder.model.config, PREFIX_KEY, "")
+            settings = settings.model_copy(update={"source_prefix": prefix})
+        records = [TranslationRecord(source, "", "") for source in sources if source]
+        task = TranslationTask("the input", GivenCorpus(records), settings, encoder)
+        translator = task.build_translator(encoder)
+        if translator.fresh_weights:
+            raise UserError(f"{model} lacks {translator.fresh_weights[0]}; name a whole model")
+        feed = TokenFeed(task, task.splits["test"].in_full(), placement)
+        batches = feed.examples.batches(np.arange(len(records)), batch_tokens)
+        module = placement.wrap(ProbeSet([translator], encoder))
+        with progress.bar("Translating", len(placement.world.portion(batches))) as advance:
+            module.register_forward_hook(lambda *_: advance(1))
+            found = task.spell(compute_outputs(module, feed, batches, placement.world))
+        if placement.world.rank:
+            return []
+    return [next(found) if source else "" for source in sources]
+
+
+def _model_in(name: str) -> str:
+    """A run stands for the model that it trained last."""
+    run = RunFolder(Path(name))
+    if not (run.root / "params.conf").exists():
+        return name
+    tuned = sorted(path.parent for path in run.root.glob("encoders/*/*/config.json"))
+    if len(tuned) > 1:
+        raise UserError(f"{name} has several models; name one of {', '.join(map(str, tuned))}")
+    if not (tuned or run.pretrained.exists()):
+        raise UserError(
+            f"{name} has no finished model; name one of its kept steps, or go on training"
+        )
+    return str(tuned[0] if tuned else run.pretrained)

@@ -1,0 +1,36 @@
+"""The checkpoints that an encoder's weights came from, which may also hold a task's head."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Origin = Callable[[Any, Any], tuple[Any, set[str]] | None]
+"""From an auto class and a config: the checkpoint as that class, and the weights that it lacks."""
+
+
+def saved(name: str, revision: str | None = None) -> Origin:
+    def load(auto: Any, config: Any) -> tuple[Any, set[str]] | None:
+        if Path(name).is_absolute() and not Path(name).exists():
+            return None  # a run's folder on another machine, whose process shares its weights
+        model, report = auto.from_pretrained(
+            name,
+            revision=revision,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+        return model, {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
+
+    return load
+
+
+def in_memory(model: Any) -> Origin:
+    def load(auto: Any, config: Any) -> tuple[Any, set[str]] | None:
+        fits = isinstance(model, auto._model_mapping[type(config)])
+        return (deepcopy(model).float(), set()) if fits else None
+
+    return load

@@ -1,0 +1,81 @@
+"""Extractive question answering, as in SQuAD (Rajpurkar et al. 2016, 2018)."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from probing.data.corpus import Corpus
+from probing.metrics import Metrics
+from probing.models.answering import Answerer
+from probing.models.encoder import Encoder
+from probing.models.inputs import Batch
+from probing.models.view import LayerView
+from probing.tasks.base import Schema, Task
+from probing.tasks.questions import Questions
+from probing.tasks.settings import QaSettings
+from probing.text_metrics import AnswerMetrics
+
+logger = logging.getLogger(__name__)
+
+_WARNINGS = {
+    "truncated": "%s: %d questions in %s are cut to max_question_len, or to half a window",
+    "answers_in_no_window": "%s: %d answers in %s lie whole in no window, so they can't be found",
+}
+
+
+class QaTask(Task[Questions]):
+    metric = "f1"
+    has_costly_outputs = True
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        settings: QaSettings,
+        encoder: Encoder,
+        schema: Schema | None = None,
+    ) -> None:
+        self.name, self.corpus, self._settings = name, corpus, settings
+        limit = min(settings.max_seq_len or encoder.windows.size, encoder.windows.size)
+        self.splits = {
+            split: Questions.of(corpus.read(split), encoder.pieces, limit, settings)
+            for split in corpus.splits
+        }
+        for split, each in self.splits.items():
+            ids = [max([*q.ids, q.context.ids.max(initial=0)]) for q in each.questions]
+            self.check_ids(split, np.array(ids), encoder)
+            for note, message in _WARNINGS.items():
+                if each.notes[note]:
+                    logger.warning(message, name, each.notes[note], split)
+        unanswerable = any(each.notes["unanswerable"] for each in self.splits.values())
+        self.schema = schema or {"unanswerable": unanswerable}
+
+    def batch(self, examples: Questions, rows: np.ndarray) -> Batch:
+        return examples.batch(rows)
+
+    def build_module(self, view: LayerView, encoder: Encoder, frozen: bool) -> Answerer:
+        threshold = self._settings.null_threshold if self.schema["unanswerable"] else None
+        return Answerer(encoder, self._settings.max_answer_len, threshold)
+
+    def build_metrics(self, examples: Questions) -> Metrics:
+        records = [question.record for question in examples.questions]
+        answers = [[answer.text for answer in record.answers] for record in records]
+        return AnswerMetrics([record.context for record in records], answers)
+
+    def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
+        terms = cast(AnswerMetrics, metrics).terms(batch["rows"], output["predictions"])
+        metrics.counts += terms.sum(dim=0)
+
+    def statistics(
+        self, metrics: Metrics, output: Batch, batch: Batch, examples: Questions, rows: np.ndarray
+    ) -> np.ndarray:
+        terms = cast(AnswerMetrics, metrics).terms(batch["rows"], output["predictions"])
+        return terms[:, [2, 0]].numpy()
+
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        """One object from ids to answers, which SQuAD's own evaluation reads."""
+        records = (question.record for question in self.splits[split].questions)
+        spans = zip(records, outputs.tolist(), strict=True)
+        yield {record.id: record.context[start:end].strip() for record, (start, end) in spans}

@@ -1,0 +1,153 @@
+"""Translation between the two sides of parallel text."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+
+from probing.data.corpus import Corpus
+from probing.hashing import digest
+from probing.metrics import Metrics
+from probing.models.encoder import Encoder
+from probing.models.inputs import Batch, Texts
+from probing.models.translating import Translator, check_translates
+from probing.models.view import LayerView
+from probing.ragged import RaggedBuilder
+from probing.tasks.base import Schema, Task
+from probing.tasks.settings import TranslationSettings
+from probing.tasks.split import Split
+from probing.tasks.tokens import likelihood, token_terms
+from probing.text_metrics import TokenMetrics, TranslationMetrics
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pairs(Split):
+    sources: Texts
+    targets: Texts
+    references: Sequence[str]
+    """The targets as they were written; none for the training set."""
+    notes: Mapping[str, int]
+    searches: bool = False
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.maximum(self.sources.lengths, self.targets.lengths)
+
+    def count(self, rows: np.ndarray | None = None) -> int:
+        return int(self.targets.lengths[slice(None) if rows is None else rows].sum())
+
+    def take(self, rows: np.ndarray) -> Self:
+        references = [self.references[row] for row in rows] if self.references else []
+        sources, targets = self.sources.take(rows), self.targets.take(rows)
+        return replace(self, sources=sources, targets=targets, references=references)
+
+    def digest(self) -> str:
+        return digest(self.sources.keys, self.targets.keys)
+
+    def in_full(self) -> Self:
+        return replace(self, searches=True)
+
+    def batches(self, rows: np.ndarray, pieces: int) -> list[np.ndarray]:
+        """A search takes sources of one length, as its limit depends on that."""
+        if not self.searches:
+            return super().batches(rows, pieces)
+        lengths = self.sources.lengths[rows]
+        groups = (rows[lengths == length] for length in np.unique(lengths)[::-1])
+        return [batch for group in groups for batch in Split.batches(self, group, pieces)]
+
+
+class TranslationTask(Task[Pairs]):
+    metric = "bleu"
+    has_costly_outputs = True
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        settings: TranslationSettings,
+        encoder: Encoder,
+        schema: Schema | None = None,
+    ) -> None:
+        check_translates(encoder)
+        self.name, self.corpus, self.schema, self._settings = name, corpus, {}, settings
+        self._tokenizer = encoder.tokenizer
+        self.splits = {split: self._read(split, encoder) for split in corpus.splits}
+
+    def batch(self, examples: Pairs, rows: np.ndarray) -> Batch:
+        targets = examples.targets.batch(rows)
+        batch = examples.sources.batch(rows)
+        batch |= {"labels": targets["input_ids"], "target_mask": targets["attention_mask"]}
+        return batch | ({"search": torch.tensor(rows)} if examples.searches else {})
+
+    def build_module(self, view: LayerView, encoder: Encoder, frozen: bool) -> Translator:
+        return self.build_translator(encoder)
+
+    def build_translator(self, encoder: Encoder) -> Translator:
+        settings = self._settings
+        search = settings.beam_size, settings.length_penalty, settings.source_prefix
+        return Translator(encoder, settings.label_smoothing, *search)
+
+    def build_metrics(self, examples: Pairs) -> Metrics:
+        """Validation during training is teacher-forced, which is many times quicker."""
+        return TranslationMetrics(examples.references) if examples.searches else TokenMetrics()
+
+    def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
+        if isinstance(metrics, TokenMetrics):
+            metrics.update(token_terms(output, batch))
+        else:
+            metrics.counts += self._terms(metrics, output, batch).sum(dim=0)
+
+    def judge(self, scores: Mapping[str, float]) -> float:
+        return likelihood(scores)
+
+    def statistics(
+        self, metrics: Metrics, output: Batch, batch: Batch, examples: Pairs, rows: np.ndarray
+    ) -> np.ndarray:
+        return TranslationMetrics.of_bleu(self._terms(metrics, output, batch)).numpy()
+
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        for record, text in zip(self.corpus.read(split), self.spell(outputs), strict=True):
+            yield {"source": record.source, "target": record.target, "preds": {"text": text}}
+
+    def spell(self, outputs: np.ndarray) -> Iterator[str]:
+        for row in outputs:
+            text = self._tokenizer.decode(row[row >= 0].tolist(), skip_special_tokens=True)
+            yield " ".join(text.split())
+
+    def _terms(self, metrics: Metrics, output: Batch, batch: Batch) -> torch.Tensor:
+        translations = list(self.spell(output["predictions"].cpu().numpy()))
+        return cast(TranslationMetrics, metrics).terms(batch["search"].tolist(), translations)
+
+    def _read(self, split: str, encoder: Encoder) -> Pairs:
+        limit = min(self._settings.max_seq_len or encoder.windows.size, encoder.windows.size)
+        pieces, config = encoder.pieces, encoder.model.config
+        # The decoder's own first piece isn't predicted, and a translation must be able to end.
+        skipped = int(pieces.prefix[:1] == (config.decoder_start_token_id,))
+        end = [] if pieces.suffix else [int(np.ravel(config.eos_token_id)[0])]
+        sources, targets, references, truncated = RaggedBuilder(), RaggedBuilder(), [], 0
+        prefix = f"{self._settings.source_prefix.strip()} ".lstrip()
+        records = self.corpus.read(split)
+        while group := list(islice(records, 1000)):
+            alone = [None] * len(group)
+            firsts = pieces.encode_texts([prefix + each.source for each in group], alone, limit)
+            seconds = pieces.encode_texts([each.target for each in group], alone, limit - len(end))
+            for first, second in zip(firsts, seconds, strict=True):
+                sources.append(first.ids)
+                targets.append(second.ids[skipped:] + end)
+                truncated += first.truncated or second.truncated
+            references += [] if split == "train" else [each.target for each in group]
+        if truncated:
+            logger.warning(
+                "%s: %d pairs in %s are cut to %d pieces", self.name, truncated, split, limit
+            )
+        sides = Texts(sources.build()), Texts(targets.build())
+        for side in sides:
+            self.check_ids(split, side.ids.values, encoder)
+        return Pairs(*sides, references, {"truncated": truncated})

@@ -1,0 +1,109 @@
+"""Scores of predicted pieces, answers and translations, as additive counts."""
+
+import math
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from sacrebleu.metrics import BLEU, CHRF
+
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+_BLEU_TERMS = 10
+
+
+class TokenMetrics:
+    def __init__(self, next_sentence: bool = False) -> None:
+        self.next_sentence = next_sentence
+        # Pieces, right pieces, their negative log likelihood; texts, rightly judged pairs.
+        self.counts = torch.zeros(5, dtype=torch.float64)
+
+    def update(self, terms: torch.Tensor) -> None:
+        """[texts, 5]: each text's counts."""
+        self.counts = self.counts.to(terms.device) + terms.sum(dim=0)
+
+    def compute(self) -> dict[str, float]:
+        pieces, right, nll, texts, judged = self.counts.tolist()
+        scores = {"perplexity": math.exp(min(nll / pieces, 700)), "accuracy": right / pieces}
+        return scores | ({"next_sentence_accuracy": judged / texts} if self.next_sentence else {})
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+
+class AnswerMetrics:
+    """Exact match and F1, as SQuAD 2.0's evaluation defines them."""
+
+    def __init__(self, contexts: Sequence[str], answers: Sequence[Sequence[str]]) -> None:
+        self._contexts = contexts
+        self._answers = answers
+        # Questions, exact matches and F1: of all questions, and of the answerable ones.
+        self.counts = torch.zeros(6, dtype=torch.float64)
+
+    def terms(self, rows: torch.Tensor, spans: torch.Tensor) -> torch.Tensor:
+        """[questions, 6], for these ranges of their contexts' characters."""
+        terms = []
+        for row, (start, end) in zip(rows.tolist(), spans.tolist(), strict=True):
+            given, answers = _words(self._contexts[row][start:end]), self._answers[row]
+            gold = [words for answer in answers if (words := _words(answer))] or [[]]
+            own = [1, given in gold, max(_overlap(given, words) for words in gold)]
+            terms.append(own + (own if answers else [0, 0, 0]))
+        return torch.tensor(terms, dtype=torch.float64)
+
+    def compute(self) -> dict[str, float]:
+        questions, exact, f1, answerable, their_exact, their_f1 = self.counts.tolist()
+        scores = {"em": exact / questions, "f1": f1 / questions}
+        if 0 < answerable < questions:
+            scores["answerable_em"] = their_exact / answerable
+            scores["answerable_f1"] = their_f1 / answerable
+            scores["unanswerable_em"] = (exact - their_exact) / (questions - answerable)
+        return scores
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+
+class TranslationMetrics:
+    """sacreBLEU's BLEU and chrF, with its defaults."""
+
+    def __init__(self, references: Sequence[str]) -> None:
+        self._references = references
+        self._scorers = {"bleu": BLEU(force=True), "chrf": CHRF()}
+        # Sentences; then sacreBLEU's own statistics for each score.
+        self.counts = torch.zeros(self.terms([0], [""]).shape[1], dtype=torch.float64)
+
+    def terms(self, rows: Sequence[int], translations: Sequence[str]) -> torch.Tensor:
+        references = [[self._references[row] for row in rows]]
+        parts = [
+            torch.tensor(scorer._extract_corpus_statistics(translations, references))
+            for scorer in self._scorers.values()
+        ]
+        return torch.cat([torch.ones(len(rows), 1), *parts], dim=1).double()
+
+    @staticmethod
+    def of_bleu(terms: torch.Tensor) -> torch.Tensor:
+        return terms[:, 1 : 1 + _BLEU_TERMS]
+
+    def compute(self) -> dict[str, float]:
+        totals = self.counts.long().tolist()
+        parts = totals[1 : 1 + _BLEU_TERMS], totals[1 + _BLEU_TERMS :]
+        return {
+            name: scorer._compute_score_from_stats(part).score
+            for (name, scorer), part in zip(self._scorers.items(), parts, strict=True)
+        }
+
+    def details(self) -> dict[str, Any]:
+        return {"sacrebleu": {k: str(each.get_signature()) for k, each in self._scorers.items()}}
+
+
+def _words(answer: str) -> list[str]:
+    return _ARTICLES.sub(" ", answer.lower().translate(_PUNCTUATION)).split()
+
+
+def _overlap(given: list[str], gold: list[str]) -> float:
+    if not (given and gold):
+        return float(given == gold)
+    return 2 * (Counter(given) & Counter(gold)).total() / (len(given) + len(gold))

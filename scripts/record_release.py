@@ -1,0 +1,127 @@
+"""Add to tests/release: today's interface, and with --samples, a small file of each stored format.
+
+Neither removes anything. Record samples in a new folder whenever a format's version changes.
+"""
+
+import argparse
+import inspect
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import transformers
+
+import probing
+from probing._bundled import CONFIGS
+from probing.api.probes import TrainedProbe
+from probing.api.vectors import Vectors
+from probing.cli import build_parser
+from probing.cli import main as command
+from probing.config import jiant, keys
+from probing.config.catalogue import load_catalogue
+from probing.data.formats import FORMATS
+from probing.results import Results
+from probing.settings.base import choices
+from probing.tasks.kinds import KINDS
+from probing.training.checkpoints import Checkpoints
+
+FOLDER = Path(__file__).resolve().parent.parent / "tests" / "release"
+ROOT_MARK = "SAMPLES"
+"""Stands for the samples' own folder in their text files."""
+_WORDS = ["owl", "cat", "runs", "sees", "red", "old"]
+
+
+def interface() -> set[str]:
+    """Facts that a later release must keep true."""
+    facts = {f"name {name}" for name in probing.__all__}
+    callables: list[Any] = [getattr(probing, name) for name in probing.__all__]
+    callables = [each for each in callables if inspect.isfunction(each)]
+    callables += [probing.Lamb, probing.EdgeTask.build_head, probing.SentenceTask.build_head]
+    callables += [Results.table, TrainedProbe.predict, TrainedProbe.predict_proba]
+    for each in callables:
+        for place, parameter in enumerate(inspect.signature(each).parameters.values()):
+            by_place = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+            bare = parameter.replace(annotation=parameter.empty)
+            facts.add(f"argument {each.__qualname__} {place if by_place else 'keyword'} {bare}")
+    facts |= {f"field Vectors.{name}" for name in Vectors.__dataclass_fields__}
+    facts |= {f"key {key}" for key in keys.global_keys() | jiant.KEYS_WITHOUT_EFFECT}
+    facts |= {f"key {kind}.{key}" for kind in KINDS for key in keys.block_keys([kind])}
+    for group in (*keys.RUN_GROUPS, *keys.task_groups(KINDS)):
+        for key, field in group.model_fields.items():
+            facts |= {f"value {key}={word}" for word in choices(field.annotation)}
+    facts |= {f"format {name}" for name in FORMATS}
+    facts |= {f"task {name}" for name in (*load_catalogue().tasks, *load_catalogue().groups)}
+    facts |= {f"config {path.name}" for path in CONFIGS.glob("*.conf")}
+    return facts | set(_flags(build_parser()))
+
+
+def _flags(parser: argparse.ArgumentParser) -> Iterator[str]:
+    for action in parser._actions:
+        yield from (f"flag {parser.prog} {flag}" for flag in action.option_strings)
+        if isinstance(action.choices, dict):
+            for each in action.choices.values():
+                yield from _flags(each)
+
+
+def record_samples(destination: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name).resolve()
+        os.chdir(root)
+        _write_inputs()
+        block = {"kind": "edge", "train": "edges.json", "val": "edges.json"}
+        settings: dict[str, Any] = {"model": "model", "tasks": {"tags": block}, "cuda": -1}
+        settings |= {"layers": "all", "max_epochs": 10, "lr": 0.1, "classifier": "log_reg"}
+        probing.run(**settings, run_name="finished", write_preds="val")
+        with patch.object(Checkpoints, "discard", side_effect=KeyboardInterrupt):
+            try:
+                probing.run(**settings, run_name="interrupted")
+            except KeyboardInterrupt:
+                shutil.rmtree("runs/my-experiment/interrupted/probes")
+        command(["vocab", "text.txt", "--size", "22", "--output", "vocab.model"])
+        command(["pretraining-data", "text.txt", "--tokenizer", "model", "--output", "shards"])
+        for path in [*root.rglob("*.conf"), *root.rglob("*.json")]:
+            path.write_text(path.read_text().replace(str(root), ROOT_MARK))
+        skipped = shutil.ignore_patterns(".*", "locks", "log.log", "report.html")
+        shutil.copytree(root, destination, ignore=skipped)
+        os.chdir(FOLDER)
+
+
+def _write_inputs() -> None:
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS]
+    transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(
+        "model"
+    )
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "max_position_embeddings": 16}
+    config = transformers.BertConfig(
+        vocab_size=len(pieces), num_hidden_layers=1, num_attention_heads=1, **sizes
+    )
+    transformers.BertModel(config).save_pretrained("model")
+    rows = [[(start + 5 * i) % 6 for i in range(4)] for start in range(6)]
+    texts = [" ".join(_WORDS[word] for word in row) for row in rows]
+    Path("text.txt").write_text("\n\n".join(texts) + "\n")
+    with Path("edges.json").open("w") as file:
+        for text, row in zip(texts, rows, strict=True):
+            targets = [{"span1": [i, i + 1], "label": "NVA"[w // 2]} for i, w in enumerate(row)]
+            file.write(json.dumps({"text": text, "targets": targets}) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", metavar="NAME", help="a new folder in tests/release/samples")
+    args = parser.parse_args()
+    path = FOLDER / "interface.txt"
+    earlier = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    path.write_text("".join(f"{fact}\n" for fact in sorted({*earlier, *interface()})))
+    if args.samples:
+        record_samples(FOLDER / "samples" / args.samples)
+
+
+if __name__ == "__main__":
+    main()
