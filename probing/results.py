@@ -85,6 +85,10 @@ class Results:
         scores = [row["metrics"][self.tasks[name]["metric"]] for name, row in rows.items()]
         if not scores:
             return {}
+        is_bleu = [self.tasks[name]["metric"] == "bleu" for name in rows]
+        scores = [
+            score / 100 if bleu else score for score, bleu in zip(scores, is_bleu, strict=True)
+        ]
         counts = [row["n"] for row in rows.values()]
         return {"micro_avg": fmean(scores, counts), "macro_avg": fmean(scores)}
 

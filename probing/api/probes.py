@@ -16,8 +16,9 @@ from probing.experiment.folder import RunFolder
 from probing.experiment.run import starting_point
 from probing.experiment.saved import SavedProbe
 from probing.models.encoder import Encoder
-from probing.models.loading import load_encoder, load_weights, read_weights
+from probing.models.loading import load_encoder
 from probing.models.probe import ProbeSet
+from probing.models.saving import load_weights, read_weights
 from probing.sweep.specs import ProbeSpec, build_probe
 from probing.tasks.kinds import KINDS
 from probing.training.feeds import TokenFeed

@@ -13,7 +13,8 @@ from probing.experiment.run import starting_point
 from probing.experiment.sources import build_tasks
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.models.encoder import layer_key
-from probing.models.loading import load_encoder, load_weights, read_weights
+from probing.models.loading import load_encoder
+from probing.models.saving import load_weights, read_weights
 from probing.sweep.specs import plan_probes, selection_for
 from probing.tasks.examples import Examples
 from probing.tasks.labelling import LabellingTask

@@ -35,8 +35,15 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("an average takes two checkpoints or more; for a run's, add --last N")
     if any(path.resolve().is_relative_to(args.output.resolve()) for path in paths):
         raise UserError(f"{args.output} holds one of the checkpoints; name another --output")
-    names = r"model\.safetensors|.*(config|token|vocab|merges|spiece|template).*"
-    check_output(args.output, force=args.force, ours=names)
+    # An earlier average has the files that this one will have.
+    last = paths[-1] if paths[-1].is_dir() else paths[-1].parent
+    names = ["model.safetensors", *(each.name for each in last.iterdir())]
+    replaces = (args.output / "model.safetensors").exists()
+    check_output(
+        args.output,
+        force=args.force,
+        ours="|".join(map(re.escape, names[: None if replaces else 1])),
+    )
 
     from probing.models.averaging import average
 

@@ -60,10 +60,14 @@ def check_output(path: Path, *, force: bool, ours: str | None = None) -> None:
         raise UserError(f"{blocking[0]} is a file, where a folder is needed; name another --output")
     if not path.exists():
         return
+    if Path.cwd().is_relative_to(path.resolve()):
+        raise UserError(f"--output {path} holds the working directory; name a new folder")
     if path.is_dir() != (ours is not None):
         raise UserError(f"{path} is a {'file' if ours else 'folder'}; name another --output")
     names = [each.name for each in path.iterdir()] if ours else [path.name]
-    if ours and (others := [name for name in names if not re.fullmatch(ours, name)]):
+    if ours and (
+        others := [name for name in names if not re.fullmatch(ours, name) or (path / name).is_dir()]
+    ):
         raise UserError(f"{path} holds other things, such as {others[0]}; name another --output")
     if names and not force:
         raise UserError(f"{path} exists; name another --output, or add --force to replace it")

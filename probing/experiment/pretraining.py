@@ -8,8 +8,8 @@ from typing import cast
 from probing.experiment.config import trains_encoder
 from probing.experiment.saved import SavedProbe
 from probing.experiment.workspace import Workspace
-from probing.models.loading import save_encoder
 from probing.models.probe import Probe, ProbeSet, TaskModule
+from probing.models.saving import save_encoder
 from probing.training.feeds import Feed, TokenFeed
 from probing.training.learner import Learner
 from probing.training.mixture import draw, loss_scales, sampling_weights

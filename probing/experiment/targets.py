@@ -7,8 +7,8 @@ from copy import deepcopy
 from probing.experiment.saved import SavedProbe
 from probing.experiment.sweeping import run_trial
 from probing.experiment.workspace import Workspace
-from probing.models.loading import save_encoder
 from probing.models.probe import ProbeSet
+from probing.models.saving import save_encoder
 from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
 from probing.training.feeds import TokenFeed

@@ -1,5 +1,6 @@
 """Translating new text with a saved model, by the search that evaluation uses."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,15 +53,23 @@ def translate(
 
 
 def _model_in(name: str) -> str:
-    """A run stands for the model that it trained last."""
+    """A run stands for the model that it trained to translate last."""
     run = RunFolder(Path(name))
     if not (run.root / "params.conf").exists():
         return name
-    tuned = sorted(path.parent for path in run.root.glob("encoders/*/*/config.json"))
+    tuned = sorted(filter(_translates, run.root.glob("encoders/*/*")))
     if len(tuned) > 1:
         raise UserError(f"{name} has several models; name one of {', '.join(map(str, tuned))}")
-    if not (tuned or run.pretrained.exists()):
+    if not (tuned or _translates(run.pretrained)):
         raise UserError(
-            f"{name} has no finished model; name one of its kept steps, or go on training"
+            f"{name} has no finished translation model; name one of its kept steps, or go on "
+            "training"
         )
     return str(tuned[0] if tuned else run.pretrained)
+
+
+def _translates(folder: Path) -> bool:
+    if not (config := folder / "config.json").exists():
+        return False
+    classes = json.loads(config.read_text(encoding="utf-8")).get("architectures", ())
+    return any(each.endswith(("ForConditionalGeneration", "MTModel")) for each in classes)

@@ -20,8 +20,9 @@ from probing.experiment.steps import step_name
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.hashing import derive_seed, digest
 from probing.models.encoder import Encoder
-from probing.models.loading import load_weights, randomize, read_weights, save_encoder
+from probing.models.loading import randomize
 from probing.models.probe import TaskModule
+from probing.models.saving import load_weights, read_weights, save_encoder
 from probing.sweep.specs import ProbeSpec, build_probe, plan_probes, selection_for, top_layer
 from probing.sweep.trials import Trial, plan_trials
 from probing.tasks.base import Task

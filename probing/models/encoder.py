@@ -21,6 +21,7 @@ LEXICAL = -1
 
 _DEFAULT_LIMIT = 512
 _NOT_ARCHITECTURE = {"_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"}
+_NOT_ARCHITECTURE |= {"source_prefix"}
 
 
 def layer_key(layer: int) -> str:

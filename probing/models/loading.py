@@ -1,8 +1,7 @@
-"""Encoders from the Hub or a folder, and back to a folder."""
+"""Encoders from the Hub, from a folder, from scratch or from memory."""
 
 import logging
 import os
-from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,15 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
-from probing.atomic import replacing
 from probing.errors import UserError
 from probing.models import origins
 from probing.models.encoder import Encoder, fixed_tables, is_dropout_key
 from probing.models.library import explained, quiet
-from probing.models.probe import TaskModule
 from probing.models.scratch import new_model
 from probing.models.settings import SCRATCH_MODELS, EncoderSettings
 from probing.models.tokenizer import load_tokenizer
 
 logger = logging.getLogger(__name__)
-
-Weights = dict[str, torch.Tensor]
 
 IN_MEMORY = "in-memory-"
 """How `input_module` begins for a model that the Python API was handed."""
@@ -92,36 +87,6 @@ def randomize(encoder: Encoder, seed: int) -> Encoder:
         torch.default_generator.manual_seed(seed)
         model = type(encoder.model)(deepcopy(encoder.model.config)).to(encoder.model.dtype)
         return Encoder(model, encoder.tokenizer)
-
-
-def save_encoder(encoder: Encoder, modules: Sequence[TaskModule], folder: Path) -> None:
-    """Write a Hugging Face folder that `input_module` can name, with the head of the first module
-    that is transformers' own."""
-    models = (each.exported for each in modules if each.exported is not None)
-    with quiet(), replacing(folder) as temporary:
-        next(models, encoder.model).save_pretrained(temporary)
-        encoder.tokenizer.save_pretrained(temporary)
-
-
-def read_weights(folder: Path) -> tuple[Weights, Weights]:
-    """The encoder's, and the whole model's, which may have a decoder too."""
-    saved = load_encoder(EncoderSettings(input_module=str(folder)))
-    return saved.backbone.state_dict(), saved.model.state_dict()
-
-
-def load_weights(encoder: Encoder, weights: tuple[Weights, Weights], folder: Path) -> Encoder:
-    """A copy of the encoder, with what `read_weights` found in the folder."""
-    encoder = deepcopy(encoder)
-    encoder.origins = [origins.saved(str(folder.resolve())), *encoder.origins]
-    for module, theirs in (encoder.model, weights[1]), (encoder.backbone, weights[0]):
-        if _shapes(module.state_dict()) == _shapes(theirs):
-            module.load_state_dict(theirs, strict=False)
-            return encoder
-    raise UserError(f"{folder} has another architecture than input_module; name it there")
-
-
-def _shapes(weights: Weights) -> dict[str, torch.Size]:
-    return {name: weight.shape for name, weight in weights.items() if "pooler" not in name}
 
 
 def _loader(config: Any) -> Any:

@@ -23,7 +23,14 @@ def saved(name: str, revision: str | None = None) -> Origin:
             output_loading_info=True,
             ignore_mismatched_sizes=True,
         )
-        return model, {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
+        missing = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
+        # T5 v1.1 has an output layer of its own. Where that wasn't saved, transformers puts the
+        # embeddings in its place and says nothing.
+        output = model.get_output_embeddings()
+        untied = not getattr(config, "scale_decoder_outputs", True)
+        if untied and output is not None and output.weight is model.get_input_embeddings().weight:
+            missing.add("lm_head.weight")
+        return model, missing
 
     return load
 

@@ -39,8 +39,7 @@ class Translator(WholeModel):
         check_translates(encoder)
         super().__init__(transformers.AutoModelForSeq2SeqLM, encoder)
         self.model.config.use_cache = self.model.generation_config.use_cache = True
-        if prefix:
-            setattr(self.model.config, PREFIX_KEY, prefix)
+        setattr(self.model.config, PREFIX_KEY, prefix)
         self.smoothing = smoothing
         self.search: dict[str, Any] = {"num_beams": beam_size, "do_sample": False}
         if beam_size > 1:

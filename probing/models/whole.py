@@ -24,16 +24,17 @@ class WholeModel(TaskModule):
         super().__init__()
         with quiet():
             self.model, missing = _with_head(auto, encoder)
-        shared = {id(parameter) for parameter in encoder.model.parameters()}
+        # A pooler is kept with the head, as a saved encoder may go without one.
+        shared = {id(p) for name, p in encoder.model.named_parameters() if "pooler" not in name}
         _tie(self.model, encoder.model)
         state = self.model.state_dict(keep_vars=True)
         # Of the names of one tied tensor, the last.
         names = {id(tensor): name for name, tensor in state.items() if id(tensor) not in shared}
         self._own = list(names.values())
-        learnt = (
-            n for n, p in self.model.named_parameters(remove_duplicate=False) if p.requires_grad
-        )
-        lacking = set(self._own) if missing is None else missing
+        # Loading the encoder has vouched for its own weights, but not for a decoder's.
+        doubtful = {*self._own, *(name for name in state if "decoder." in name), "lm_head.weight"}
+        lacking = set(self._own) if missing is None else missing & doubtful
+        learnt = (n for n, p in state.items() if isinstance(p, nn.Parameter) and p.requires_grad)
         self.fresh_weights = [name for name in learnt if name in lacking]
         if (output := self.model.get_output_embeddings()) is not None:
             output.register_forward_pre_hook(_select)

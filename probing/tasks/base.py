@@ -87,7 +87,9 @@ class Task(ABC, Generic[S]):
         return {}
 
     def check_ids(self, split: str, ids: np.ndarray, encoder: Encoder) -> None:
-        if (largest := ids.max()) >= encoder.vocabulary_size:
+        if (
+            largest := max(ids.max(), *encoder.pieces.prefix, *encoder.pieces.suffix, 0)
+        ) >= encoder.vocabulary_size:
             raise UserError(
                 f"the tokenizer gives id {largest} on {self.corpus.describe(split)}, but the model "
                 f"has {encoder.vocabulary_size} embeddings; use the model's own tokenizer"

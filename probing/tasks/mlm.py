@@ -46,7 +46,8 @@ class MlmTask(Task[MaskedTexts]):
         self._next_sentence = settings.next_sentence
         self._tokenizer, self._has_types = encoder.tokenizer, encoder.pieces.has_types
         self._vocabulary = Vocabulary(encoder.tokenizer)
-        self.check_ids(corpus.splits[0], self._vocabulary.ordinary, encoder)
+        used = np.append(self._vocabulary.ordinary, self._vocabulary.mask_id)
+        self.check_ids(corpus.splits[0], used, encoder)
         length = min(settings.max_seq_len or DEFAULT_LENGTH, encoder.windows.size)
         masking = settings.model_copy(update={"max_seq_len": length})
         self.splits = {split: self._read(split, masking, encoder) for split in corpus.splits}

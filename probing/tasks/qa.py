@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -49,8 +50,15 @@ class QaTask(Task[Questions]):
             for note, message in _WARNINGS.items():
                 if each.notes[note]:
                     logger.warning(message, name, each.notes[note], split)
-        unanswerable = any(each.notes["unanswerable"] for each in self.splits.values())
+        known = (each for split, each in self.splits.items() if split != "test")
+        unanswerable = any(each.notes["unanswerable"] for each in known)
         self.schema = schema or {"unanswerable": unanswerable}
+        if unanswerable and encoder.windows.causal:
+            logger.warning("%s: a decoder can't learn which questions have no answer", name)
+        if (test := self.splits.get("test")) and test.notes["unanswerable"] == len(test):
+            logger.warning("%s: the test set has no answers, so it is not scored", name)
+            notes = {**test.notes, "unanswerable": 0, "unlabelled": len(test)}
+            self.splits = {**self.splits, "test": replace(test, notes=notes)}
 
     def batch(self, examples: Questions, rows: np.ndarray) -> Batch:
         return examples.batch(rows)

@@ -15,7 +15,7 @@ from probing.hashing import digest
 from probing.metrics import Metrics
 from probing.models.encoder import Encoder
 from probing.models.inputs import Batch, Texts
-from probing.models.translating import Translator, check_translates
+from probing.models.translating import PREFIX_KEY, Translator, check_translates
 from probing.models.view import LayerView
 from probing.ragged import RaggedBuilder
 from probing.tasks.base import Schema, Task
@@ -76,7 +76,14 @@ class TranslationTask(Task[Pairs]):
         schema: Schema | None = None,
     ) -> None:
         check_translates(encoder)
-        self.name, self.corpus, self.schema, self._settings = name, corpus, {}, settings
+        self.name, self.corpus, self._settings = name, corpus, settings
+        prefix = settings.source_prefix
+        self.schema = schema or {PREFIX_KEY: prefix}
+        learnt = schema[PREFIX_KEY] if schema else getattr(encoder.model.config, PREFIX_KEY, prefix)
+        if learnt != prefix:
+            logger.warning(
+                "%s: source_prefix is %r, but the model was trained with %r", name, prefix, learnt
+            )
         self._tokenizer = encoder.tokenizer
         self.splits = {split: self._read(split, encoder) for split in corpus.splits}
 

@@ -51,6 +51,8 @@ class Learner:
     def step(self, step: int) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = self.rate(step)
+        if isinstance(self.evaluated, nn.DataParallel):
+            self._drop_idle_gradients()
         limit, scaled = self.settings.max_grad_norm, self._scaler.is_enabled()
         self._scaler.unscale_(self._optimizer)
         for parameter in self._parameters if self.settings.l2 else ():
@@ -104,6 +106,14 @@ class Learner:
         self._optimizer.load_state_dict(deepcopy(state["optimizer"]))
         self._scaler.load_state_dict(state["scaler"])
         self.standing = Standing(**state["standing"])
+
+    def _drop_idle_gradients(self) -> None:
+        """DataParallel gives an unused parameter zeros, on which decay and momentum would act."""
+        given = {p: p.grad for p in self._parameters if p.grad is not None}
+        norms = torch.stack(torch._foreach_norm(list(given.values()), 1)).tolist()
+        for parameter, norm in zip(given, norms, strict=True):
+            if norm == 0 and any(norms):
+                parameter.grad = None
 
     def _clip(self, gradients: list[torch.Tensor], limit: float | None, scaled: bool) -> None:
         """`clip_grad_norm_`, less the bookkeeping, which costs more than a probe's step."""

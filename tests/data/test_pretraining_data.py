@@ -162,7 +162,7 @@ def test_wikitext(tmp_path):
         ("two.txt", ["--mask-rate", 2], "--mask-rate"),
         ("two.txt", ["--nbest", 8], "give a .model"),
         ("two.txt", ["--alpha", 0.5], "--alpha needs --nbest"),
-        ("two.txt", ["--output", ".", "--force"], "holds other things"),
+        ("two.txt", ["--output", ".", "--force"], "holds the working directory"),
     ],
 )
 def test_mistakes_write_nothing(bert, tmp_path, monkeypatch, capsys, source, options, message):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file
 
 import probing
 from probing import UserError
@@ -115,7 +116,7 @@ def test_a_model_without_a_head_is_not_scored(run):
         run(t=QA, target_tasks="t", do_target_task_training=0)
 
 
-@pytest.mark.parametrize("family", ["roberta", "distilbert", "gpt2", "t5", "bart"])
+@pytest.mark.parametrize("family", ["roberta", "distilbert", "gpt2", "llama", "t5", "bart"])
 def test_other_architectures(run, tmp_path, family):
     folder = tiny.save_model(family, tmp_path / "model")
     shaped = run(
@@ -137,3 +138,20 @@ def test_a_mixture_of_kinds_with_lamb(run, precision):
     rows = results.headlines()
     assert rows["q"]["metrics"]["f1"] > 0.7
     assert rows["m"]["metrics"]["perplexity"] < 8
+
+
+def test_a_test_set_without_answers_is_predicted_and_not_scored(run, tmp_path):
+    question = {"id": "a", "question": "the red", "context": "w1 cat", "answers": []}
+    (tmp_path / "hidden.json").write_text(json.dumps(question))
+    results = run(t=QA | {"test": tmp_path / "hidden.json"}, target_tasks="t", write_preds="test")
+    assert [row["split"] for row in results.results] == ["val"]
+    assert list(json.loads((results.folder / "t_test.json").read_text())) == ["a"]
+
+
+def test_a_pooler_that_the_saved_encoder_lacks_is_kept_with_its_head(run):
+    results = run(q=QA, m=MLM, pretrain_tasks="q,m", target_tasks=[], next_sentence=1)
+    assert not any(
+        "pooler" in key for key in load_file(results.folder / "pretrain/encoder/model.safetensors")
+    )
+    (head,) = results.folder.glob("pretrain/probes/m/*")
+    assert any("pooler" in key for key in load_file(head))

@@ -104,6 +104,11 @@ def test_averages_are_in_fp32_and_of_one_model(tmp_path, capsys):
     assert set(hf.AutoModel.from_pretrained(out).pooler.dense.bias.tolist()) == {60016}
     tiny.tokenizer(tiny.VOCABULARY[::-1]).save_pretrained(tmp_path / "b")
     hf.BertModel(tiny.CONFIGS["bert"](), add_pooling_layer=False).save_pretrained(tmp_path / "c")
+    tiny.tokenizer().save_pretrained(tmp_path / "c")
+    (mine := tmp_path / "mine").mkdir()
+    (mine / "config.json").touch()
+    assert main(["average", a, a, "--output", str(mine), "--force"]) == 2
+    assert "holds other things" in capsys.readouterr().err
     for arguments, message in [
         ([a, tiny.save_model("roberta", tmp_path / "r")], "architectures is"),
         ([a, tmp_path / "b"], "differ in vocabulary"),
@@ -174,3 +179,44 @@ def test_mistakes(run, bert, tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             run(**{"t": TRANSLATION, "target_tasks": "t"} | settings)
+
+
+def test_an_output_layer_of_its_own_survives_other_training(run, tmp_path):
+    sizes = tiny.CONFIGS["t5"]().to_dict() | {
+        "tie_word_embeddings": False,
+        "scale_decoder_outputs": False,
+    }
+    model = hf.T5ForConditionalGeneration(hf.T5Config(**sizes))
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
+    model.save_pretrained(tmp_path / "model")
+    tiny.tokenizer().save_pretrained(tmp_path / "model")
+    settings = {"t": TRANSLATION, "target_tasks": "t", "beam_size": 1, "val_data_limit": 9}
+    results = run(
+        input_module=tmp_path / "model",
+        pretrain_tasks="edges-dpr",
+        lr=1e-9,
+        max_epochs=1,
+        **settings,
+    )
+    (saved,) = results.folder.glob("encoders/t/*/model.safetensors")
+    torch.testing.assert_close(load_file(saved)["lm_head.weight"], model.lm_head.weight.data)
+    with pytest.raises(UserError, match="no trained head"):
+        run(input_module=results.folder / "pretrain/encoder", do_target_task_training=0, **settings)
+
+
+def test_a_saved_encoder_must_be_the_configs_own(trained, run, bert, tmp_path, caplog):
+    tiny.tokenizer([*tiny.VOCABULARY[:5], *tiny.VOCABULARY[:4:-1]]).save_pretrained(
+        tmp_path / "other"
+    )
+    same = NEW_TRANSFORMER | {"tokenizer": bert, "pre_norm": trained.settings["pre_norm"]}
+    same |= {"load_target_train_checkpoint": trained.folder, "target_tasks": "edges-dpr"}
+    for change, message in (
+        ({"attention_heads": 4}, "architecture"),
+        ({"tokenizer": tmp_path / "other"}, "vocabulary"),
+    ):
+        with pytest.raises(UserError, match=f"another {message}"):
+            run(**same | change)
+    folder = trained.folder / "pretrain/encoder"
+    results = run(input_module=folder, t=TRANSLATION, target_tasks="t", do_target_task_training=0)
+    assert "source_prefix is '', but the model was trained with 'run'" in caplog.text
+    assert results.averages()["macro_avg"] == results.headlines()["t"]["metrics"]["bleu"] / 100

@@ -7,6 +7,7 @@ weights are NaN: as on a second GPU, a replica can't use them.
 
 import importlib
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,10 @@ from torch import nn
 
 from probing.models.probe import ProbeSet
 from probing.training.feeds import TokenFeed
+from probing.training.learner import Learner
 from probing.training.placement import Autocast, Placement
+from probing.training.schedule import Schedule
+from probing.training.settings import TrainingSettings
 from tests import tiny
 from tests.heads import HEADS, label
 
@@ -87,6 +91,21 @@ def test_every_encoder(on_the_cpu, data_dir, tmp_path, family):
     folder = tiny.save_model(family, tmp_path) if family in tiny.CONFIGS else family
     task, probe, encoder = tiny.task_and_probe(folder, data_dir, *HEADS[1], frozen=False)
     check(task, ProbeSet([probe], encoder), on_the_cpu)
+
+
+def test_an_idle_head_is_left_alone(on_the_cpu, bert, data_dir):
+    class Replicating(Placement):
+        def wrap(self, module):
+            return on_the_cpu(module)
+
+    task, probe, encoder = tiny.task_and_probe(bert, data_dir, *HEADS[0], frozen=False)
+    module, before = ProbeSet([probe, deepcopy(probe)], encoder), deepcopy(probe.state_dict())
+    settings, schedule = TrainingSettings(optimizer="lamb"), Schedule(1, 1, 0, "constant", 0.1)
+    learner = Learner("", module, settings, schedule, Replicating())
+    learner.backward(learner.trained(task.batch(task.splits["train"], np.arange(7)), 0)["loss"], 1)
+    learner.step(0)
+    torch.testing.assert_close(module.probes[1].state_dict(), before, atol=0, rtol=0)
+    assert not all(map(torch.equal, probe.state_dict().values(), before.values()))
 
 
 def test_replicas_search_for_the_same_translations(on_the_cpu, bert, data_dir):
