@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output:
         write_text(args.output, text)
     else:
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(text.encode())
     if references:
         metrics = TranslationMetrics(references)
         metrics.counts += metrics.terms(range(len(lines)), lines).sum(dim=0)

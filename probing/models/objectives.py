@@ -29,20 +29,13 @@ class Objective(ABC):
         """A head's result. `loss` is the *sum* over its targets, with shape [1]: sums gather across
         devices and add up across micro-batches, and the trainer divides by the step's count."""
         logits = logits.float()
-        loss = self._total(logits, batch["labels"][..., : logits.shape[-1]], batch["target_mask"])
-        return {"logits": logits, "loss": loss.reshape(1)}
-
-    def _total(self, logits: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return (self.losses(logits, gold) * mask).sum()
+        losses = self.losses(logits, batch["labels"][..., : logits.shape[-1]])
+        return {"logits": logits, "loss": (losses * batch["target_mask"]).sum().reshape(1)}
 
 
 class Softmax(Objective):
     def losses(self, logits: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
         return -(logits.log_softmax(dim=-1) * gold).sum(dim=-1)
-
-    def _total(self, logits: torch.Tensor, gold: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        # In few operations, which are most of a linear probe's step. Zero rows need no mask.
-        return -(logits.log_softmax(dim=-1) * gold).sum()
 
     def predict(self, logits: torch.Tensor) -> torch.Tensor:
         return logits.softmax(dim=-1)

@@ -18,7 +18,7 @@ from probing.tasks.split import Split
 from probing.training.placement import Placement
 from probing.training.settings import TrainingSettings
 
-_SCORING_VECTORS = 2048
+_SCORING_VECTORS = 1024
 _MOMENT_VECTORS = 16_000
 
 

@@ -1,6 +1,5 @@
 """A set of parameters, with all that trains it and nothing that another set shares."""
 
-import math
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
@@ -117,13 +116,12 @@ class Learner:
 
     def _clip(self, gradients: list[torch.Tensor], limit: float | None, scaled: bool) -> None:
         """`clip_grad_norm_`, less the bookkeeping, which costs more than a probe's step."""
-        norms = torch._foreach_norm(gradients)
+        norms = torch.stack(torch._foreach_norm(gradients))
         if scaled:
-            self._skipped += ~torch.stack(norms).isfinite().all()
-        # Only on a CPU is looking at the norm free of a wait.
-        if limit and not (norms[0].is_cpu and math.hypot(*map(float, norms)) < limit):
-            total = torch.linalg.vector_norm(torch.stack(norms))
-            torch._foreach_mul_(gradients, (limit / (total + 1e-6)).clamp_(max=1))
+            self._skipped += ~norms.isfinite().all()
+        if limit:
+            shrink = (limit / (torch.linalg.vector_norm(norms) + 1e-6)).clamp_(max=1)
+            torch._foreach_mul_(gradients, shrink)
 
     @torch.no_grad()
     def _assign(self, values: list[torch.Tensor]) -> None:

@@ -66,6 +66,8 @@ def test_a_mutated_file_gives_records_or_our_own_error(tmp_path, name):
 
 
 def test_answers_are_checked_against_their_context(tmp_path, caplog):
+    for start in "16.0", '"16"':
+        assert read(tmp_path, "qa", SQUAD.replace("16", start)) == ANSWERS
     assert read(tmp_path, "qa", SQUAD.replace("16", "14")) == ANSWERS
     assert "answers moved to the nearest place that has their text: 1" in caplog.text
     with pytest.raises(UserError, match=r"qas\[0\]: the answer 'A cat' is not in its context"):

@@ -86,6 +86,8 @@ def _field(entry: Any, key: str, kind: type, place: str) -> Any:
         found = shown(list(entry) if isinstance(entry, dict) else entry)
         raise UserError(f"{place}: SQuAD's layout has {key!r} here, but there is {found}")
     value = entry[key]
+    if kind is int and (whole := re.fullmatch(r"(-?[0-9]{1,12})(\.0)?", str(value))):
+        return int(whole[1])  # as a spreadsheet or pandas may have written it
     if not isinstance(value, kind):
         raise UserError(f"{place}: {key} is {shown(value)}, but should be {_KINDS[kind]}")
     if isinstance(value, str) and (half := _HALF_CHARACTER.search(value)):
