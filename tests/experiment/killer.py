@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import sys
+from pathlib import Path
 
 import transformers.models.bert.modeling_bert  # noqa: F401
 
@@ -54,12 +55,9 @@ for attempt in range(300):
     if (child := os.fork()) == 0:
         if seed != "never":
             for place, (owner, name, most) in PLACES.items():
-                arm(
-                    place,
-                    owner,
-                    name,
-                    random.Random(f"{seed}{attempt}{place}").randint(1, most + attempt),
-                )
+                calls = random.Random(f"{seed}{attempt}{place}").randint(1, most + attempt)
+                # The first death in each place is certain: by chance alone, one could be missed.
+                arm(place, owner, name, calls if place in Path(log).read_text() else 1)
             signal.signal(signal.SIGALRM, lambda *_: die("timer"))
             signal.setitimer(signal.ITIMER_REAL, generator.uniform(0.1, 2 + attempt))
         os._exit(main(command))
