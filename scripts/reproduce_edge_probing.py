@@ -8,8 +8,12 @@ than 1 point below the published one, or a depth more than 1 layer from it.
 """
 
 import argparse
+import math
 import sys
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from probing.analysis.cumulative import centre_of_gravity
 from probing.cli import main as probing
 from probing.cli.console import print_table
 from probing.cli.options import add_config_options
@@ -17,24 +21,53 @@ from probing.config.build import load_config
 from probing.results import Results
 
 DEPENDENCIES = "edges-dep-ud-ewt"
-# Development F1 by output mode, from the outputs saved in jiant's
+# On the development sets, from the outputs saved in jiant's
 # analysis_edgeprobe_ICLR_camera_ready.ipynb. The mix is first, as its store serves the others.
 PUBLISHED = {
     "edges-spr2": {"mix": 82.82, "cat": 82.63, "only": 80.45},
     "edges-rel-semeval": {"mix": 83.18, "cat": 79.54, "only": 57.47},
     DEPENDENCIES: {"mix": 95.36, "cat": 93.41, "only": 80.19},
 }
-PUBLISHED_DEPTHS = {"expected_layer": 2.52, "centre_of_gravity": 6.55}
+PUBLISHED_CENTRE, PUBLISHED_EXPECTED_LAYER = 6.55, 2.52
+# Thirteen probes, so half the epochs at twice the rate.
+PROFILE = "analyses=cumulative, max_epochs=10, lr=2e-3, target_train_val_interval=400"
 
 
-def run(args: argparse.Namespace, task: str, mode: str) -> Results:
-    own = f"target_tasks={task}, transformers_output_mode={mode}, run_name={task}-{mode}"
-    if (task, mode) == (DEPENDENCIES, "only"):
-        own += ", analyses=cumulative"
-    files, overrides = ["tenney2019.conf", *args.config], [*args.overrides, own]
+class Figure(NamedTuple):
+    name: str
+    published: float
+    val: float
+    test: float
+    is_depth: bool = False
+
+    @property
+    def misses(self) -> bool:
+        gap = self.val - self.published
+        return not (abs(gap) <= 1 if self.is_depth else gap >= -1)
+
+
+def run(args: argparse.Namespace, task: str, name: str, mode: str, more: str = "") -> Results:
+    own = f"target_tasks={task}, transformers_output_mode={mode}, run_name={task}-{name}"
+    files, overrides = ["tenney2019.conf", *args.config], [more, *args.overrides, own]
     if status := probing(["--config", *files, *(f"--overrides={text}" for text in overrides)]):
         sys.exit(status)
     return Results.load(load_config(files, overrides).paths.run_dir)
+
+
+def figures(args: argparse.Namespace, task: str) -> Iterator[Figure]:
+    runs = {mode: run(args, task, mode, mode) for mode in PUBLISHED[task]}
+    for mode, results in runs.items():
+        scores = (results.headlines(split)[task]["metrics"] for split in ("val", "test"))
+        # SemEval's score leaves out `Other`.
+        val, test = (100 * each.get("micro_f1", each["f1"]) for each in scores)
+        yield Figure(f"F1, {mode}", PUBLISHED[task][mode], val, test)
+    if task == DEPENDENCIES:
+        centre = centre_of_gravity(runs["mix"].headlines()[task]["mix_weights"])
+        yield Figure("centre of gravity", PUBLISHED_CENTRE, centre, centre, is_depth=True)
+        profile = run(args, task, "profile", "only", PROFILE).tasks[task]["cumulative"]
+        layers = (profile[split][0]["expected_layer"] for split in ("val", "test"))
+        val, test = (math.nan if layer is None else layer for layer in layers)
+        yield Figure("expected layer", PUBLISHED_EXPECTED_LAYER, val, test, is_depth=True)
 
 
 def main() -> int:
@@ -44,28 +77,17 @@ def main() -> int:
     parser.add_argument("--tasks", nargs="+", choices=PUBLISHED, default=list(PUBLISHED))
     add_config_options(parser)
     args = parser.parse_args()
-    rows, misses = [], 0
-    for task in args.tasks:
-        for mode, theirs in PUBLISHED[task].items():
-            results = run(args, task, mode)
-            # SemEval's score leaves out `Other`.
-            ours, test = (
-                100 * metrics.get("micro_f1", metrics["f1"])
-                for metrics in (results.headlines(s)[task]["metrics"] for s in ("val", "test"))
-            )
-            rows.append([task, mode, *(f"{x:.2f}" for x in (theirs, ours, ours - theirs, test))])
-            misses += ours < theirs - 1
-            for profile in results.tasks[task].get("cumulative", {}).get("val", [])[:1]:
-                for key, depth in PUBLISHED_DEPTHS.items():
-                    found = float("nan") if profile[key] is None else profile[key]
-                    rows.append([task, key, *(f"{x:.2f}" for x in (depth, found, found - depth))])
-                    misses += not abs(found - depth) <= 1
-    print_table(
-        "On the development sets",
-        ["task", "", "published", "ours", "difference", "ours, test"],
-        rows,
+    found = [(task, figure) for task in args.tasks for figure in figures(args, task)]
+    rows = (
+        [
+            *(task, each.name, f"{each.published:.2f}", f"{each.val:.2f}"),
+            *(f"{each.val - each.published:+.2f}", f"{each.test:.2f}", "missed" * each.misses),
+        ]
+        for task, each in found
     )
-    return int(misses > 0)
+    header = ["task", "", "published", "ours", "difference", "ours, test", ""]
+    print_table("On the development sets", header, rows)
+    return int(any(each.misses for _, each in found))
 
 
 if __name__ == "__main__":
