@@ -7,8 +7,8 @@ import torch
 import transformers as hf
 
 from probing.config.build import load_config
+from probing.experiment.building import build_tasks
 from probing.experiment.preflight import preflight
-from probing.experiment.sources import build_tasks
 from probing.models.loading import load_encoder
 from probing.models.settings import EncoderSettings
 from probing.settings.hocon import dump

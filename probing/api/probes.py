@@ -13,8 +13,8 @@ from probing.data.corpus import GivenCorpus
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 from probing.experiment.folder import RunFolder
-from probing.experiment.run import starting_point
 from probing.experiment.saved import SavedProbe
+from probing.experiment.sources import starting_point
 from probing.models.encoder import Encoder
 from probing.models.loading import load_encoder
 from probing.models.probe import ProbeSet

@@ -9,8 +9,8 @@ import numpy as np
 from probing.api.arguments import Files, configure
 from probing.data.corpus import open_corpus
 from probing.errors import UserError
-from probing.experiment.run import starting_point
-from probing.experiment.sources import build_tasks
+from probing.experiment.building import build_tasks
+from probing.experiment.sources import starting_point
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.models.encoder import layer_key
 from probing.models.loading import load_encoder

@@ -12,20 +12,20 @@ from probing.analysis.statistics import save_statistics, statistics_path
 from probing.atomic import replacing
 from probing.errors import UserError
 from probing.experiment.config import Identity
+from probing.experiment.deleting import origin
 from probing.experiment.measuring import Measurements, measure, spec_of
-from probing.experiment.restoring import Restorer, Source
+from probing.experiment.restoring import Restorer
+from probing.experiment.signatures import sign
+from probing.experiment.sources import Source
 from probing.experiment.workspace import Workspace
 from probing.hashing import digest
-from probing.results import Row, update_summary
+from probing.results import update_summary
 from probing.sweep.trials import Trial
 from probing.training.scoring import compute_outputs
-from probing.version import VERSION
 
 logger = logging.getLogger(__name__)
 
 _PREDICTIONS_VERSION = 1
-_NOT_THE_PROBES = {"train", "val", "test", "file", "data_dir", "seeds", "layers", "analyses"}
-"""Settings that a signature leaves out, as they don't change what one probe does with its data."""
 
 
 def evaluate(space: Workspace, name: str, source: Source, identity: Identity) -> None:
@@ -68,7 +68,7 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         "splits": splits,
         "settings": identity.tasks[name],
         "inputs": inputs,
-        "origin": _origin(space, name),
+        "origin": origin(space, name, source),
         "predictions_format_version": _PREDICTIONS_VERSION,
     }
     if profile := found.layer_profile(seeds):
@@ -82,24 +82,10 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
             entry |= world.lead(partial(task.review, split, outputs))
         if split in written:
             world.lead(partial(_write_predictions, space, name, split, outputs))
-    for row in found.rows.values():
-        paradigm = "frozen" if restorer.frozen else "finetune" if source.shelf else "given"
-        settings = {**identity.tasks[owner], "transfer_paradigm": paradigm}
-        row["signature"] = _signature(space, row, splits, settings)
+    paradigm = "frozen" if restorer.frozen else "finetune" if source.shelf else "given"
+    settings = {**identity.tasks[owner], "transfer_paradigm": paradigm}
+    sign(found.rows.values(), space, [split["data"] for split in splits.values()], settings)
     world.lead(lambda: _record(space, found, entry, identity))
-
-
-def is_scored(space: Workspace, name: str) -> bool:
-    """Whether the run has all that `evaluate` writes, from this data and this encoder."""
-    entry = space.folder.load_results().tasks.get(name, {})
-    written = (split for split in space.phases.write_preds if split in space.tasks[name].splits)
-    return entry.get("origin") == _origin(space, name) and all(
-        space.folder.predictions(name, split).exists() for split in written
-    )
-
-
-def _origin(space: Workspace, name: str) -> str:
-    return digest(space.fingerprint, [each.digest() for each in space.tasks[name].splits.values()])
 
 
 def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | None) -> None:
@@ -124,22 +110,6 @@ def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | No
                 f"{name}: the analyses need the training and validation data that its probes were "
                 "trained on; give that data, or set analyses=none"
             )
-
-
-def _signature(space: Workspace, row: Row, splits: dict[str, Any], settings: Any) -> str:
-    """What a paper should quote beside a score, in the manner of sacreBLEU's."""
-    data = digest([split["data"] for split in splits.values()])[:8]
-    neutral = {k: v for k, v in settings.items() if k not in _NOT_THE_PROBES}
-    head = settings.get("classifier", settings["kind"])
-    parts = {
-        "model": space.encoder_name,
-        "weights": space.fingerprint[:8],
-        "data": data,
-        "probe": f"{head}-{settings['transfer_paradigm']}-{digest(neutral)[:8]}",
-        "seed": row["seed"],
-        "version": VERSION,
-    }
-    return "|".join(f"{key}:{value}" for key, value in parts.items())
 
 
 def _is_done(space: Workspace, name: str, inputs: str, written: Sequence[str]) -> bool:

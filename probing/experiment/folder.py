@@ -8,12 +8,11 @@ from itertools import count
 from pathlib import Path
 
 from probing.atomic import PARTIAL, remove
+from probing.data.locate import SPLITS
 from probing.errors import UserError
 from probing.results import FILE_NAME, Results, update_summary
 
 logger = logging.getLogger(__name__)
-
-SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
@@ -94,14 +93,11 @@ class RunFolder:
 
     def supersede(self, paths: list[Path], tasks: list[str], summary: Path) -> None:
         """Move aside what was made from other data or weights, with those tasks' scores."""
-        folders = (self.root / "superseded" / str(number) for number in count(1))
-        aside = next(folder for folder in folders if not folder.exists())
-        logger.warning(
-            "the data or the encoder has changed since this run's %s was made; it is made again, "
-            "and the earlier files are in %s",
-            *(", ".join(tasks), aside),
+        reason = (
+            f"the data or the weights have changed since this run's {', '.join(tasks)} was made; "
+            "it is made again, and the earlier files are in"
         )
-        aside.mkdir(parents=True)
+        aside = self._new_aside(reason)
         if self.results.exists():
             shutil.copyfile(self.results, aside / FILE_NAME)
             results = self.load_results()
@@ -109,11 +105,13 @@ class RunFolder:
                 results.drop(task)
             results.save(self.results)
             update_summary(summary, results)
-        for path in [*(self.predictions(t, split) for t in tasks for split in SPLITS), *paths]:
-            if path.exists():
-                destination = aside / path.relative_to(self.root)
-                destination.parent.mkdir(parents=True, exist_ok=True)
-                path.rename(destination)
+        self._move(
+            [*(self.predictions(t, split) for t in tasks for split in SPLITS), *paths], aside
+        )
+
+    def set_aside(self, paths: list[Path], reason: str) -> None:
+        """The `reason` is logged, and ends with the new place."""
+        self._move(paths, self._new_aside(reason))
 
     def tidy(self) -> None:
         """Remove what a killed process left half-written, and folders with nothing in them."""
@@ -123,3 +121,16 @@ class RunFolder:
             for folder in self.root.glob(pattern):
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()
+
+    def _new_aside(self, reason: str) -> Path:
+        folders = (self.root / "superseded" / str(number) for number in count(1))
+        aside = next(folder for folder in folders if not folder.exists())
+        logger.warning("%s %s", reason, aside)
+        aside.mkdir(parents=True)
+        return aside
+
+    def _move(self, paths: list[Path], aside: Path) -> None:
+        for path in filter(Path.exists, paths):
+            destination = aside / path.relative_to(self.root)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(destination)

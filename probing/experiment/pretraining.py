@@ -6,6 +6,8 @@ from copy import deepcopy
 from typing import cast
 
 from probing.experiment.config import trains_encoder
+from probing.experiment.keeping import Shaped, checkpoints_for
+from probing.experiment.modules import list_parameters, new_module, pack
 from probing.experiment.saved import SavedProbe
 from probing.experiment.workspace import Workspace
 from probing.models.probe import Probe, ProbeSet, TaskModule
@@ -21,16 +23,17 @@ from probing.training.usual import for_encoder, for_probe
 
 logger = logging.getLogger(__name__)
 
+_JOB = "pretrain"
+
 
 def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSettings) -> None:
     """Leave the best encoder, and each task's head, in the run's folder."""
     names, world, seed = space.phases.pretrain_tasks, space.placement.world, space.run.random_seed
     signature = space.signature(names)
     frozen = not trains_encoder(space.configs[name] for name in names)
-    checkpoints = space.checkpoints(None, "pretrain", signature)
     if world.lead(lambda: _is_done(space, signature, frozen)):
         logger.info("pretraining is already done")
-        checkpoints.discard()
+        checkpoints_for(space, None, _JOB, signature).discard()
         return
     if frozen:
         logger.warning(
@@ -38,7 +41,7 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
         )
     specs = [space.pretraining_spec(name) for name in names]
     encoder = None if frozen else deepcopy(space.encoder)
-    probes = [space.new_module(n, spec, encoder) for n, spec in zip(names, specs, strict=True)]
+    probes = [new_module(space, n, spec, encoder) for n, spec in zip(names, specs, strict=True)]
     feeds = _feeds(space, probes, settings.training_data_fraction, frozen)
     sizes = [len(feed.examples) for feed, _ in feeds]
     batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
@@ -47,11 +50,12 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
         usual = for_probe(all(space.probed(n).is_linear for n in names), targets / sum(batches))
     else:
         usual = for_encoder(pretrained=bool(encoder.origins))
-        checkpoints = space.exporting(checkpoints, encoder, probes, space.folder.steps(None))
+    shaped = None if encoder is None else Shaped(encoder, probes, space.folder.steps(None))
+    checkpoints = checkpoints_for(space, None, _JOB, signature, shaped)
     schedule = plan_schedule(settings, sum(batches), usual)
     placement = feeds[0][0].placement
     learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement)
-    space.list_parameters([learner])
+    list_parameters(space, [learner])
 
     scales = loss_scales(mixture.scaling_method, sizes)
     decides = [mixture.early_stopping_method in ("auto", name) for name in names]
@@ -75,7 +79,7 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
             save_encoder(encoder, probes, space.folder.pretrained)
         trained = None if encoder is None else encoder.fingerprint()
         for name, spec, probe in zip(names, specs, probes, strict=True):
-            saved = space.pack(name, spec, probe, learner, signature, trained)
+            saved = pack(space, name, spec, probe, learner, signature, trained)
             saved.save(space.folder.pretraining_shelf(name).probe(spec.name))
 
     world.lead(save)

@@ -1,34 +1,18 @@
 """Saved probes as modules again, checked against the settings and the encoder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from probing.errors import UserError
-from probing.experiment.folder import Shelf
 from probing.experiment.saved import SavedProbe
+from probing.experiment.sources import Source
 from probing.experiment.workspace import Workspace
 from probing.models.probe import ProbeSet
 from probing.sweep.specs import ProbeSpec, build_probe
 from probing.training.feeds import Feed, TokenFeed
-
-
-@dataclass(frozen=True)
-class Source:
-    """The probes that a task is scored with."""
-
-    owner: str
-    """The task that they were trained on."""
-    shelf: Shelf | None
-    """None for the head that the encoder's checkpoint came with."""
-
-    @property
-    def is_target(self) -> bool:
-        """Whether they come from target training."""
-        return self.shelf is not None and not self.shelf.shared
 
 
 class Restorer:

@@ -4,19 +4,18 @@ import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 
 from probing import progress
-from probing.atomic import remove
 from probing.data.corpus import Corpus
-from probing.errors import UserError
 from probing.experiment import logfile
+from probing.experiment.building import build_tasks
 from probing.experiment.claim import claimed
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.evaluation import evaluate, is_scored
+from probing.experiment.deleting import delete_weights, settled_tasks
+from probing.experiment.evaluation import evaluate
 from probing.experiment.folder import RunFolder
 from probing.experiment.pretraining import pretrain
-from probing.experiment.sources import build_tasks, find_sources, probes_folder
+from probing.experiment.sources import find_sources, starting_point
 from probing.experiment.steps import step_of
 from probing.experiment.targets import train_targets
 from probing.experiment.workspace import Workspace
@@ -70,18 +69,19 @@ def run_experiment(
             encoder = space.saved_encoder(start)
             space = replace(space, encoder=encoder, encoder_name=name, step=step_of(start.name))
         deletes = phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints
-        if deletes and sources and world.lead(lambda: all(is_scored(space, n) for n in sources)):
-            logger.info("the run is already done")
-            return world.lead(lambda: _finish(folder))
-        train_targets(space, config.trained_targets)
+        settled = world.lead(lambda: settled_tasks(space, sources)) if deletes else set()
+        train_targets(space, [name for name in config.trained_targets if name not in settled])
         for name, source in sources.items():
+            if name in settled:
+                logger.info("%s is already done", name)
+                continue
             if source.shelf is None:
                 logger.info("%s is scored with the head that its model came with", name)
             with progress.bar(f"Evaluating {name}", 1) as advance:
                 evaluate(space, name, source, config.identity)
                 advance(1)
         if deletes:
-            world.lead(lambda: _delete_weights(folder, config.evaluated_tasks))
+            world.lead(lambda: delete_weights(folder, config.evaluated_tasks))
         return world.lead(lambda: _finish(folder))
 
 
@@ -121,29 +121,8 @@ def _prepare(
     return space
 
 
-def starting_point(config: ExperimentConfig) -> Path | None:
-    """The saved encoder that target training and evaluation use in place of `input_module`."""
-    if pattern := config.phases.load_target_train_checkpoint:
-        named = RunFolder.find("load_target_train_checkpoint", pattern)
-        for path in named.pretrained, named.root:
-            if (path / "config.json").exists():
-                return path
-        raise UserError(
-            f"load_target_train_checkpoint: {named.root} is neither a Hugging Face folder nor a "
-            "run that pretrained; a fine-tuned encoder is in a run's encoders/<task>/<probe>"
-        )
-    pretrained = probes_folder(config).pretrained
-    return pretrained if pretrained.exists() else None
-
-
 def _finish(folder: RunFolder) -> Results:
     results = folder.load_results()
     if results.tasks:
         write_report([results], folder.root / "report.html")
     return results
-
-
-def _delete_weights(folder: RunFolder, tasks: tuple[str, ...]) -> None:
-    for shelf in map(folder.target_shelf, tasks):
-        remove(shelf.probes)
-        remove(shelf.encoders)

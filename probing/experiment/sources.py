@@ -1,23 +1,33 @@
-"""Which probes each task is scored with, and the tasks built to suit them."""
+"""Which saved weights a run reads: the encoder that it starts from, and each task's probes."""
 
-import logging
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
-from probing.data.corpus import Corpus
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.folder import RunFolder, Shelf
-from probing.experiment.restoring import Source
 from probing.experiment.saved import SavedProbe
-from probing.models.encoder import Encoder
-from probing.tasks.base import Schema, Task
-from probing.tasks.kinds import KINDS
-
-logger = logging.getLogger(__name__)
+from probing.tasks.base import Schema
 
 
-def probes_folder(config: ExperimentConfig) -> RunFolder:
+@dataclass(frozen=True)
+class Source:
+    """The probes that a task is scored with."""
+
+    owner: str
+    """The task that they were trained on."""
+    shelf: Shelf | None
+    """None for the head that the encoder's checkpoint came with."""
+    is_trained_here: bool
+    """Whether this command's target training makes them."""
+
+    @property
+    def is_target(self) -> bool:
+        """Whether they come from target training."""
+        return self.shelf is not None and not self.shelf.shared
+
+
+def _probes_folder(config: ExperimentConfig) -> RunFolder:
     if pattern := config.phases.load_eval_checkpoint:
         return RunFolder.find("load_eval_checkpoint", pattern)
     return RunFolder(config.paths.run_dir)
@@ -26,7 +36,7 @@ def probes_folder(config: ExperimentConfig) -> RunFolder:
 def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str, Schema]]:
     """For each evaluated task, its probes: those of target training before those of pretraining.
     Also the schema of each owner whose probes this command won't train."""
-    folder, sources = probes_folder(config), {}
+    folder, sources = _probes_folder(config), {}
     schemas: dict[str, Schema] = {}
     for name in config.evaluated_tasks:
         owner = config.tasks[name].sweep.use_classifier or name
@@ -52,27 +62,20 @@ def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str,
                     "load_eval_checkpoint"
                 )
             schemas[owner] = SavedProbe.load(shelf.files()[0]).schema
-        sources[name] = Source(owner, shelf)
+        sources[name] = Source(owner, shelf, owner in config.trained_targets)
     return sources, schemas
 
 
-def build_tasks(
-    config: ExperimentConfig,
-    corpora: Mapping[str, Corpus],
-    encoder: Encoder,
-    schemas: Mapping[str, Schema],
-) -> dict[str, Task[Any]]:
-    """A task that borrows another's probes takes that one's labels and probe settings."""
-    tasks: dict[str, Task[Any]] = {}
-    for name in sorted(corpora, key=lambda n: bool(config.tasks[n].sweep.use_classifier)):
-        own = config.tasks[name]
-        owner = config.tasks[own.sweep.use_classifier or name]
-        for notice in corpora[name].notices:
-            logger.warning("%s", notice)
-        schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
-        build = KINDS[own.kind].task_class
-        head = owner.head if own.probes else own.head.model_copy(update=owner.head.structure())
-        tasks[name] = build(name, corpora[name], head, encoder, schema)
-        counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
-        logger.info("%s: targets in %s", name, ", ".join(counts))
-    return tasks
+def starting_point(config: ExperimentConfig) -> Path | None:
+    """The saved encoder that target training and evaluation use in place of `input_module`."""
+    if pattern := config.phases.load_target_train_checkpoint:
+        named = RunFolder.find("load_target_train_checkpoint", pattern)
+        for path in named.pretrained, named.root:
+            if (path / "config.json").exists():
+                return path
+        raise UserError(
+            f"load_target_train_checkpoint: {named.root} is neither a Hugging Face folder nor a "
+            "run that pretrained; a fine-tuned encoder is in a run's encoders/<task>/<probe>"
+        )
+    pretrained = _probes_folder(config).pretrained
+    return pretrained if pretrained.exists() else None

@@ -6,6 +6,8 @@ from itertools import product
 from typing import cast
 
 from probing.errors import ProbingError
+from probing.experiment.keeping import checkpoints_for
+from probing.experiment.modules import list_parameters, pack, target_module
 from probing.experiment.workspace import Workspace
 from probing.models.probe import Probe, ProbeSet
 from probing.sweep.specs import ProbeSpec
@@ -43,7 +45,7 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
     )
     # Every process builds them all, since building may need rank 0's files.
     probes = {
-        spec: [cast(Probe, space.initial_probe(name, spec, None)) for _ in grid]
+        spec: [cast(Probe, target_module(space, name, spec, None)) for _ in grid]
         for spec in trial.specs
     }
     rivals: dict[ProbeSpec, dict[Learner, Probe]] = {}
@@ -59,10 +61,10 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
         splits = trial.splits(seed)
         feed, val = (source.vector_feed(name, splits[s], specs, alone) for s in ("train", "val"))
         learners = [learner for spec in specs for learner in rivals.get(spec, ())]
-        space.list_parameters(learners)
+        list_parameters(space, learners)
         streams.append(Stream(feed, val, settings, seed, learners, by_loss=bool(trial.codes)))
     signature = space.target_signature(name)
-    checkpoints = space.checkpoints(name, trial.name, signature)
+    checkpoints = checkpoints_for(space, name, trial.name, signature)
     job = name if trial.name == "probes" else f"{name} {trial.name}"
     train(job, streams, lambda _: streams, schedule, checkpoints, space.journal)
 
@@ -71,7 +73,7 @@ def run_trial(space: Workspace, name: str, trial: Trial) -> None:
         best = max(each, key=lambda rival: (rival.standing.best_score, -rival.standing.best_loss))
         if not best.standing.best_step:
             raise ProbingError(f"{name}: {spec.name} diverged at every grid point; lower the rates")
-        winners[spec.name] = source.pack(name, spec, each[best], best, signature, None)
+        winners[spec.name] = pack(source, name, spec, each[best], best, signature, None)
     parts = world.gather(winners)
 
     def save() -> None:

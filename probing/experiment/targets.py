@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from copy import deepcopy
 
+from probing.experiment.keeping import Shaped, checkpoints_for
+from probing.experiment.modules import list_parameters, pack, target_module
 from probing.experiment.saved import SavedProbe
 from probing.experiment.sweeping import run_trial
 from probing.experiment.workspace import Workspace
@@ -68,19 +70,19 @@ def _fine_tune(space: Workspace, name: str, trial: Trial, spec: ProbeSpec) -> No
     encoder = deepcopy(space.encoder)
     usual = for_encoder(pretrained=bool(encoder.origins))
     schedule = plan_schedule(settings, steps_per_epoch(feed, settings), usual)
-    probe = space.initial_probe(name, spec, encoder)
+    probe = target_module(space, name, spec, encoder)
     learner = Learner(spec.name, ProbeSet([probe], encoder), settings, schedule, placement)
-    space.list_parameters([learner])
+    list_parameters(space, [learner])
     streams = [Stream(feed, val, settings, spec.seed, [learner])]
     signature = space.target_signature(name)
-    checkpoints, steps = space.checkpoints(name, spec.name, signature), space.folder.steps(name)
-    checkpoints = space.exporting(checkpoints, encoder, [probe], steps / spec.name)
+    shaped = Shaped(encoder, [probe], space.folder.steps(name) / spec.name)
+    checkpoints = checkpoints_for(space, name, spec.name, signature, shaped)
     train(name, streams, lambda _: streams, schedule, checkpoints, space.journal)
 
     def save() -> None:
         shelf = space.folder.target_shelf(name)
         save_encoder(encoder, [probe], shelf.encoder(spec.name))
-        saved = space.pack(name, spec, probe, learner, signature, encoder.fingerprint())
+        saved = pack(space, name, spec, probe, learner, signature, encoder.fingerprint())
         saved.save(shelf.probe(spec.name))  # last: it marks the work as done
 
     placement.world.lead(save)

@@ -1,40 +1,31 @@
 """What the three phases share: the folder, the devices, the tasks and the current encoder."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from probing.atomic import remove
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 from probing.experiment.folder import RunFolder
-from probing.experiment.saved import SavedProbe, probe_settings
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
-from probing.experiment.steps import step_name
 from probing.extract.frozen import Demand, FrozenEncoder
 from probing.hashing import derive_seed, digest
 from probing.models.encoder import Encoder
 from probing.models.loading import randomize
-from probing.models.probe import TaskModule
-from probing.models.saving import load_weights, read_weights, save_encoder
-from probing.sweep.specs import ProbeSpec, build_probe, plan_probes, selection_for, top_layer
+from probing.models.saving import load_weights, read_weights
+from probing.sweep.specs import ProbeSpec, plan_probes, selection_for, top_layer
 from probing.sweep.trials import Trial, plan_trials
 from probing.tasks.base import Task
 from probing.tasks.examples import Examples
 from probing.tasks.labelling import LabellingTask
-from probing.training.checkpoints import Checkpoints
 from probing.training.feeds import VectorFeed
 from probing.training.journal import Journal
-from probing.training.learner import Learner
 from probing.training.placement import Placement
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -118,30 +109,6 @@ class Workspace:
             self._trials[name] = plan_trials(task, rows, specs, config.sweep.analyses, top)
         return self._trials[name]
 
-    def new_module(self, name: str, spec: ProbeSpec, trained: Encoder | None) -> TaskModule:
-        """`trained` is the copy of the encoder that will be trained with it, if one will."""
-        view, encoder = self.configs[name].view, trained or self.encoder
-        module = build_probe(self.tasks[name], spec, view, encoder, trained is None)
-        if fresh := module.fresh_weights:
-            logger.info(
-                "%s: %d of its head's weights start at random: %s",
-                name,
-                len(fresh),
-                fresh[0] + ", ..." * (len(fresh) > 1),
-            )
-        return module
-
-    def initial_probe(self, name: str, spec: ProbeSpec, trained: Encoder | None) -> TaskModule:
-        """For target training."""
-        probe = self.new_module(name, spec, trained)
-        # Only the plain probe: a head that has seen the labels would spoil a control or a code.
-        if self.run.allow_reuse_of_pretraining_parameters and spec.condition == "probe":
-            path = self.folder.pretraining_shelf(name).probe(self.pretraining_spec(name).name)
-            saved = self.placement.world.lead(lambda: path.exists() and SavedProbe.load(path))
-            if isinstance(saved, SavedProbe):
-                saved.initialize(probe, path)
-        return probe
-
     def demand(self, name: str, examples: Examples, specs: Sequence[ProbeSpec]) -> Demand:
         return Demand(examples.texts, selection_for(self.probed(name), specs))
 
@@ -161,57 +128,7 @@ class Workspace:
         rows = self.training_rows(name, self.configs[name].training.training_data_fraction)
         return digest(self.signature([name]), rows)
 
-    def checkpoints(self, task: str | None, job: str, signature: str) -> Checkpoints:
-        return Checkpoints(
-            self.folder.checkpoint(task, job),
-            signature,
-            self.placement.world,
-            self.phases.load_model,
-            self.phases.keep_all_checkpoints,
-        )
-
-    def exporting(
-        self, checkpoints: Checkpoints, encoder: Encoder, modules: Sequence[TaskModule], steps: Path
-    ) -> Checkpoints:
-        """Of a trained encoder, what is kept is Hugging Face folders, in `steps`."""
-
-        def export(step: int) -> None:
-            if not step:
-                remove(steps)  # of training that was abandoned
-            save_encoder(encoder, modules, steps / step_name(step))
-
-        return replace(checkpoints, keep_all=False, export=export if checkpoints.keep_all else None)
-
     def saved_encoder(self, folder: Path) -> Encoder:
         """The current encoder with a saved one's weights. Only rank 0 need see the folder."""
         weights = self.placement.world.lead(lambda: read_weights(folder))
         return load_weights(self.encoder, weights, folder)
-
-    def pack(
-        self,
-        name: str,
-        spec: ProbeSpec,
-        probe: TaskModule,
-        learner: Learner,
-        signature: str,
-        trained_encoder: str | None,
-    ) -> SavedProbe:
-        """`trained_encoder` is the fingerprint of the encoder trained with it, if one was."""
-        return SavedProbe(
-            spec.layer,
-            spec.layers,
-            spec.seed,
-            frozen=trained_encoder is None,
-            settings=probe_settings(self.configs[name]),
-            schema=dict(self.tasks[name].schema),
-            encoder=trained_encoder or self.fingerprint,
-            signature=signature,
-            standing=asdict(learner.standing),
-            chosen={"lr": learner.lr, "l2": learner.settings.l2},
-            weights={key: value.cpu() for key, value in probe.own_weights().items()},
-        )
-
-    def list_parameters(self, learners: Sequence[Learner]) -> None:
-        for learner in learners if self.phases.list_params else ():
-            for name, parameter in learner.module.named_parameters():
-                logger.debug("%s: %s %s", learner.name, name, list(parameter.shape))

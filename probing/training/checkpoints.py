@@ -31,14 +31,9 @@ class Checkpoints:
     """A digest of the data and the encoder. A checkpoint made from others isn't continued."""
     world: World
     resume: bool = True
-    keep_all: bool = False
-    """Keep a copy of each."""
-    export: Callable[[int], None] | None = None
-    """Saves the model of a step, in a form that outlasts training."""
-
-    def keep(self, step: int) -> None:
-        if self.export:
-            self.world.lead(partial(self.export, step))
+    keep: Callable[[int], None] | None = None
+    """Makes a step outlast training. It gets step 0, and each step whose checkpoint was just
+    written or restored: so a kill between the two leaves no gap."""
 
     def save(self, step: int, streams: Sequence[Stream], learners: Sequence[Learner]) -> None:
         """`learners` are those that this process answers for."""
@@ -51,30 +46,30 @@ class Checkpoints:
             "positions": {stream.name: stream.position for stream in streams},
             "learners": {name: state for part in parts for name, state in part.items()},
         }
-        self.world.lead(lambda: self._write(state))
+        self.world.lead(lambda: archive.save(self.path, _CONTENT, state))
+        self._keep(step)
 
     def restore(self, streams: Sequence[Stream], learners: Sequence[Learner]) -> int:
         """The step to go on from."""
         state = self.world.lead(self._read)
         if state is None:
+            self._keep(0)
             return 0
         for stream in streams:
             stream.position = state["positions"][stream.name]
         for learner in learners:
             learner.load_state_dict(state["learners"][learner.name])
         logger.info("continuing from step %d of %s", state["step"], self.path)
+        self._keep(state["step"])
         return state["step"]
 
     def discard(self) -> None:
         """Once the outcome of training is saved."""
         self.world.lead(lambda: remove(self.path))
 
-    def _write(self, state: dict[str, Any]) -> None:
-        if self.keep_all:  # first, lest a kill between the two leave a gap in the series
-            archive.save(
-                self.path.with_stem(f"{self.path.stem}.step{state['step']}"), _CONTENT, state
-            )
-        archive.save(self.path, _CONTENT, state)
+    def _keep(self, step: int) -> None:
+        if self.keep:
+            self.world.lead(partial(self.keep, step))
 
     def _read(self) -> dict[str, Any] | None:
         if not (self.resume and self.path.exists()):

@@ -41,8 +41,6 @@ def train(
     learners = list(dict.fromkeys(learner for stream in streams for learner in stream.learners))
     answers_for_them = streams[0].train.placement.world.rank == 0
     step = checkpoints.restore(streams, learners)
-    if not step:
-        checkpoints.keep(step)
     with progress.bar(f"Training {job}", schedule.steps, step) as advance:
         while _goes_on(step, schedule, learners, checkpoints):
             start, step = step, min(step + schedule.val_interval, schedule.steps)
@@ -58,9 +56,8 @@ def train(
             for part in world.gather(entries if answers_for_them else []):
                 for entry in part:
                     journal.write(job, entry, aloud=streams[0].train.pads)
-            checkpoints.keep(step)
             # The last state needs no checkpoint: the caller is about to save the outcome.
-            if _goes_on(step, schedule, learners, checkpoints) or checkpoints.keep_all:
+            if _goes_on(step, schedule, learners, checkpoints) or checkpoints.keep:
                 checkpoints.save(step, streams, learners if answers_for_them else [])
     for learner in learners:
         learner.restore_best()

@@ -129,3 +129,19 @@ def test_keeping_and_deleting_checkpoints(run):
     )
     assert gone.results
     assert [path.parent.name for path in gone.folder.rglob("*.safetensors")] == ["statistics"]
+
+
+@pytest.mark.parametrize(
+    ("paradigm", "kept"),
+    [("frozen", "checkpoints/*/*.step*"), ("finetune", "steps/*/*/*/model.safetensors")],
+)
+def test_starting_again_moves_the_kept_steps_aside(run, steps, tmp_path, paradigm, kept):
+    settings = SHORT | {"keep_all_checkpoints": 1, "transfer_paradigm": paradigm, "load_model": 0}
+    folder, steps.stop = tmp_path / "runs/my-experiment/r", 10
+    with pytest.raises(KeyboardInterrupt):
+        run(**settings)
+    before = {path.relative_to(folder): path.read_bytes() for path in folder.glob(kept)}
+    assert len(before) >= 2
+    run(**settings)
+    assert {path: (folder / "superseded/1" / path).read_bytes() for path in before} == before
+    assert len(list(folder.glob(kept))) == len(before) + 1

@@ -277,13 +277,6 @@ def test_a_grid_goes_on_without_a_point_that_diverges(run):
         run(**wild, lr_grid=[1e38, 2e38])
 
 
-def test_a_run_that_deleted_its_probes_is_not_repeated(run, monkeypatch):
-    first = run(target_tasks=NER, delete_checkpoints_when_done=1)
-    assert not list(first.folder.glob("probes/*/*"))
-    monkeypatch.delattr(probing.experiment.run, "train_targets")
-    assert run(target_tasks=NER, delete_checkpoints_when_done=1) == first
-
-
 def test_analyses_are_not_scored_against_other_training_data(run):
     settings = {"target_tasks": NER, "analyses": "control"}
     later = {"load_eval_checkpoint": run(**settings).folder, "do_target_task_training": 0}

@@ -1,0 +1,35 @@
+"""A run's tasks, from their settings and their data."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from probing.data.corpus import Corpus
+from probing.experiment.config import ExperimentConfig
+from probing.models.encoder import Encoder
+from probing.tasks.base import Schema, Task
+from probing.tasks.kinds import KINDS
+
+logger = logging.getLogger(__name__)
+
+
+def build_tasks(
+    config: ExperimentConfig,
+    corpora: Mapping[str, Corpus],
+    encoder: Encoder,
+    schemas: Mapping[str, Schema],
+) -> dict[str, Task[Any]]:
+    """A task that borrows another's probes takes that one's labels and probe settings."""
+    tasks: dict[str, Task[Any]] = {}
+    for name in sorted(corpora, key=lambda n: bool(config.tasks[n].sweep.use_classifier)):
+        own = config.tasks[name]
+        owner = config.tasks[own.sweep.use_classifier or name]
+        for notice in corpora[name].notices:
+            logger.warning("%s", notice)
+        schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
+        build = KINDS[own.kind].task_class
+        head = owner.head if own.probes else own.head.model_copy(update=owner.head.structure())
+        tasks[name] = build(name, corpora[name], head, encoder, schema)
+        counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
+        logger.info("%s: targets in %s", name, ", ".join(counts))
+    return tasks

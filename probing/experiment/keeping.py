@@ -1,0 +1,56 @@
+"""A job's checkpoint, and what `keep_all_checkpoints` keeps of each validation."""
+
+import glob
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from probing.atomic import replacing
+from probing.experiment.folder import RunFolder
+from probing.experiment.steps import step_name, step_of
+from probing.experiment.workspace import Workspace
+from probing.models.encoder import Encoder
+from probing.models.probe import TaskModule
+from probing.models.saving import save_encoder
+from probing.training.checkpoints import Checkpoints
+
+_REASON = "training starts again, so the steps that it kept before are moved to"
+
+
+class Shaped(NamedTuple):
+    """An encoder in training, and the folder for its steps."""
+
+    encoder: Encoder
+    modules: Sequence[TaskModule]
+    steps: Path
+
+
+def checkpoints_for(
+    space: Workspace, task: str | None, job: str, signature: str, shaped: Shaped | None = None
+) -> Checkpoints:
+    """Of an encoder, Hugging Face folders are kept; of frozen probes, copies of the checkpoint."""
+    path, keep = space.folder.checkpoint(task, job), None
+    if space.phases.keep_all_checkpoints:
+        keep = _exporting(space.folder, shaped) if shaped else _copying(space.folder, path)
+    return Checkpoints(path, signature, space.placement.world, space.phases.load_model, keep)
+
+
+def _exporting(folder: RunFolder, shaped: Shaped) -> Callable[[int], None]:
+    def keep(step: int) -> None:
+        if not step and any(step_of(each.name) for each in shaped.steps.glob("*")):
+            folder.set_aside([shaped.steps], _REASON)
+        save_encoder(shaped.encoder, shaped.modules, shaped.steps / step_name(step))
+
+    return keep
+
+
+def _copying(folder: RunFolder, path: Path) -> Callable[[int], None]:
+    def keep(step: int) -> None:
+        if step:
+            with replacing(path.with_stem(f"{path.stem}.step{step}")) as temporary:
+                shutil.copyfile(path, temporary)
+        elif earlier := list(path.parent.glob(f"{glob.escape(path.stem)}.step*")):
+            folder.set_aside(earlier, _REASON)
+
+    return keep

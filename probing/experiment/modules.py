@@ -1,0 +1,69 @@
+"""A task's module, from its first weights to its file."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from probing.experiment.saved import SavedProbe, probe_settings
+from probing.experiment.workspace import Workspace
+from probing.models.encoder import Encoder
+from probing.models.probe import TaskModule
+from probing.sweep.specs import ProbeSpec, build_probe
+from probing.training.learner import Learner
+
+logger = logging.getLogger(__name__)
+
+
+def new_module(space: Workspace, name: str, spec: ProbeSpec, trained: Encoder | None) -> TaskModule:
+    """`trained` is the copy of the encoder that will be trained with it, if one will."""
+    view, encoder = space.configs[name].view, trained or space.encoder
+    module = build_probe(space.tasks[name], spec, view, encoder, trained is None)
+    if fresh := module.fresh_weights:
+        listing = fresh[0] + ", ..." * (len(fresh) > 1)
+        logger.info("%s: %d of its head's weights start at random: %s", name, len(fresh), listing)
+    return module
+
+
+def target_module(
+    space: Workspace, name: str, spec: ProbeSpec, trained: Encoder | None
+) -> TaskModule:
+    """A new module or, if the settings say so, the one that pretraining left."""
+    module = new_module(space, name, spec, trained)
+    # Only the plain probe: a head that has seen the labels would spoil a control or a code.
+    if space.run.allow_reuse_of_pretraining_parameters and spec.condition == "probe":
+        path = space.folder.pretraining_shelf(name).probe(space.pretraining_spec(name).name)
+        saved = space.placement.world.lead(lambda: path.exists() and SavedProbe.load(path))
+        if isinstance(saved, SavedProbe):
+            saved.initialize(module, path)
+    return module
+
+
+def list_parameters(space: Workspace, learners: Sequence[Learner]) -> None:
+    for learner in learners if space.phases.list_params else ():
+        for name, parameter in learner.module.named_parameters():
+            logger.debug("%s: %s %s", learner.name, name, list(parameter.shape))
+
+
+def pack(
+    space: Workspace,
+    name: str,
+    spec: ProbeSpec,
+    module: TaskModule,
+    learner: Learner,
+    signature: str,
+    trained_encoder: str | None,
+) -> SavedProbe:
+    """`trained_encoder` is the fingerprint of the encoder trained with it, if one was."""
+    return SavedProbe(
+        spec.layer,
+        spec.layers,
+        spec.seed,
+        frozen=trained_encoder is None,
+        settings=probe_settings(space.configs[name]),
+        schema=dict(space.tasks[name].schema),
+        encoder=trained_encoder or space.fingerprint,
+        signature=signature,
+        standing=asdict(learner.standing),
+        chosen={"lr": learner.lr, "l2": learner.settings.l2},
+        weights={key: value.cpu() for key, value in module.own_weights().items()},
+    )
