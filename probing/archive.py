@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 from probing.atomic import replacing
 from probing.errors import UserError
+from probing.stored import check_header
 
 FORMAT_VERSION = 1
 
@@ -31,14 +32,7 @@ def load(path: Path, content: str) -> Any:
     """What `save` wrote. The tensors are mapped from the file, and read only when they're used."""
     try:
         with safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("content") != content:
-                raise ValueError("it holds something else")
-            if int(metadata["format_version"]) > FORMAT_VERSION:
-                raise UserError(
-                    f"{path}: format version {metadata['format_version']} is from a later "
-                    "release; upgrade lm-probing to read it"
-                )
+            check_header(path, metadata := file.metadata(), FORMAT_VERSION, content)
             return _unflatten(json.loads(metadata["tree"]), file)
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedArchiveError(

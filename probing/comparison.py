@@ -1,6 +1,6 @@
 """How saved runs differ, in settings and in scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,8 +28,13 @@ def differing_settings(runs: Sequence[Results]) -> dict[str, list[Any]]:
             task = run.tasks[name]
             settings |= {f"{name}.{key}": value for key, value in task["settings"].items()}
             settings |= {f"{name}.{k} data": v["data"][:12] for k, v in task["splits"].items()}
-    keys = dict.fromkeys(key for settings in flat for key in settings)
-    values = {key: [settings.get(key) for settings in flat] for key in keys}
+    return differing(flat)
+
+
+def differing(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each key's values, where they aren't all the same."""
+    keys = dict.fromkeys(key for each in settings for key in each)
+    values = {key: [each.get(key) for each in settings] for key in keys}
     return {key: each for key, each in values.items() if any(v != each[0] for v in each)}
 
 
@@ -46,9 +51,8 @@ def compare_scores(runs: Sequence[Results]) -> tuple[Gap | None, list[str]]:
         if len(rows) < len(runs) or len({row["n"] for row in rows}) > 1:
             unmatched.append(place)
             continue
-        for metric in sorted(
-            rows[0]["metrics"].keys() - {"codelength_bits"}
-        ):  # it's in compression
+        # A code's length is compared as its compression, which is on a score's scale.
+        for metric in sorted(rows[0]["metrics"].keys() - {"codelength_bits"}):
             values = [row["metrics"][metric] for row in rows if metric in row["metrics"]]
             if widest is None or max(values) - min(values) > widest.size:
                 widest = Gap(max(values) - min(values), f"{metric} of {place}")
@@ -73,7 +77,7 @@ def paired_test(
         systems.append(load_statistics(statistics_path(run.folder, task), place))
     if systems[0].shape != systems[1].shape:
         return None
-    before, after = resample(systems)
+    before, after = resample(systems, entries[0]["metric"])
     return after.minus(before)
 
 

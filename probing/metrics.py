@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import torch
 
+from probing.sums import score_of
+
 
 class Metrics(Protocol):
     counts: torch.Tensor
@@ -102,10 +104,8 @@ class ValueMetrics:
         return torch.cat([torch.ones_like(x), x, y, x * x, y * y, x * y], dim=-1)
 
     def compute(self) -> dict[str, float]:
-        n, x, y, xx, yy, xy = self.counts.tolist()
-        spreads = n * xx - x * x, n * yy - y * y
-        varies = spreads[0] > 1e-12 * n * xx and spreads[1] > 1e-12 * n * yy
-        pearson = (n * xy - x * y) / math.sqrt(math.prod(spreads)) if varies else 0.0
+        n, _, _, xx, yy, xy = self.counts.tolist()
+        pearson = float(score_of("pearson", self.counts.cpu().numpy()))
         return {"mse": _ratio(max(0.0, xx - 2 * xy + yy), n), "pearson": pearson}
 
     def details(self) -> dict[str, Any]:

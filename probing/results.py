@@ -8,6 +8,7 @@ from typing import Any
 
 from probing.atomic import write_text
 from probing.errors import UserError
+from probing.stored import read_json
 from probing.version import VERSION
 
 FORMAT_VERSION = 1
@@ -31,7 +32,7 @@ class Results:
     def load(cls, path: Path) -> "Results":
         """From the file, or from the run's folder."""
         path = path / FILE_NAME if path.is_dir() else path
-        stored = read_versioned(path, FORMAT_VERSION)
+        stored = read_json(path, FORMAT_VERSION)
         try:
             results = cls(**{key: stored[key] for key in _STORED}, folder=path.parent)
             results.table(), results.averages()
@@ -114,21 +115,3 @@ def update_summary(path: Path, results: Results) -> None:
         if results.headlines():
             lines.insert(place, results.summary_line())
         write_text(path, "".join(f"{line}\n" for line in lines))
-
-
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object of ours, in a format version that this release knows."""
-    try:
-        stored = json.loads(path.read_text(encoding="utf-8-sig"))
-        version = int(stored["format_version"])
-    except FileNotFoundError as error:
-        raise UserError(f"{path}: no such file; name the folder of an evaluated run") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{path}: not a file that lm-probing wrote, or damaged ({error})"
-        ) from error
-    if version > newest:
-        raise UserError(
-            f"{path}: format version {version} is from a later release; upgrade lm-probing"
-        )
-    return stored

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probing.sums import score_of
+
 RESAMPLES = 1000
 _BLOCK = 50
 
@@ -33,35 +35,14 @@ class Resampled(NamedTuple):
         return Difference(gap.score, gap.interval, min(1.0, 2 * (beyond + 1) / (RESAMPLES + 1)))
 
 
-def resample(systems: Sequence[np.ndarray], seed: int = 0) -> list[Resampled]:
-    """Each system is [sentences, n] of `Task.statistics`. The
-    draws depend only on the seed and the number of sentences."""
+def resample(systems: Sequence[np.ndarray], metric: str) -> list[Resampled]:
+    """Each system is [sentences, n] of `Task.statistics`, the terms of `metric`. The draws depend
+    only on the number of sentences."""
     table = np.stack(systems, axis=1).astype(np.float64)  # [sentences, systems, n]
-    size, random, sums = len(table), np.random.default_rng(seed), []
+    size, random, sums = len(table), np.random.default_rng(0), []
     for _ in range(RESAMPLES // _BLOCK):
         picks = random.integers(size, size=(_BLOCK, size))
         counts = np.stack([np.bincount(row, minlength=size) for row in picks])
         sums.append(np.tensordot(counts.astype(np.float64), table, axes=1))
-    scores, draws = _score(table.sum(axis=0)), _score(np.concatenate(sums))
+    scores, draws = score_of(metric, table.sum(axis=0)), score_of(metric, np.concatenate(sums))
     return [Resampled(float(score), draws[:, i]) for i, score in enumerate(scores)]
-
-
-def _score(sums: np.ndarray) -> np.ndarray:
-    """Two sums are a ratio, as F1 and accuracy are; six give a correlation, and ten BLEU."""
-    if sums.shape[-1] == 10:
-        return np.apply_along_axis(_bleu, -1, sums)
-    if sums.shape[-1] == 2:
-        part, whole = np.moveaxis(sums, -1, 0)
-    else:
-        n, x, y, xx, yy, xy = np.moveaxis(sums, -1, 0)
-        spreads = n * xx - x * x, n * yy - y * y
-        varies = (spreads[0] > 1e-12 * n * xx) & (spreads[1] > 1e-12 * n * yy)
-        part, whole = n * xy - x * y, np.sqrt(spreads[0] * spreads[1] * varies)
-    return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
-
-
-def _bleu(sums: np.ndarray) -> float:
-    from sacrebleu.metrics import BLEU
-
-    length, reference_length, *ngrams = sums.round().astype(int).tolist()
-    return BLEU.compute_bleu(ngrams[:4], ngrams[4:], length, reference_length, "exp").score

@@ -9,6 +9,7 @@ from safetensors.numpy import save_file
 
 from probing.atomic import replacing
 from probing.errors import UserError
+from probing.stored import check_header
 
 FORMAT_VERSION = 1
 
@@ -29,10 +30,9 @@ def save_statistics(path: Path, arrays: Mapping[Place, np.ndarray]) -> None:
 def load_statistics(path: Path, place: Place) -> np.ndarray:
     try:
         with safe_open(path, framework="np") as file:
-            if int(file.metadata()["format_version"]) > FORMAT_VERSION:
-                raise UserError(f"{path} is from a later release; upgrade lm-probing")
+            check_header(path, file.metadata(), FORMAT_VERSION)
             return file.get_tensor(_name(place))
-    except (SafetensorError, OSError, KeyError, TypeError) as error:
+    except (SafetensorError, OSError, KeyError, ValueError) as error:
         raise UserError(
             f"{path} can't be read ({error}); run that run's params.conf to make it again"
         ) from error

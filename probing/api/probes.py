@@ -106,7 +106,7 @@ def load_probe(
     settings = {"run_dir": folder.root.resolve(), "target_tasks": [task], "do_full_eval": 1}
     config, encoder = configure(params, "", model, tokenizer, None, settings | {"cuda": cuda})
     own = config.tasks[task]
-    if not own.probes:
+    if own.head_in_model:
         raise UserError(f"{task} is of kind {own.kind}; load its model's folder with transformers")
     seed = (own.sweep.seeds or [config.run.random_seed])[0] if seed is None else seed
     found = {path: SavedProbe.load(path) for path in shelf.files()}

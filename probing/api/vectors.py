@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from probing.api.arguments import Files, configure
-from probing.data.corpus import open_corpus
+from probing.data.opening import open_corpus
 from probing.errors import UserError
 from probing.experiment.building import build_tasks
 from probing.experiment.sources import starting_point
@@ -56,7 +56,7 @@ def get_vectors(
     if loaded.phases.target_tasks != (task,):
         raise UserError(f"{task} is a group; name one task")
     own, paths = loaded.tasks[task], loaded.paths
-    if not own.probes:
+    if own.head_in_model:
         raise UserError(f"{task} is of kind {own.kind}; only edge and sentence tasks have vectors")
     corpus = open_corpus(task, own.records, own.data, paths.data_dir)
     if split not in corpus.splits:

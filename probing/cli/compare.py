@@ -9,17 +9,10 @@ from probing.cli.console import print_table
 from probing.errors import UserError
 from probing.results import Results
 
-_METRICS: tuple[str, ...] = (
-    "mcc",
-    "acc",
-    "accuracy",
-    "precision",
-    "recall",
-    "f1",
-    "mse",
-    "pearson",
+_METRICS = (
+    *("mcc", "acc", "accuracy", "precision", "recall", "f1", "mse", "pearson"),
+    *("em", "bleu", "chrf", "perplexity"),
 )
-_METRICS += ("em", "bleu", "chrf", "perplexity")
 
 
 def add_parser(commands: Any) -> None:

@@ -10,9 +10,10 @@ from probing.cli.data_report import print_sizes, print_summary
 from probing.cli.options import add_config_options
 from probing.config.build import load_tasks
 from probing.data.convert import write_edge_json
-from probing.data.corpus import open_corpus
 from probing.data.download import DEFAULT_MIRROR, download
 from probing.data.locate import public_sources
+from probing.data.opening import open_corpus
+from probing.data.records import LABELLED
 from probing.data.sizes import measure
 from probing.data.summary import summarise
 from probing.errors import UserError
@@ -54,7 +55,7 @@ def _check(args: argparse.Namespace) -> int:
     for task in tasks:
         try:
             corpus = open_corpus(task.name, task.records, task.data, data_dir)
-            if task.probes:
+            if task.records in LABELLED:
                 print_summary(task.name, corpus, summarise(corpus))
             else:
                 print_sizes(task.name, corpus, measure(corpus))

@@ -54,10 +54,15 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def check_folder(path: Path) -> None:
+    """That it is a folder, or can be made one."""
+    if blocking := [each for each in (path, *path.parents) if each.is_file()]:
+        raise UserError(f"{blocking[0]} is a file, where a folder is needed; name another place")
+
+
 def check_output(path: Path, *, force: bool, ours: str | None = None) -> None:
     """`ours` is a pattern for the files of a folder that the command writes; None for a file."""
-    if blocking := [each for each in path.parents if each.is_file()]:
-        raise UserError(f"{blocking[0]} is a file, where a folder is needed; name another --output")
+    check_folder(path.parent)
     if not path.exists():
         return
     if Path.cwd().is_relative_to(path.resolve()):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from probing.atomic import replacing
 from probing.cli.options import check_output, positive, read_flags, seed
-from probing.data.blocks import blocks
 from probing.data.locate import find_all
 from probing.data.mlm_settings import MaskingSettings
+from probing.data.passages import blocks
 from probing.data.readers import text
 from probing.data.readers.datafile import DataFile, Remarks
 from probing.data.records import Passage

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from probing.cli.options import check_folder
 from probing.errors import UserError
 from probing.results import Results
 
@@ -49,6 +50,4 @@ def _check_destinations(args: argparse.Namespace) -> None:
     if not args.output.is_dir() and args.output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output {args.output}: the report is HTML; end its name with .html")
     for folder in filter(None, (args.output.parent, args.figures, args.tables)):
-        for place in (folder, *folder.parents):
-            if place.is_file():
-                raise UserError(f"{place}: is a file, where a folder is needed; name another place")
+        check_folder(folder)

@@ -8,8 +8,8 @@ from probing.cli.console import print_table
 from probing.cli.options import add_config_options
 from probing.config.build import load_tasks
 from probing.config.catalogue import load_catalogue
-from probing.data.corpus import open_corpus
 from probing.data.locate import MissingDataError, public_sources
+from probing.data.opening import open_corpus
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 

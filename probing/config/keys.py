@@ -27,8 +27,6 @@ TARGET_TRAINING_NAMES = {
 }
 PRETRAINING_BLOCK = "pretraining"
 
-_PROBES_ONLY = {*ViewSettings.model_fields, "analyses", "lr_grid", "l2_grid"}
-
 
 def keys_of(groups: Iterable[type[Settings]]) -> set[str]:
     return {key for group in groups for key in group.model_fields}
@@ -45,9 +43,9 @@ def block_only_keys() -> set[str]:
 
 
 def block_keys(kinds: Iterable[str]) -> set[str]:
-    kinds = list(kinds)
-    found = keys_of(task_groups(kinds)) | block_only_keys() | {*TARGET_TRAINING_NAMES.values()}
-    return found if any(KINDS[kind].probes for kind in kinds) else found - _PROBES_ONLY
+    """Those that a task of at least one of these kinds reads."""
+    shared = block_only_keys() | {*TARGET_TRAINING_NAMES.values()}
+    return shared.union(*(keys_of(task_groups([kind])) - KINDS[kind].ignored for kind in kinds))
 
 
 def global_keys() -> set[str]:

@@ -65,10 +65,10 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Entry]) -> TaskConf
         listed.pop("layers", None)
     usable = keys.block_keys([kind])
     entries = {key: entry for key, entry in (listed | own).items() if key in usable}
-    if not KINDS[kind].probes:
-        if "transfer_paradigm" in block and block["transfer_paradigm"].value == "frozen":
-            raise block["transfer_paradigm"].error(f"is not possible: {kind} trains the encoder")
-        entries["transfer_paradigm"] = Entry("transfer_paradigm", "finetune", "the kind")
+    for key, value, reason in KINDS[kind].fixed:
+        if key in block and not (block[key].value == value or is_none(block[key].value)):
+            raise block[key].error(f"is not possible: {kind} {reason}")
+        entries[key] = Entry(key, value, "the kind")
     if "use_classifier" in entries and entries["use_classifier"].value == name:
         del entries["use_classifier"]
     owner = f"{kind_entry.place}: task {name!r}"

@@ -20,21 +20,21 @@ _JSON_LINE = re.compile(r'\[?\{"[^"]*":')
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["\'}]|\s*\[\s*\]\s*$')
 
 
-def detect_format(file: TextFile, kind: str) -> str:
-    if kind == "mlm":
+def detect_format(file: TextFile, records: str) -> str:
+    if records == "mlm":
         return "shards" if file.path.suffix == ".safetensors" else "text"
-    choices = [each for each in FORMATS if kind in FORMATS[each].kinds and each != "generated"]
+    choices = [each for each in FORMATS if records in FORMATS[each].records and each != "generated"]
     if len(choices) == 1:
         return choices[0]
     start = _start(file)
     lines = [line for line in start.split("\n") if line.strip()]
     if not lines:
         raise UserError(f"{file.path}: the file is empty")
-    name = _edge_format(start, lines) if kind == "edge" else _sentence_format(file, start, lines)
+    name = _edge_format(start, lines) if records == "edge" else _sentence_format(file, start, lines)
     if name is None:
         raise UserError(
             f"{file.path}: cannot tell the format of a file that starts {shown(lines[0])}; "
-            f"for kind = {kind}, set `format` to one of {', '.join(choices)}"
+            f"for kind = {records}, set `format` to one of {', '.join(choices)}"
         )
     return name
 

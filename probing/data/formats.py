@@ -8,7 +8,8 @@ FEATURE = "feats."
 
 @dataclass(frozen=True)
 class Format:
-    kinds: tuple[str, ...]
+    records: tuple[str, ...]
+    """What it can be read as."""
     annotations: tuple[str, ...] = ()
     """Empty if the format holds only one. `feats.<Name>` stands for any feature."""
     default: str | None = None

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probing.data.blocks import Block
 from probing.data.masking import Vocabulary
 from probing.data.mlm_settings import DEFAULT_LENGTH, MaskingSettings
+from probing.data.passages import Block
 from probing.data.pieces import PieceEncoder
 from probing.data.records import Passage
 from probing.errors import UserError

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from probing.data.blocks import Block
 from probing.data.instances import Cutter
 from probing.data.masking import Vocabulary, mask
 from probing.data.mlm_settings import MaskingSettings
+from probing.data.passages import Block
 from probing.data.pieces import PieceEncoder
 from probing.data.sampling import Sampler
 from probing.data.shards import SUFFIX, Example, write_shard

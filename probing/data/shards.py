@@ -14,6 +14,7 @@ from probing.data.instances import Instance
 from probing.data.masking import Masked, Vocabulary
 from probing.errors import UserError
 from probing.ragged import length_mask
+from probing.stored import check_header
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
@@ -75,11 +76,7 @@ class Shard:
     def open(cls, path: Path) -> "Shard":
         try:
             with safe_open(path, framework="np") as file:
-                facts = file.metadata() or {}
-                if facts.get("content") != _CONTENT:
-                    raise ValueError("it holds something else")
-                if int(facts["format_version"]) > FORMAT_VERSION:
-                    raise UserError(f"{path} is from a later release; upgrade lm-probing")
+                check_header(path, facts := file.metadata(), FORMAT_VERSION, _CONTENT)
                 if len({file.get_slice(name).get_shape()[0] for name in _FIELDS}) != 1:
                     raise ValueError("its arrays differ in length")
                 counts = np.count_nonzero(file.get_tensor("masked_lm_weights"), axis=1)

@@ -28,8 +28,7 @@ def build_tasks(
             logger.warning("%s", notice)
         schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
         build = KINDS[own.kind].task_class
-        head = owner.head if own.probes else own.head.model_copy(update=owner.head.structure())
-        tasks[name] = build(name, corpora[name], head, encoder, schema)
+        tasks[name] = build(name, corpora[name], own.head.borrowing(owner.head), encoder, schema)
         counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
         logger.info("%s: targets in %s", name, ", ".join(counts))
     return tasks

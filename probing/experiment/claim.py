@@ -10,8 +10,8 @@ from probing.atomic import write_text
 from probing.errors import UserError
 from probing.experiment.config import Identity
 from probing.experiment.folder import RunFolder
-from probing.results import read_versioned
 from probing.settings.hocon import dump
+from probing.stored import read_json
 
 FORMAT_VERSION = 1
 _RECORD = "settings.json"
@@ -68,7 +68,7 @@ def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) 
 def _earlier(folder: RunFolder) -> dict[str, Any] | None:
     """The recorded settings. A run that failed before it saved anything binds no one."""
     path = folder.root / _RECORD
-    return read_versioned(path, FORMAT_VERSION) if path.exists() and folder.holds() else None
+    return read_json(path, FORMAT_VERSION) if path.exists() and folder.holds() else None
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

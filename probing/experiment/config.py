@@ -30,8 +30,8 @@ class TaskConfig:
         return KINDS[self.kind].records
 
     @property
-    def probes(self) -> bool:
-        return KINDS[self.kind].probes
+    def head_in_model(self) -> bool:
+        return KINDS[self.kind].head_in_model
 
     @property
     def frozen(self) -> bool:
@@ -84,6 +84,6 @@ class ExperimentConfig:
     @property
     def evaluated_tasks(self) -> tuple[str, ...]:
         """Pretraining tasks too, if their heads are part of the model that it leaves."""
-        shaping = (name for name in self.pretrained_tasks if not self.tasks[name].probes)
+        shaping = (name for name in self.pretrained_tasks if self.tasks[name].head_in_model)
         names = dict.fromkeys([*shaping, *self.phases.target_tasks])
         return tuple(names) if self.phases.do_full_eval else ()

@@ -105,9 +105,8 @@ class RunFolder:
                 results.drop(task)
             results.save(self.results)
             update_summary(summary, results)
-        self._move(
-            [*(self.predictions(t, split) for t in tasks for split in SPLITS), *paths], aside
-        )
+        predictions = (self.predictions(task, split) for task in tasks for split in SPLITS)
+        self._move([*predictions, *paths], aside)
 
     def set_aside(self, paths: list[Path], reason: str) -> None:
         """The `reason` is logged, and ends with the new place."""

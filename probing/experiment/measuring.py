@@ -139,10 +139,11 @@ def _score_majorities(space: Workspace, found: Measurements, main: Trial) -> Non
 
 def _compare(found: Measurements, seeds: Sequence[int]) -> None:
     """Add intervals, each layer's paired test against the best, and selectivity."""
+    best, metric = found.best_layer(seeds), found.task.metric
     for split in found.task.scored_splits:
         keys = [key for key in found.statistics if key[0] == split]
-        found.resampled |= zip(keys, resample([found.statistics[key] for key in keys]), strict=True)
-    best, metric = found.best_layer(seeds), found.task.metric
+        systems = [found.statistics[key] for key in keys]
+        found.resampled |= zip(keys, resample(systems, metric), strict=True)
     for key, draws in found.resampled.items():
         (split, condition, layer, seed), row = key, found.rows[key]
         row["interval"] = draws.interval

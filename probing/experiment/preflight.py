@@ -1,6 +1,7 @@
 """The checks that need no model, made before torch is even imported."""
 
-from probing.data.corpus import Corpus, open_corpus
+from probing.data.corpus import Corpus
+from probing.data.opening import open_corpus
 from probing.errors import UserError
 from probing.experiment.claim import refuse_other_settings
 from probing.experiment.config import ExperimentConfig

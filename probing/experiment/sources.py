@@ -46,11 +46,8 @@ def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str,
             shelf = target
         elif owner in config.pretrained_tasks and not target.files():
             shelf = pretraining
-        elif not (
-            config.tasks[owner].probes
-            or config.phases.load_eval_checkpoint
-            or target.files()
-            or pretraining.files()
+        elif config.tasks[owner].head_in_model and not (
+            config.phases.load_eval_checkpoint or target.files() or pretraining.files()
         ):
             shelf = None
         else:

@@ -33,6 +33,11 @@ def is_dropout_key(key: str) -> bool:
     return "dropout" in key or key.endswith("pdrop")
 
 
+def in_pooler(name: str) -> bool:
+    """No layer depends on a pooler, and a checkpoint without one gets a random one."""
+    return "pooler" in name
+
+
 def fixed_tables(model: nn.Module) -> list[tuple[str, nn.Module]]:
     """Sinusoidal positions, which are worked out on loading, and neither saved nor trained."""
     return [(name, m) for name, m in model.named_modules() if "Sinusoidal" in type(m).__name__]
@@ -101,8 +106,7 @@ class Encoder(nn.Module):
             if value != defaults.get(key)
             and not (key in _NOT_ARCHITECTURE or is_dropout_key(key) or "label" in key)
         }
-        # A checkpoint without a pooler gets a random one, which no layer depends on.
-        weights = [w for name, w in self.model.state_dict().items() if "pooler" not in name]
+        weights = [w for name, w in self.model.state_dict().items() if not in_pooler(name)]
         return digest(config, vars(self.windows), *weights)
 
     def inputs(self, batch: Batch) -> Batch:

@@ -12,9 +12,10 @@ from huggingface_hub import try_to_load_from_cache
 
 from probing.errors import UserError
 from probing.models import origins
-from probing.models.encoder import Encoder, fixed_tables, is_dropout_key
+from probing.models.encoder import Encoder, fixed_tables, in_pooler, is_dropout_key
 from probing.models.library import explained, quiet
 from probing.models.scratch import new_model
+from probing.models.seeding import seeded
 from probing.models.settings import SCRATCH_MODELS, EncoderSettings
 from probing.models.tokenizer import load_tokenizer
 
@@ -38,8 +39,7 @@ def load_encoder(
     name, revision = settings.input_module, settings.revision
     if name in SCRATCH_MODELS:
         tokenizer = load_tokenizer(settings.tokenizer)
-        with quiet(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with quiet(), seeded(seed):
             return Encoder(new_model(settings, tokenizer), tokenizer)
     if name.startswith(IN_MEMORY) and not Path(name).exists():
         raise UserError(f"{name} was a model in memory; pass it again as `model` and `tokenizer`")
@@ -49,8 +49,7 @@ def load_encoder(
         )
         _set_dropout(config, settings.encoder_dropout)
         dtype = _weight_dtype(config, frozen_precision, device or torch.device("cpu"))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)  # for a pooler that the checkpoint lacks
+        with seeded(0):  # for a pooler that the checkpoint lacks
             model, report = _loader(config).from_pretrained(
                 name, revision=revision, config=config, dtype=dtype, output_loading_info=True
             )
@@ -83,8 +82,7 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
 
 def randomize(encoder: Encoder, seed: int) -> Encoder:
     """The same architecture and tokenizer, with the weights that training would start from."""
-    with quiet(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with quiet(), seeded(seed):
         model = type(encoder.model)(deepcopy(encoder.model.config)).to(encoder.model.dtype)
         return Encoder(model, encoder.tokenizer)
 
@@ -132,7 +130,7 @@ def _memory(device: torch.device) -> float:
 def _refuse_random_weights(name: str, model: Any, missing: set[str]) -> None:
     unread: tuple[str, ...] = ("decoder.",) if model.config.is_encoder_decoder else ()
     unread += tuple(f"{name}." for name, _ in fixed_tables(model))
-    needed = sorted(key for key in missing if "pooler" not in key and not key.startswith(unread))
+    needed = sorted(key for key in missing if not in_pooler(key) and not key.startswith(unread))
     if needed:
         raise UserError(
             f"input_module {name!r} lacks {len(needed)} of its architecture's weights, such as "

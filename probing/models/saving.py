@@ -11,7 +11,7 @@ from probing.atomic import replacing
 from probing.errors import UserError
 from probing.hashing import digest
 from probing.models import origins
-from probing.models.encoder import Encoder, layer_key
+from probing.models.encoder import Encoder, in_pooler, layer_key
 from probing.models.library import quiet
 from probing.models.loading import load_encoder
 from probing.models.probe import TaskModule
@@ -68,7 +68,7 @@ def load_weights(encoder: Encoder, saved: SavedWeights, folder: Path) -> Encoder
 
 
 def _shapes(weights: Weights) -> dict[str, torch.Size]:
-    return {name: weight.shape for name, weight in weights.items() if "pooler" not in name}
+    return {name: weight.shape for name, weight in weights.items() if not in_pooler(name)}
 
 
 def _vocabulary(encoder: Encoder) -> str:

@@ -4,7 +4,6 @@ They work on the ragged list of the spans' pieces, so one wide span costs the ot
 """
 
 import pkgutil
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -13,17 +12,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from probing.errors import UserError, did_you_mean
+from probing.errors import UserError
+from probing.models import span_pooling
 from probing.models.span_index import SpanIndex, span_index
 
-_TERM = re.compile(r"[xy]([-+*/][xy])?")
 _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "+": torch.add,
     "-": torch.sub,
     "*": torch.mul,
     "/": torch.div,
 }
-_IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
 
 
 class SpanExtractor(nn.Module, ABC):
@@ -123,7 +121,7 @@ class EndpointSpanExtractor(SpanExtractor):
 
     def __init__(self, input_dim: int, combination: str = "x,y") -> None:
         super().__init__(input_dim)
-        self.terms = _terms(combination)
+        self.terms = span_pooling.terms(combination)
         if not self.terms:
             raise UserError(
                 f"{combination!r} isn't an endpoint combination; give terms like x, y, x*y, x+y, "
@@ -159,32 +157,15 @@ _NAMED: dict[str, type[SpanExtractor]] = {
 
 def build_extractor(pooling: str, input_dim: int) -> nn.Module:
     """`attn`, `mean`, `max`, an endpoint combination, or a class's import path."""
+    try:
+        pooling = span_pooling.checked(pooling)
+    except ValueError as error:
+        raise UserError(f"classifier_span_pooling {pooling!r} {error}") from None
     if pooling in _NAMED:
         return _NAMED[pooling](input_dim)
-    if _terms(pooling):
+    if span_pooling.terms(pooling):
         return EndpointSpanExtractor(input_dim, pooling)
-    if _IMPORT_PATH.fullmatch(pooling):
-        return _import_extractor(pooling, input_dim)
-    raise UserError(
-        f"classifier_span_pooling {pooling!r} isn't attn, mean, max, an endpoint combination like "
-        f"'x,y,x*y' or an import path like 'package.module.Class'{did_you_mean(pooling, _NAMED)}"
-    )
-
-
-def is_local(pooling: str) -> bool:
-    """Whether the extractor is known to read nothing outside the span."""
-    return pooling in _NAMED or bool(_terms(pooling))
-
-
-def is_linear(pooling: str) -> bool:
-    """Whether a linear projection before the extractor folds into a linear classifier after it."""
-    return is_local(pooling) and pooling != "max" and "*" not in pooling and "/" not in pooling
-
-
-def _terms(combination: str) -> tuple[str, ...]:
-    """The terms of an endpoint combination, or none if it isn't one."""
-    terms = tuple(combination.replace(" ", "").split(","))
-    return terms if all(map(_TERM.fullmatch, terms)) else ()
+    return _import_extractor(pooling, input_dim)
 
 
 def _widened(states: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from probing.errors import UserError
-from probing.models.encoder import Encoder, anchor_replica
+from probing.models.encoder import Encoder, anchor_replica, in_pooler
 from probing.models.inputs import Batch
 from probing.models.library import quiet
 from probing.models.probe import TaskModule
@@ -25,7 +25,7 @@ class WholeModel(TaskModule):
         with quiet():
             self.model, missing = _with_head(auto, encoder)
         # A pooler is kept with the head, as a saved encoder may go without one.
-        shared = {id(p) for name, p in encoder.model.named_parameters() if "pooler" not in name}
+        shared = {id(p) for name, p in encoder.model.named_parameters() if not in_pooler(name)}
         _tie(self.model, encoder.model)
         state = self.model.state_dict(keep_vars=True)
         # Of the names of one tied tensor, the last.

@@ -18,6 +18,10 @@ class Windows:
     """How many special pieces stand before and after the text; every window has them."""
     causal: bool
 
+    def limit(self, wanted: int | None) -> int:
+        """The most pieces in a text that is cut, and not read in windows."""
+        return min(wanted or self.size, self.size)
+
     def split(self, length: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The windows of one text, as positions [windows, width]; and for each of the text's
         positions, the window and the column that its vector comes from.

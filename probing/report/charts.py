@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from probing.report.scores import Score
 
 # Okabe and Ito's colours, less the yellow that white paper swallows.
-BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLOURS = (
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7"),
-    *("#e69f00", "#56b4e9", "#222222"),
-)
+RED, GREEN, PINK, ORANGE, BLACK = "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222"
+COLOURS = ("#0072b2", RED, GREEN, PINK, ORANGE, "#56b4e9", BLACK)
 GREY = "#767676"
 SOLID, DASHED, DOTTED, DASH_DOT = DASHES = ((), (4.0, 2.0), (1.0, 2.0), (5.0, 2.0, 1.0, 2.0))
 _PALE, _DEEP = (241, 246, 251), (8, 69, 128)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from probing.report import figures, provenance, score_tables
 from probing.report.charts import Chart, HeatMap
-from probing.report.scores import Task, group_by_task
+from probing.report.scores import TaskScores, group_by_task
 from probing.report.table import Table
 from probing.results import Results
 
 
 @dataclass(frozen=True)
 class Section:
-    task: Task
+    task: TaskScores
     charts: list[Chart]
     scores: list[Table]
     provenance: list[Table]
@@ -32,7 +32,7 @@ def content_of(runs: Sequence[Results]) -> Content:
     return Content(tables, figures.heat_map(tasks), _notices(tasks), list(map(_section, tasks)))
 
 
-def _notices(tasks: list[Task]) -> list[str]:
+def _notices(tasks: list[TaskScores]) -> list[str]:
     """Each once, after the tasks and runs that it is about."""
     places: dict[str, list[str]] = {}
     for task in tasks:
@@ -47,7 +47,7 @@ def _notices(tasks: list[Task]) -> list[str]:
     ]
 
 
-def _section(task: Task) -> Section:
+def _section(task: TaskScores) -> Section:
     scores = _filled(
         score_tables.layers(task),
         score_tables.metrics(task),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from probing.analysis.cumulative import centre_of_gravity
 from probing.report import charts
 from probing.report.charts import Axis, Chart, Curve, HeatCell, Level, Style, extremes
 from probing.report.scores import (
@@ -10,9 +11,8 @@ from probing.report.scores import (
     SPLITS,
     Layer,
     Score,
-    Task,
     TaskRun,
-    centre_of_gravity,
+    TaskScores,
     layer_order,
     mean,
 )
@@ -52,7 +52,7 @@ class _Series:
         ]
 
 
-def task_charts(task: Task) -> list[Chart]:
+def task_charts(task: TaskScores) -> list[Chart]:
     found = [
         _by_step(task),
         *(_scores(task, split) for split in SPLITS),
@@ -65,7 +65,7 @@ def task_charts(task: Task) -> list[Chart]:
     return [chart for chart in found if chart]
 
 
-def heat_map(tasks: Sequence[Task]) -> charts.HeatMap | None:
+def heat_map(tasks: Sequence[TaskScores]) -> charts.HeatMap | None:
     """None, unless some task was probed at several layers."""
     found = [(task, run, run.curve("probe", "val")) for task in tasks for run in task.runs]
     if all(len(curve) < 2 for *_, curve in found):
@@ -89,7 +89,7 @@ def heat_map(tasks: Sequence[Task]) -> charts.HeatMap | None:
     return charts.HeatMap("heat-map", title, note, list(map(str, layers)), rows)
 
 
-def _scores(task: Task, split: str) -> Chart | None:
+def _scores(task: TaskScores, split: str) -> Chart | None:
     series = [
         replace(_series(run, "probe", run.curve("probe", split)), chosen=run.best_layer)
         for run in task.runs
@@ -107,7 +107,7 @@ def _scores(task: Task, split: str) -> Chart | None:
     return _drawn(chart, task.metric, series)
 
 
-def _by_step(task: Task) -> Chart | None:
+def _by_step(task: TaskScores) -> Chart | None:
     """For runs on the checkpoints of one training, each of another step."""
     runs = {run.facts["step"]: run for run in task.runs if run.facts.get("step") is not None}
     if len(runs) < 2 or len(runs) < sum(run.facts.get("step") is not None for run in task.runs):
@@ -132,7 +132,7 @@ def _by_step(task: Task) -> Chart | None:
     )
 
 
-def _relative_depth(task: Task) -> Chart | None:
+def _relative_depth(task: TaskScores) -> Chart | None:
     """Only a sweep of all layers tells how deep its model is."""
     split, curves, depths = task.common_split("probe"), [], set()
     for run in task.runs:
@@ -149,7 +149,7 @@ def _relative_depth(task: Task) -> Chart | None:
     return charts.LineChart("relative-depth", title, "", x, y, curves, [])
 
 
-def _selectivity(task: Task) -> Chart | None:
+def _selectivity(task: TaskScores) -> Chart | None:
     split = task.common_split("control")
     series = [_series(r, "probe", r.curve("control", split, "selectivity")) for r in task.runs]
     note = "The probe's score minus its score on the control task."
@@ -157,13 +157,13 @@ def _selectivity(task: Task) -> Chart | None:
     return _drawn(chart, "selectivity", series)
 
 
-def _compression(task: Task) -> Chart | None:
+def _compression(task: TaskScores) -> Chart | None:
     series = [_series(run, "probe", run.curve("mdl", "train", "compression")) for run in task.runs]
     note = "The uniform code's length over the online code's, for the training labels."
     return _drawn(Chart("compression", "Compression", note), "compression", series)
 
 
-def _cumulative(task: Task) -> Chart | None:
+def _cumulative(task: TaskScores) -> Chart | None:
     split = task.common_split("cumulative")
     series = [_series(run, "mix", run.curve("cumulative", split)) for run in task.runs]
     marks = [
@@ -177,7 +177,7 @@ def _cumulative(task: Task) -> Chart | None:
     return _drawn(chart, task.metric, series, marks)
 
 
-def _mix_weights(task: Task) -> Chart | None:
+def _mix_weights(task: TaskScores) -> Chart | None:
     mixes = {run: weights for run in task.runs if (weights := run.mix_weights())}
     series = [_series(run, "weight", dict(enumerate(map(Score, w)))) for run, w in mixes.items()]
     marks = [

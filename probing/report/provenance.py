@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from probing.report.scores import SPLITS, Task, run_names
+from probing.comparison import differing
+from probing.report.scores import SPLITS, TaskScores, run_names
 from probing.report.table import Cell, Table, columns_of
 from probing.results import Results
 
@@ -24,7 +25,7 @@ def run_settings(runs: Sequence[Results]) -> Table:
     return Table("settings", "Settings that differ", "", columns)
 
 
-def task_settings(task: Task) -> Table:
+def task_settings(task: TaskScores) -> Table:
     settings = [
         run.facts.get("settings", {})
         | {f"{k} data": _digest(split) for k, split in run.facts.get("splits", {}).items()}
@@ -34,7 +35,7 @@ def task_settings(task: Task) -> Table:
     return Table("settings", "Task settings that differ", "", columns)
 
 
-def data(task: Task) -> Table:
+def data(task: TaskScores) -> Table:
     records = (
         {"run": run.run, "split": SPLITS.get(name, name)}
         | {size: split.get(size) for size in _SIZES}
@@ -52,7 +53,7 @@ def data(task: Task) -> Table:
     return Table("data", "Data", "", dict(sorted(columns.items(), key=lambda c: c[0] in last)))
 
 
-def signatures(task: Task) -> Table:
+def signatures(task: TaskScores) -> Table:
     records = (
         {"run": run.run, "devices": run.facts.get("devices"), "signature": row["signature"]}
         for run in task.runs
@@ -64,11 +65,8 @@ def signatures(task: Task) -> Table:
 
 def _differing(names: list[str], settings: list[dict[str, Any]]) -> dict[str, list[Cell]]:
     """A row a run, and a column for each key whose values aren't all the same."""
-    keys = dict.fromkeys(key for each in settings for key in each)
     columns: dict[str, list[Cell]] = {
-        key: [_setting(each.get(key)) for each in settings]
-        for key in keys
-        if any(each.get(key) != settings[0].get(key) for each in settings)
+        key: list(map(_setting, values)) for key, values in differing(settings).items()
     }
     return {"run": list(names), **columns} if columns else {}
 

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from probing.analysis.cumulative import centre_of_gravity
 from probing.report.scores import (
     BASELINES,
     SPLITS,
     Layer,
     Score,
-    Task,
     TaskRun,
-    centre_of_gravity,
+    TaskScores,
     finite,
     mean,
     mean_interval,
@@ -27,7 +27,7 @@ _FORMATS = {
 }
 
 
-def summary(tasks: Sequence[Task]) -> Table:
+def summary(tasks: Sequence[TaskScores]) -> Table:
     records = (
         {"task": task.name, "run": run.run, "metric": task.metric, "best layer": run.best_layer}
         | _scores(run, "probe", run.best_layer)
@@ -42,7 +42,7 @@ def summary(tasks: Sequence[Task]) -> Table:
     return Table("summary", "Summary", note, columns_of(records), _FORMATS)
 
 
-def layers(task: Task) -> Table:
+def layers(task: TaskScores) -> Table:
     records = (
         {"run": run.run, "layer": layer}
         | _scores(run, "probe", layer)
@@ -60,7 +60,7 @@ def layers(task: Task) -> Table:
     return Table("layers", "Scores by layer", note, columns, _FORMATS)
 
 
-def metrics(task: Task) -> Table:
+def metrics(task: TaskScores) -> Table:
     records = (
         {"run": run.run, "split": name, "n": rows[0]["n"]}
         | {
@@ -74,7 +74,7 @@ def metrics(task: Task) -> Table:
     return Table("metrics", "All metrics", "At the best layer.", columns_of(records))
 
 
-def baselines(task: Task) -> Table:
+def baselines(task: TaskScores) -> Table:
     records = []
     for run in task.runs:
         for condition, name in BASELINES.items():
@@ -87,7 +87,7 @@ def baselines(task: Task) -> Table:
     return Table("baselines", "Baselines", note, columns_of(records))
 
 
-def depths(task: Task) -> Table:
+def depths(task: TaskScores) -> Table:
     records: list[dict[str, Cell]] = []
     for run in task.runs:
         for split in run.facts.get("cumulative", {}):
@@ -108,7 +108,7 @@ def depths(task: Task) -> Table:
     return Table("depths", "Depth", "Means over seeds.", columns_of(records), _FORMATS)
 
 
-def every_score(tasks: Sequence[Task]) -> Table:
+def every_score(tasks: Sequence[TaskScores]) -> Table:
     """A line for each saved row, with nothing averaged."""
     records = (
         {"task": task.name, "run": run.run}
@@ -122,7 +122,7 @@ def every_score(tasks: Sequence[Task]) -> Table:
     return Table("scores", "Every score", "", columns_of(records))
 
 
-def labels(task: Task) -> Table:
+def labels(task: TaskScores) -> Table:
     records: list[dict[str, Cell]] = []
     for run in task.runs:
         seeds = defaultdict(list)
@@ -140,7 +140,7 @@ def labels(task: Task) -> Table:
     return Table("labels", "Scores by label", note, columns_of(records), bar="f1")
 
 
-def confusions(task: Task) -> Table:
+def confusions(task: TaskScores) -> Table:
     records = (
         {"run": run.run, "gold": pair["gold"], "predicted": pair["predicted"], "n": pair["n"]}
         for run in task.runs

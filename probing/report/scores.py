@@ -48,10 +48,6 @@ def mean_interval(intervals: Iterable[Sequence[float] | None]) -> Interval | Non
     return (fmean(low for low, _ in known), fmean(high for _, high in known)) if known else None
 
 
-def centre_of_gravity(weights: Sequence[float]) -> float:
-    return sum(layer * weight for layer, weight in enumerate(weights))
-
-
 def layer_order(layer: Layer) -> tuple[bool, Layer]:
     """Numbers, then names."""
     return isinstance(layer, str), layer
@@ -114,7 +110,7 @@ class TaskRun:
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskScores:
     """One task, in each run that has it."""
 
     name: str
@@ -135,7 +131,7 @@ def run_names(runs: Sequence[Results]) -> list[str]:
     return distinct((run.run or "run" for run in runs), " #")
 
 
-def group_by_task(runs: Sequence[Results]) -> list[Task]:
+def group_by_task(runs: Sequence[Results]) -> list[TaskScores]:
     """Tasks with one name and different metrics stay apart: they can't share an axis."""
     groups: dict[tuple[str, str], list[TaskRun]] = defaultdict(list)
     for position, (label, run) in enumerate(zip(run_names(runs), runs, strict=True)):
@@ -147,6 +143,6 @@ def group_by_task(runs: Sequence[Results]) -> list[Task]:
     names = [name if uses[name] == 1 else f"{name} ({metric})" for name, metric in groups]
     slugs = distinct(map(slug, names), "-")
     return [
-        Task(name, short, found[0].metric, found)
+        TaskScores(name, short, found[0].metric, found)
         for name, short, found in zip(names, slugs, groups.values(), strict=True)
     ]

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from probing.errors import UserError
 from probing.hashing import derive_seed
 from probing.models.encoder import LEXICAL, Encoder
 from probing.models.probe import TaskModule
+from probing.models.seeding import seeded
 from probing.models.settings import ViewSettings
 from probing.models.view import LayerView
 from probing.store.chunk import Selection
@@ -84,6 +83,5 @@ def build_probe(
         dropout=settings.dropout,
         standardize=settings.standardize and frozen,
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed("weights", spec.seed))
+    with seeded(derive_seed("weights", spec.seed)):
         return task.build_module(view, encoder, frozen)

@@ -12,6 +12,7 @@ from torch import nn
 
 from probing.data.records import EdgeRecord, Span, Target, split_words
 from probing.errors import UserError
+from probing.models import span_pooling
 from probing.models import spans as extractors
 from probing.models.classifiers import build_classifier
 from probing.models.encoder import Encoder
@@ -39,7 +40,7 @@ class EdgeTask(LabellingTask):
 
     def lay_out(self, examples: Examples, rows: np.ndarray) -> Layout:
         """The whole batch in one row, with only the pieces that some span reads: no padding."""
-        if not extractors.is_local(self.settings.classifier_span_pooling):
+        if not span_pooling.is_local(self.settings.classifier_span_pooling):
             return super().lay_out(examples, rows)
         context = self.settings.edgeprobe_cnn_context
         # Texts end to end, with masked cells around each so that no kernel reaches across.
@@ -65,7 +66,7 @@ class EdgeTask(LabellingTask):
         copies = range(1 if settings.edgeprobe_symmetric else spans)
         projections: list[nn.Module] = []
         # A linear classifier absorbs a projection that only linear steps follow.
-        if context or not (self.is_linear and extractors.is_linear(pooling)):
+        if context or not (self.is_linear and span_pooling.is_linear(pooling)):
             width = settings.classifier_hid_dim
             projections, input_dim = [Projection(input_dim, width, context) for _ in copies], width
         poolers: list[Any] = [extractors.build_extractor(pooling, input_dim) for _ in copies]

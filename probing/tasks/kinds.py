@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
 from probing.errors import UserError
+from probing.models.settings import ViewSettings
 from probing.tasks.settings import (
     EdgeSettings,
     KindSettings,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from probing.tasks.base import Task
 
 Records = Literal["edge", "sentence", "mlm", "qa", "translation"]
+_OF_PROBES = {*ViewSettings.model_fields, "analyses", "lr_grid", "l2_grid"}
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,20 @@ class Kind:
     settings: type[KindSettings]
     records: Records
     """What its files are read as."""
+    head_in_model: bool = False
+    """Whether its head is part of a transformers model, and so is trained and saved with the
+    encoder, and may come with a checkpoint. If not, its head is a probe on the layers."""
 
     @property
-    def probes(self) -> bool:
-        """Whether a probe reads its layers. If not, it trains a transformers model with a head."""
-        return issubclass(self.settings, LabellingSettings)
+    def fixed(self) -> list[tuple[str, str, str]]:
+        """The config keys that it sets itself, each with its value and the reason."""
+        tuned = ("transfer_paradigm", "finetune", "trains the encoder")
+        return [tuned] if self.head_in_model else []
+
+    @property
+    def ignored(self) -> set[str]:
+        """The config keys that mean nothing to it."""
+        return _OF_PROBES if self.head_in_model else set()
 
     @property
     def task_class(self) -> Any:
@@ -42,10 +53,13 @@ class Kind:
 KINDS = {
     "edge": Kind("probing.tasks.edge:EdgeTask", EdgeSettings, "edge"),
     "sentence": Kind("probing.tasks.sentence:SentenceTask", SentenceSettings, "sentence"),
-    "mlm": Kind("probing.tasks.mlm:MlmTask", MlmSettings, "mlm"),
-    "qa": Kind("probing.tasks.qa:QaTask", QaSettings, "qa"),
+    "mlm": Kind("probing.tasks.mlm:MlmTask", MlmSettings, "mlm", head_in_model=True),
+    "qa": Kind("probing.tasks.qa:QaTask", QaSettings, "qa", head_in_model=True),
     "translation": Kind(
-        "probing.tasks.translation:TranslationTask", TranslationSettings, "translation"
+        "probing.tasks.translation:TranslationTask",
+        TranslationSettings,
+        "translation",
+        head_in_model=True,
     ),
 }
 
@@ -61,7 +75,7 @@ def register_kind(
     built_in = {key: kind for key, kind in KINDS.items() if isinstance(kind.task, str)}
     if name in built_in:
         raise UserError(f"the kind {name!r} is built in; choose another name")
-    for base in (kind for kind in built_in.values() if kind.probes):
+    for base in (kind for kind in built_in.values() if not kind.head_in_model):
         if isinstance(task, type) and issubclass(task, base.task_class):
             if settings is not None and not issubclass(settings, base.settings):
                 raise UserError(f"{settings.__name__} must subclass {base.settings.__name__}")

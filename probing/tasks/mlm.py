@@ -8,11 +8,11 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from probing.data.blocks import blocks
 from probing.data.corpus import Corpus
 from probing.data.instances import Cutter
 from probing.data.masking import Vocabulary
 from probing.data.mlm_settings import DEFAULT_LENGTH, MaskingSettings
+from probing.data.passages import blocks
 from probing.data.shards import Shard, as_arrays
 from probing.errors import UserError
 from probing.metrics import Metrics
@@ -48,7 +48,7 @@ class MlmTask(Task[MaskedTexts]):
         self._vocabulary = Vocabulary(encoder.tokenizer)
         used = np.append(self._vocabulary.ordinary, self._vocabulary.mask_id)
         self.check_ids(corpus.splits[0], used, encoder)
-        length = min(settings.max_seq_len or DEFAULT_LENGTH, encoder.windows.size)
+        length = encoder.windows.limit(settings.max_seq_len or DEFAULT_LENGTH)
         masking = settings.model_copy(update={"max_seq_len": length})
         self.splits = {split: self._read(split, masking, encoder) for split in corpus.splits}
 

@@ -39,7 +39,7 @@ class QaTask(Task[Questions]):
         schema: Schema | None = None,
     ) -> None:
         self.name, self.corpus, self._settings = name, corpus, settings
-        limit = min(settings.max_seq_len or encoder.windows.size, encoder.windows.size)
+        limit = encoder.windows.limit(settings.max_seq_len)
         self.splits = {
             split: Questions.of(corpus.read(split), encoder.pieces, limit, settings)
             for split in corpus.splits

@@ -92,7 +92,7 @@ class SentenceTask(LabellingTask):
         return records
 
     def read(self, split: str, encoder: Encoder) -> Examples:
-        limit = min(self.settings.max_seq_len or encoder.windows.size, encoder.windows.size)
+        limit = encoder.windows.limit(self.settings.max_seq_len)
         ids, types, labels = RaggedBuilder(), RaggedBuilder(), LabelCollector()
         truncated, has_types, unlabelled = 0, False, ""
         records = cast(Iterator[SentenceRecord], self.corpus.read(split))

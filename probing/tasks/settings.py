@@ -1,12 +1,11 @@
 """Settings of each task kind."""
 
-import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from probing.data.mlm_settings import MaskingSettings
-from probing.errors import did_you_mean
+from probing.models import span_pooling
 from probing.models.settings import ClassifierSettings
 from probing.settings.base import Settings
 
@@ -15,6 +14,10 @@ class KindSettings(Settings):
     def structure(self) -> dict[str, Any]:
         """The settings that a trained head can't be used without."""
         return {}
+
+    def borrowing(self, lender: Self) -> Self:
+        """These settings, for a task that is scored with the head of the lender's task."""
+        return self.model_copy(update=lender.structure())
 
 
 class LabellingSettings(KindSettings, ClassifierSettings):
@@ -26,6 +29,9 @@ class LabellingSettings(KindSettings, ClassifierSettings):
 
     def structure(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"exclude_labels", "classifier_dropout"})
+
+    def borrowing(self, lender: Self) -> Self:
+        return lender
 
 
 class EdgeSettings(LabellingSettings):
@@ -42,18 +48,7 @@ class EdgeSettings(LabellingSettings):
     @field_validator("classifier_span_pooling")
     @classmethod
     def _check_pooling(cls, value: str) -> str:
-        names = ("attn", "mean", "max")
-        term = r"[xy](?:[*+/-][xy])?"
-        name = r"[^\W\d]\w*"
-        pooling = value.replace(" ", "")
-        if pooling in names or re.fullmatch(rf"{term}(?:,{term})*", pooling):
-            return pooling
-        if re.fullmatch(rf"{name}(?:\.{name})*[.:]{name}", value):
-            return value
-        raise ValueError(
-            "should be attn, mean, max, endpoints such as x,y or x,y,x*y, or an import path"
-            + did_you_mean(value, names)
-        )
+        return span_pooling.checked(value)
 
 
 class SentenceSettings(LabellingSettings):

@@ -133,7 +133,7 @@ class TranslationTask(Task[Pairs]):
         return cast(TranslationMetrics, metrics).terms(batch["search"].tolist(), translations)
 
     def _read(self, split: str, encoder: Encoder) -> Pairs:
-        limit = min(self._settings.max_seq_len or encoder.windows.size, encoder.windows.size)
+        limit = encoder.windows.limit(self._settings.max_seq_len)
         pieces, config = encoder.pieces, encoder.model.config
         # The decoder's own first piece isn't predicted, and a translation must be able to end.
         skipped = int(pieces.prefix[:1] == (config.decoder_start_token_id,))

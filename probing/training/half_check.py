@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from probing.errors import UserError
+from probing.training.placement import HALF_TYPES
 
 HalfPrecision = Literal["bf16", "fp16"]
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Tolerance(NamedTuple):
@@ -105,7 +105,7 @@ def check_half_precision(
         exact = _run(backbone, inputs, torch.float32)
         if not _all_finite(*exact.states, *exact.gradients.values()):
             raise UserError(f"{name} gives NaN or infinity even in fp32; check its weights")
-        half = _run(backbone, inputs, _DTYPES[precision])
+        half = _run(backbone, inputs, HALF_TYPES[precision])
     return HalfReport(
         name,
         precision,

@@ -110,8 +110,8 @@ class Learner:
         """DataParallel gives an unused parameter zeros, on which decay and momentum would act."""
         given = {p: p.grad for p in self._parameters if p.grad is not None}
         norms = torch.stack(torch._foreach_norm(list(given.values()), 1)).tolist()
-        for parameter, norm in zip(given, norms, strict=True):
-            if norm == 0 and any(norms):
+        for parameter, norm in zip(given, norms, strict=True) if any(norms) else ():
+            if norm == 0:
                 parameter.grad = None
 
     def _clip(self, gradients: list[torch.Tensor], limit: float | None, scaled: bool) -> None:

@@ -15,7 +15,7 @@ from probing.models.inputs import Batch
 from probing.training.settings import DeviceSettings
 from probing.training.world import SOLO, World, joined
 
-_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Autocast(nn.Module):
@@ -63,8 +63,8 @@ class Placement:
         """The module on its devices and in its precision. Pass it other arguments than the batch
         as scalars or by a `functools.partial`; DataParallel would split a tensor."""
         module.to(self.device)
-        if self.precision in _HALF:
-            module = Autocast(module, self.device.type, _HALF[self.precision])
+        if self.precision in HALF_TYPES:
+            module = Autocast(module, self.device.type, HALF_TYPES[self.precision])
         return nn.DataParallel(module, list(self.gpus)) if len(self.gpus) > 1 else module
 
     def synchronize(self, wrapped: nn.Module) -> nn.Module:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from probing.data.corpus import open_corpus
+from probing.data.opening import open_corpus
 from probing.data.records import EdgeRecord
 from probing.data.settings import DataSettings
 

@@ -4,8 +4,8 @@ import pytest
 
 from probing.config.build import load_tasks
 from probing.config.catalogue import load_catalogue
-from probing.data.corpus import open_corpus
 from probing.data.locate import public_sources
+from probing.data.opening import open_corpus
 from probing.data.sources import sources
 from tests import samples
 from tests.data.examples import EXAMPLES, outline

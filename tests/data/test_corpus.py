@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 from pydantic import ValidationError
 
-from probing.data.corpus import open_corpus
+from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
 from tests.data.examples import CONLLU, EXAMPLES, json_lines

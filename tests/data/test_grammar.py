@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from probing.data import grammar
-from probing.data.corpus import open_corpus
+from probing.data.opening import open_corpus
 from probing.data.records import text_of
 from probing.data.settings import DataSettings
 

@@ -11,7 +11,7 @@ import transformers as hf
 from safetensors.numpy import load_file
 
 from probing.cli import main
-from probing.data import blocks
+from probing.data import passages
 from probing.data.readers import text as text_reader
 from tests import tiny
 from tests.data.test_vocabulary import sentences
@@ -75,7 +75,7 @@ def numbered(tmp_path_factory):
 
 @pytest.mark.parametrize("block", [10**6, 500])
 def test_instances_follow_the_recipe_and_lose_no_piece(numbered, tmp_path, monkeypatch, block):
-    monkeypatch.setattr(blocks, "_BLOCK", block)
+    monkeypatch.setattr(passages, "_BLOCK", block)
     monkeypatch.setattr(text_reader, "_PASSAGE", block)
     text, tokenizer, owners = numbered
     assert make(text, tokenizer, tmp_path / "out", "--max-seq-len", 32, "--duplicates", 2) == 0
@@ -95,7 +95,7 @@ def test_instances_follow_the_recipe_and_lose_no_piece(numbered, tmp_path, monke
 
 
 def test_the_output_depends_on_the_seed_and_not_on_the_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK", 2000)
+    monkeypatch.setattr(passages, "_BLOCK", 2000)
     text, model = tmp_path / "text.txt", tmp_path / "a.model"
     text.write_text("\n\n".join(f"{a}\n{a}" for a in sentences(200)), encoding="utf-8")
     assert main(["vocab", str(text), "--size", "60", "--output", str(model)]) == 0

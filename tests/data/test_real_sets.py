@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from probing.data.corpus import open_corpus
+from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from tests.samples import shared_data
 

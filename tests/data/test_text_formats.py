@@ -6,7 +6,7 @@ import random
 import pytest
 
 from probing.cli import main
-from probing.data.corpus import open_corpus
+from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
 from tests import texts

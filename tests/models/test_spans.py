@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from probing.errors import UserError
 from probing.models.span_index import span_index
-from probing.models.spans import EndpointSpanExtractor, build_extractor, is_linear, is_local
+from probing.models.span_pooling import is_linear, is_local
+from probing.models.spans import EndpointSpanExtractor, build_extractor
 
 ALLENNLP = json.loads((Path(__file__).parents[1] / "fixtures/allennlp_spans.json").read_text())
 POOLINGS = ["attn", "mean", "max", "x,y", "y", "x-y,y+x", "x,x*y,x/y,y/x"]

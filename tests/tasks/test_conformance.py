@@ -82,7 +82,8 @@ def test_scores_and_logits_do_not_depend_on_batching(case):
     assert one.n == many.n
     assert one.n in (feed.examples.count(), len(rows))
     assert one.metrics == pytest.approx(many.metrics, rel=1e-4, abs=1e-4)
-    assert resample([one.statistics])[0].score == pytest.approx(one.metrics[task.metric])
+    (resampled,) = resample([one.statistics], task.metric)
+    assert resampled.score == pytest.approx(one.metrics[task.metric])
     np.testing.assert_allclose(one.statistics, many.statistics, atol=1e-3)
     outputs = [compute_outputs(module, feed, way, SOLO) for way in ways]
     if task.has_costly_outputs:

@@ -22,11 +22,7 @@ def read(file: DataFile) -> Iterator[TranslationRecord]:
 
 def aligned(first: TextFile, second: TextFile) -> Iterator[tuple[int, str, str]]:
     """Each line's number and its text in both files. Blank lines at the end don't count."""
-    counts = [
-        max((number for number, text in file.lines() if text.strip()), default=0)
-        for file in (first, second)
-    ]
-    totals = [sum(1 for _ in file.lines()) for file in (first, second)]
+    counts, totals = zip(_line_counts(first), _line_counts(second), strict=True)
     if counts[0] != counts[1] and totals[0] != totals[1]:
         raise UserError(
             f"{first.path} has {counts[0]:,} lines, but {second.path} has {counts[1]:,}; "
@@ -36,3 +32,11 @@ def aligned(first: TextFile, second: TextFile) -> Iterator[tuple[int, str, str]]
     for number, ((_, source), (_, target)) in enumerate(pairs, 1):
         if number <= max(counts):
             yield number, source.strip(), target.strip()
+
+
+def _line_counts(file: TextFile) -> tuple[int, int]:
+    """Without the blank lines at the end, and with them."""
+    filled = total = 0
+    for total, text in file.lines():
+        filled = total if text.strip() else filled
+    return filled, total

@@ -1,0 +1,154 @@
+"""A corpus in files, whose records are read afresh on each pass."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from probing.data.corpus import Corpus
+from probing.data.holdout import Holdout
+from probing.data.locate import SPLITS
+from probing.data.readers import READERS
+from probing.data.readers.datafile import DataFile, Remarks
+from probing.data.readers.values import label_text, look_alikes
+from probing.data.records import EdgeRecord, Record, SentenceRecord
+from probing.data.settings import DataSettings
+from probing.data.textfile import TextFile, shown
+from probing.errors import UserError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+
+class Part(NamedTuple):
+    paths: list[Path]
+    settings: DataSettings
+    """With the format and the annotation settled."""
+
+
+class FileCorpus(Corpus):
+    def __init__(self, name: str, parts: Mapping[str, Part]) -> None:
+        self._name = name
+        self._parts = parts
+        self._digests: dict[str, str] = {}
+        self._reported: set[str] = set()
+        self.splits = tuple(split for split in SPLITS if split in parts or split == "val")
+        first = parts[self._stored_in(self.splits[0])]
+        if first.settings.format == "edge-json":
+            self.declared_labels = _declared_labels(first.paths[0].with_name("labels.txt"))
+        if "val" not in parts:
+            self.notices = (
+                f"{name}: there is no validation file, so a seeded "
+                f"{first.settings.val_fraction * 100:g}% of the training set is held out",
+            )
+
+    def read(self, split: str) -> Iterator[Any]:
+        stored = self._stored_in(split)
+        if self._parts[stored].settings.format == "shards":
+            from probing.data.shards import Shard  # with NumPy, which is slow to import
+
+            return map(Shard.open, self._parts[stored].paths)
+        if not self._is_divided(stored):
+            return self._stream(stored)
+        return self._share(split)
+
+    def digest(self, split: str) -> str:
+        if split not in self._digests:
+            stored = self._stored_in(split)
+            paths, settings = self._parts[stored]
+            unread = {*SPLITS, "file"} | (set() if self._is_divided(stored) else {"val_fraction"})
+            reading = settings.model_dump(mode="json", exclude=unread, exclude_none=True)
+            # Where one file gives several splits, which of them this is matters too.
+            shared = self._is_divided(stored) or settings.format == "senteval"
+            content = [reading, split if shared else None, *map(_file_digest, paths)]
+            self._digests[split] = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        return self._digests[split]
+
+    def describe(self, split: str) -> str:
+        first, *others = self._parts[self._stored_in(split)].paths
+        if len(others) > 2:
+            return f"{first} and {len(others)} more files"
+        return ", ".join(map(str, [first, *others]))
+
+    def _stored_in(self, split: str) -> str:
+        return "train" if split == "val" and split not in self._parts else split
+
+    def _is_divided(self, stored: str) -> bool:
+        return stored == "train" and "val" not in self._parts
+
+    @cached_property
+    def _holdout(self) -> Holdout:
+        return Holdout(self._stream("train"), self._parts["train"].settings.val_fraction)
+
+    def _share(self, split: str) -> Iterator[Record]:
+        usable = False
+        for record in self._stream("train"):
+            if self._holdout.split_of(record) == split:
+                usable = usable or not isinstance(record, EdgeRecord) or bool(record.targets)
+                yield record
+        if not usable:
+            raise UserError(
+                f"{self.describe(split)}: too little data to hold out a validation set; "
+                f"give `{self._name}.val`, or another `val_fraction`"
+            )
+
+    def _stream(self, split: str) -> Iterator[Record]:
+        paths, settings = self._parts[split]
+        remarks = Remarks()
+        first: Record | None = None
+        answers: set[tuple[str, ...]] = set()
+        partner = paths[1] if settings.format == "parallel" else None
+        for path in paths[:1] if partner else paths:
+            empty, file = True, DataFile(path, settings, split, remarks, partner)
+            for record in READERS[settings.format or ""](file):
+                first, empty = first or record, False
+                if isinstance(record, EdgeRecord):
+                    answers.update([target.labels for target in record.targets])
+                elif isinstance(record, SentenceRecord) and isinstance(first, SentenceRecord):
+                    _check_label(record, first, split)
+                    answers.add((record.label or "",))
+                yield record
+            if empty:
+                remarks.add("files with no records", str(path), 1)
+        if first is None:
+            raise UserError(f"{self.describe(split)}: empty, with no records for the {split} set")
+        if isinstance(first, EdgeRecord) and not answers:
+            raise UserError(f"{self.describe(split)}: {_no_targets(settings, remarks)}")
+        if split not in self._reported:
+            self._reported.add(split)
+            alike = look_alikes({label for labels in answers for label in labels})
+            doubts = [f"these look alike but count as different labels: {shown(alike)}"]
+            for message in remarks.messages() + (doubts if alike else []):
+                logger.warning("%s, %s: %s", self._name, split, message)
+
+
+def _check_label(record: SentenceRecord, first: SentenceRecord, split: str) -> None:
+    """Only a test set may go without labels, and then as a whole."""
+    unlabelled = split == "test" and first.label is None
+    if (record.label is None) != unlabelled:
+        place = record.place if record.label is None else first.place
+        raise UserError(f"{place}: the row has no label; give it one, or remove it")
+
+
+def _no_targets(settings: DataSettings, remarks: Remarks) -> str:
+    if settings.annotation is None:
+        return "no sentence has a target"
+    hint = did_you_mean(settings.annotation, remarks.annotations) or "; choose another `annotation`"
+    return f"no sentence has a target for the annotation {settings.annotation!r}{hint}"
+
+
+def _declared_labels(path: Path) -> tuple[str, ...] | None:
+    if not path.is_file():
+        return None
+    labels = dict.fromkeys(label_text(text) for _, text in TextFile(path).lines())
+    return tuple(x for x in labels if x not in ("", "@@PADDING@@", "@@UNKNOWN@@")) or None
+
+
+def _file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror})") from None

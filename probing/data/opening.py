@@ -1,0 +1,72 @@
+"""From a task's settings to its corpus."""
+
+from pathlib import Path
+
+from probing.data.corpus import Corpus
+from probing.data.detect import detect_format
+from probing.data.file_corpus import FileCorpus, Part
+from probing.data.formats import FORMATS
+from probing.data.generated import GeneratedCorpus
+from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
+from probing.data.settings import DataSettings
+from probing.data.textfile import TextFile
+from probing.errors import UserError
+
+
+def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path) -> Corpus:
+    """Find a task's files and their format, without reading them through. `records` is what
+    they are read as: the name of the built-in kind of task that takes such records."""
+    if settings.format and records not in FORMATS[settings.format].records:
+        fitting = " or ".join(FORMATS[settings.format].records)
+        raise UserError(f"{name}: format {settings.format} needs kind = {fitting}, not {records}")
+    if settings.format == "generated":
+        return GeneratedCorpus(name, records)
+    locator = Locator(name, settings, data_dir)
+    files = locator.split_files()
+    if settings.file and len(files) < len(SPLITS):
+        if _names_senteval_file(records, settings, data_dir):
+            files = locator.senteval_files() | files
+        elif "train" in files:
+            raise UserError(f"{name}: `file` and `train` both name the training set; keep one")
+        else:
+            files["train"] = locator.files("file")
+    if "train" not in files and "val" not in files:
+        raise UserError(f"{name}: there is no training or validation data; set `train` and `val`")
+    parts = {split: _part(name, records, settings, paths) for split, paths in files.items()}
+    if "val" not in parts and parts["train"].settings.format == "shards":
+        raise UserError(
+            f"{name}: shards repeat their text, so none can be held out; set `val` to other "
+            "shards, or to raw text"
+        )
+    return FileCorpus(name, parts)
+
+
+def _names_senteval_file(records: str, settings: DataSettings, data_dir: Path) -> bool:
+    if settings.format or records != "sentence":
+        return settings.format == "senteval"
+    if paths := find(settings.file[0], data_dir):
+        return detect_format(TextFile(paths[0], settings.encoding), records) == "senteval"
+    return is_senteval_layout(settings.file[0], data_dir)
+
+
+def _part(name: str, records: str, settings: DataSettings, paths: list[Path]) -> Part:
+    format_name = settings.format or detect_format(TextFile(paths[0], settings.encoding), records)
+    annotation = settings.annotation
+    if not settings.format and format_name == "universal-propbank":
+        # It extends CoNLL-U, whose own annotations are there to be read too.
+        format_name = "conllu" if FORMATS["conllu"].offers(annotation or "") else format_name
+    if format_name == "parallel" and len(paths) != 2:
+        raise UserError(
+            f"{name}: a split of parallel text is two files, as in [train.en, train.de], but "
+            f"there are {len(paths)}: {', '.join(map(str, paths[:3]))}"
+        )
+    chosen = FORMATS[format_name]
+    annotation = (annotation or chosen.default) if chosen.annotations else None
+    if chosen.annotations and not (annotation and chosen.offers(annotation)):
+        fault = f"has no {annotation!r}" if annotation else "holds several annotations"
+        raise UserError(
+            f"{name}: {paths[0]} is {format_name}, which {fault}; "
+            f"set `annotation` to one of {', '.join(chosen.annotations)}"
+        )
+    settled = {"format": format_name, "annotation": annotation}
+    return Part(paths, settings.model_copy(update=settled))
