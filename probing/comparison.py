@@ -81,6 +81,10 @@ def paired_test(
     return after.minus(before)
 
 
+def layer_name(layer: Layer) -> str:
+    return f"layer {layer}" if isinstance(layer, int) else f"({layer})"
+
+
 def _by_place(run: Results) -> dict[str, dict[str, Any]]:
     table = {}
     seeds: dict[str, list[int]] = {}
@@ -88,6 +92,7 @@ def _by_place(run: Results) -> dict[str, dict[str, Any]]:
         known = seeds.setdefault(row["task"], [])
         if row["seed"] not in known:
             known.append(row["seed"])
-        place = f"{row['task']} {row['split']}, layer {row['layer']}, {row['condition']}"
-        table[f"{place}, seed no. {known.index(row['seed']) + 1}"] = row
+        place = f"{row['task']} {row['split']}, {layer_name(row['layer'])}, {row['condition']}"
+        turn = known.index(row["seed"])
+        table[f"{place}, seed no. {turn + 1}" if turn else place] = row
     return table

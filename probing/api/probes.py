@@ -21,6 +21,7 @@ from probing.models.probe import ProbeSet
 from probing.models.saving import load_weights, read_weights
 from probing.sweep.specs import ProbeSpec, build_probe
 from probing.tasks.kinds import KINDS
+from probing.tasks.schemes import Scheme
 from probing.training.feeds import TokenFeed
 from probing.training.placement import Placement, placed
 from probing.training.scoring import compute_outputs
@@ -49,12 +50,8 @@ class TrainedProbe:
         list of words or a string of words and spaces, and `spans` has, for each sentence, a list of
         targets: `(start, end)` in words, half-open, or a pair of those.
         """
-        objective, logits = self._logits(sentences, spans)
-        decided = objective.decide(logits).numpy()
-        if not self.labels:
-            return decided[:, 0].tolist()
-        chosen = [[self.labels[i] for i in row.nonzero()[0]] for row in decided]
-        return chosen if self._saved.schema["loss"] == "sigmoid" else [each[0] for each in chosen]
+        scheme, logits = self._logits(sentences, spans)
+        return scheme.answers(logits)
 
     def predict_proba(
         self, sentences: Sequence[Any], spans: Sequence[Any] | None = None
@@ -62,10 +59,12 @@ class TrainedProbe:
         """[targets, labels], for the same arguments as `predict`."""
         if not self.labels:
             raise UserError("this probe predicts real values, not probabilities; use predict")
-        objective, logits = self._logits(sentences, spans)
-        return objective.predict(logits).numpy()
+        scheme, logits = self._logits(sentences, spans)
+        return scheme.objective.predict(logits).numpy()
 
-    def _logits(self, sentences: Sequence[Any], spans: Sequence[Any] | None) -> tuple[Any, Any]:
+    def _logits(
+        self, sentences: Sequence[Any], spans: Sequence[Any] | None
+    ) -> tuple[Scheme, torch.Tensor]:
         if isinstance(sentences, str) or not len(sentences):
             raise UserError("`sentences` must be a list of one or more sentences")
         config, saved = self._config, self._saved
@@ -81,7 +80,7 @@ class TrainedProbe:
         module = self._placement.wrap(ProbeSet([probe], self._encoder))
         batches = feed.scoring_batches(config.training)
         logits = compute_outputs(module, feed, batches, self._placement.world)
-        return task.scheme.objective, torch.from_numpy(logits)
+        return task.scheme, torch.from_numpy(logits)
 
 
 def load_probe(

@@ -10,8 +10,8 @@ from probing.errors import UserError
 from probing.results import Results
 
 _METRICS = (
-    *("mcc", "acc", "accuracy", "precision", "recall", "f1", "mse", "pearson"),
-    *("em", "bleu", "chrf", "perplexity"),
+    *("mcc", "acc", "accuracy", "precision", "recall", "f1", "micro_f1", "macro_f1"),
+    *("mse", "pearson", "em", "bleu", "chrf", "perplexity"),
 )
 
 
@@ -60,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
     widest, unmatched = compare_scores(runs)
     if unmatched:
         print(
-            f"{len(unmatched)} results aren't in every run with one count, such as {unmatched[0]}"
+            f"{len(unmatched)} scores can't be compared, as a run lacks that layer, seed or "
+            f"analysis, or has other data. The first: {unmatched[0]}"
         )
     if widest:
         print(f"Largest difference: {widest.size:.6f} ({widest.place})")
@@ -88,12 +89,15 @@ def _show_scores(names: list[str], runs: list[Results], split: str) -> None:
     )
     header = ["task", "run", "devices", "layer", "macro_avg", *metrics]
     print_table(f"Scores on {split}, at the best layer on validation", header, rows)
+    if any(len(results.tasks) > 1 for results in runs):
+        print("macro_avg is the mean over all of a run's target tasks.\n")
 
 
 def _show_tests(
     names: list[str], runs: list[Results], layers: list[Any] | None, split: str
 ) -> None:
-    from probing.comparison import paired_test
+    from probing.analysis.bootstrap import shown_p
+    from probing.comparison import layer_name, paired_test
 
     rows = []
     for task, entry in runs[0].tasks.items():
@@ -105,8 +109,8 @@ def _show_tests(
             cells = ["not scored on the same data", "", ""]
             if test := paired_test(task, split, *sides):
                 low, high = test.interval
-                cells = [f"{test.difference:+.4f}", f"{low:+.4f} to {high:+.4f}", f"{test.p:.3f}"]
-            pair = f"{names[i]} layer {sides[1][1]} - {names[0]} layer {sides[0][1]}"
+                cells = [f"{test.difference:+.4f}", f"{low:+.4f} to {high:+.4f}", shown_p(test.p)]
+            pair = f"{names[i]} {layer_name(sides[1][1])} - {names[0]} {layer_name(sides[0][1])}"
             rows.append([task, entry["metric"], pair, *cells])
     if rows:
         header = ["task", "metric", "pair", "difference", "95% interval", "p"]

@@ -84,9 +84,12 @@ def _convert(args: argparse.Namespace) -> int:
 def _download(args: argparse.Namespace) -> int:
     data_dir, tasks = load_tasks(args.tasks, args.config, args.overrides)
     wanted = dict.fromkeys(source for task in tasks for source in public_sources(task.data))
-    terms = dict.fromkeys((each.repository, each.licence, each.credit) for each in wanted)
-    for repository, licence, credit in terms:
-        print(f"{repository}\n  licence: {licence}\n  cite: {credit}")
+    terms: dict[tuple[str, str, str], dict[str, None]] = {}
+    for task in tasks:
+        for each in public_sources(task.data):
+            terms.setdefault((each.repository, each.licence, each.credit), {})[task.name] = None
+    for (repository, licence, credit), names in terms.items():
+        print(f"{', '.join(names)}: from {repository}\n  licence: {licence}\n  cite: {credit}")
     for source in wanted:
         is_new = download(source, data_dir, args.mirror, replace=args.force)
         print(f"{data_dir / source.destination}: {'fetched' if is_new else 'up to date'}")

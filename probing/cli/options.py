@@ -57,7 +57,7 @@ def seed(text: str) -> int:
 def check_folder(path: Path) -> None:
     """That it is a folder, or can be made one."""
     if blocking := [each for each in (path, *path.parents) if each.is_file()]:
-        raise UserError(f"{blocking[0]} is a file, where a folder is needed; name another place")
+        raise UserError(f"{blocking[0]}: is a file, where a folder is needed; name another place")
 
 
 def check_output(path: Path, *, force: bool, ours: str | None = None) -> None:

@@ -10,8 +10,9 @@ from probing.errors import UserError
 from probing.results import Results
 
 _METRICS = ("acc", "mse", "micro_f1", "macro_f1", "em", "answerable_f1", "chrf", "perplexity")
-_ANALYSES = {"control": "selectivity", "mdl": "compression", "random": None, "cumulative": None}
-"""The conditions with a row for each layer, and their metric if it isn't the task's own."""
+_ANALYSES = ("control", "mdl", "random", "cumulative")
+"""The conditions with a row for each layer."""
+_THEIR_METRICS = ("selectivity", "compression")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +53,7 @@ def _show(results: Results, task: str) -> None:
         if condition == "probe":
             shown = {f"{split} {m}": m for m in (metric, *_METRICS)}
         elif condition in _ANALYSES and split != "test":
-            shown = {_ANALYSES[condition] or condition: _ANALYSES[condition] or metric}
+            shown = {condition: metric} | {m: m for m in _THEIR_METRICS}
         elif split == "val":
             baselines.setdefault(condition, []).append(metrics[metric])
         for title, key in shown.items():
@@ -70,6 +71,7 @@ def _show(results: Results, task: str) -> None:
     print_table(
         f"{task} (* best on validation)" if len(layers) > 1 else task, ["layer", *titles], rows
     )
+    _show_interval(results, task)
     for score, signature in results.headlines()[task].get("sacrebleu", {}).items():
         print(f"sacreBLEU's signature for {score}: {signature}")
     if baselines:
@@ -78,6 +80,16 @@ def _show(results: Results, task: str) -> None:
     for key in ("expected_layer", "centre_of_gravity") if "cumulative" in entry else ():
         values = [summary[key] for summary in entry["cumulative"]["val"]]
         print(f"{key}: {'undefined (no gain beyond noise)' if None in values else _spread(values)}")
+
+
+def _show_interval(results: Results, task: str) -> None:
+    entry = results.tasks[task]
+    split = "test" if results.rows(task, "test") else "val"
+    best = [
+        row["interval"] for row in results.rows(task, split) if row["layer"] == entry["best_layer"]
+    ]
+    low, high = map(fmean, zip(*best, strict=True))
+    print(f"95% interval of the best probe's {split} {entry['metric']}: {low:.4f} to {high:.4f}")
 
 
 def _spread(values: list[float]) -> str:

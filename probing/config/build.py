@@ -11,6 +11,7 @@ from probing.config.paths import chosen_paths, made_absolute, read_folders, read
 from probing.config.pretraining import read_pretraining
 from probing.config.resolved import resolved_tree
 from probing.config.selection import expand, near_misses
+from probing.config.shadowed import shadowed_overrides
 from probing.config.task import global_task_entries, read_tasks
 from probing.errors import UserError, did_you_mean
 from probing.experiment.config import ExperimentConfig, Identity, TaskConfig, trains_encoder
@@ -64,7 +65,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         tasks=tasks,
         identity=identity,
         resolved=resolved_tree(run_wide, pretraining, shared, tasks, given.catalogue),
-        notices=_notices(given, tasks),
+        notices=_notices(given, phases, tasks),
     )
 
 
@@ -138,8 +139,10 @@ def _read_mixture(entries: Mapping[str, Entry], tasks: Sequence[str]) -> Mixture
     return mixture
 
 
-def _notices(given: Given, tasks: Mapping[str, TaskConfig]) -> tuple[str, ...]:
-    notices = given.notices + near_misses(given, tasks)
+def _notices(
+    given: Given, phases: PhaseSettings, tasks: Mapping[str, TaskConfig]
+) -> tuple[str, ...]:
+    notices = given.notices + near_misses(given, tasks) + list(shadowed_overrides(given, phases))
     if given.without_effect:
         notices.append(f"jiant's keys with no effect here: {', '.join(given.without_effect)}")
     return tuple(dict.fromkeys(notices))

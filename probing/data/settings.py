@@ -71,9 +71,10 @@ class DataSettings(Settings):
         known = list(dict.fromkeys(a for each in formats for a in each.annotations))
         if not known:
             raise ValueError(f"format {name} has no choice of annotation; remove {value!r}")
-        feature = value.partition(".")[2] or "Number"
-        known = [annotation.replace("<Name>", feature) for annotation in known]
-        hint = did_you_mean(value, known) or f"; choose from {', '.join(known)}"
+        # A feature's name begins with a capital, and no other annotation does.
+        feature = value.partition(".")[2] or (value if value.istitle() else "<Name>")
+        spelt = [annotation.replace("<Name>", feature) for annotation in known]
+        hint = did_you_mean(value, spelt) or f"; choose from {', '.join(known)}"
         raise ValueError(f"unknown annotation {value!r}{f' for {name}' if name else ''}{hint}")
 
     @field_validator("encoding")

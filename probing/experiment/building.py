@@ -29,6 +29,8 @@ def build_tasks(
         schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
         build = KINDS[own.kind].task_class
         tasks[name] = build(name, corpora[name], own.head.borrowing(owner.head), encoder, schema)
+        for notice in tasks[name].notices:
+            logger.warning("%s", notice)
         counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
         logger.info("%s: targets in %s", name, ", ".join(counts))
     return tasks

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from probing import progress
 from probing.analysis.statistics import save_statistics, statistics_path
 from probing.atomic import replacing
 from probing.errors import UserError
@@ -20,8 +21,10 @@ from probing.experiment.sources import Source
 from probing.experiment.workspace import Workspace
 from probing.hashing import digest
 from probing.results import update_summary
+from probing.sweep.specs import ProbeSpec
 from probing.sweep.trials import Trial
 from probing.training.scoring import compute_outputs
+from probing.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +54,13 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         logger.info("%s is already evaluated", name)
         return
 
-    majorities = own and "baselines" in space.configs[name].sweep.analyses
-    found = measure(space, name, trials, restorer, majorities)
-    seeds = list(trials[0].by_seed())
-    best = spec_of(trials[0], found.best_layer(seeds[:1]), seeds[0])
+    with progress.bar(f"Evaluating {name}", 1) as advance:
+        majorities = own and "baselines" in space.configs[name].sweep.analyses
+        found = measure(space, name, trials, restorer, majorities)
+        seeds = list(trials[0].by_seed())
+        best = spec_of(trials[0], found.best_layer(seeds[:1]), seeds[0])
+        review = _predict(space, found, restorer, best, space.configs[owner].training, written)
+        advance(1)
     entry = {
         **task.schema,
         "metric": task.metric,
@@ -64,28 +70,42 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         "step": space.step,
         "is_target": name in space.phases.target_tasks,
         "devices": space.placement.describe(),
-        "notices": list(task.corpus.notices),
+        "notices": [*task.corpus.notices, *task.notices],
         "splits": splits,
         "settings": identity.tasks[name],
         "inputs": inputs,
         "origin": origin(space, name, source),
         "predictions_format_version": _PREDICTIONS_VERSION,
+        **review,
     }
     if profile := found.layer_profile(seeds):
         entry["cumulative"] = profile
-    for split in dict.fromkeys(["val", *written]):
-        if (outputs := found.outputs.get((split, "probe", best.layer, best.seed))) is None:
-            feed = restorer.feed([best], task.splits[split])
-            batches = feed.scoring_batches(space.configs[owner].training)
-            outputs = compute_outputs(restorer.module(best), feed, batches, world)
-        if split == "val":
-            entry |= world.lead(partial(task.review, split, outputs))
-        if split in written:
-            world.lead(partial(_write_predictions, space, name, split, outputs))
     paradigm = "frozen" if restorer.frozen else "finetune" if source.shelf else "given"
     settings = {**identity.tasks[owner], "transfer_paradigm": paradigm}
     sign(found.rows.values(), space, [split["data"] for split in splits.values()], settings)
     world.lead(lambda: _record(space, found, entry, identity))
+
+
+def _predict(
+    space: Workspace,
+    found: Measurements,
+    restorer: Restorer,
+    best: ProbeSpec,
+    settings: TrainingSettings,
+    written: Sequence[str],
+) -> dict[str, Any]:
+    """Write the best probe's predictions, and return the task's review of those on validation."""
+    task, world, review = found.task, space.placement.world, {}
+    for split in dict.fromkeys(["val", *written]):
+        if (outputs := found.outputs.get((split, "probe", best.layer, best.seed))) is None:
+            feed = restorer.feed([best], task.splits[split])
+            batches = feed.scoring_batches(settings)
+            outputs = compute_outputs(restorer.module(best), feed, batches, world)
+        if split == "val":
+            review = world.lead(partial(task.review, split, outputs))
+        if split in written:
+            world.lead(partial(_write_predictions, space, task.name, split, outputs))
+    return review
 
 
 def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | None) -> None:

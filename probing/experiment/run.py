@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from probing import progress
 from probing.data.corpus import Corpus
 from probing.experiment import logfile
 from probing.experiment.building import build_tasks
@@ -77,9 +76,7 @@ def run_experiment(
                 continue
             if source.shelf is None:
                 logger.info("%s is scored with the head that its model came with", name)
-            with progress.bar(f"Evaluating {name}", 1) as advance:
-                evaluate(space, name, source, config.identity)
-                advance(1)
+            evaluate(space, name, source, config.identity)
         if deletes:
             world.lead(lambda: delete_weights(folder, config.evaluated_tasks))
         return world.lead(lambda: _finish(folder))

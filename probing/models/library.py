@@ -16,8 +16,9 @@ def explained(key: str, name: str) -> Iterator[None]:
     except (OSError, ValueError, SafetensorError) as error:
         cause = " ".join(str(error).split())
         raise UserError(
-            f"{key} {name!r} can't be loaded; it must be a Hugging Face folder, or a name (and "
-            f"`revision`) on the Hub that this machine can reach. transformers says: {cause}"
+            f"{key} {name!r} can't be loaded; it must be a Hugging Face folder, or a full name "
+            "on the Hub (owner/model, and perhaps a `revision`) that this machine can reach. "
+            f"transformers says: {cause}"
         ) from error
 
 

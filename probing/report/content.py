@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from probing.report import figures, provenance, score_tables
 from probing.report.charts import Chart, HeatMap
+from probing.report.differences import differences
 from probing.report.scores import TaskScores, group_by_task
 from probing.report.table import Table
 from probing.results import Results
@@ -28,7 +29,9 @@ class Content:
 
 def content_of(runs: Sequence[Results]) -> Content:
     tasks = group_by_task(runs)
-    tables = _filled(score_tables.summary(tasks), provenance.run_settings(runs))
+    tables = _filled(
+        score_tables.summary(tasks), differences(runs, tasks), provenance.run_settings(runs)
+    )
     return Content(tables, figures.heat_map(tasks), _notices(tasks), list(map(_section, tasks)))
 
 

@@ -21,7 +21,6 @@ from probing.results import Row
 _FORMATS = {
     "compression": ".2f",
     "code length (bits)": ".0f",
-    "p": ".3g",
     "expected layer": ".2f",
     "centre of gravity": ".2f",
 }
@@ -56,7 +55,7 @@ def layers(task: TaskScores) -> Table:
     columns = columns_of(records)
     note = "Intervals and differences are on test, where it was scored."
     if "p" in columns:
-        note += " The test against the best layer is paired; p is the largest among the seeds."
+        note += " Each layer is tested against its own run's best; p is the seeds' largest."
     return Table("layers", "Scores by layer", note, columns, _FORMATS)
 
 

@@ -56,7 +56,10 @@ def layer_order(layer: Layer) -> tuple[bool, Layer]:
 class TaskRun:
     """What one run found for one task."""
 
-    def __init__(self, run: str, position: int, facts: dict[str, Any], rows: list[Row]) -> None:
+    def __init__(
+        self, task: str, run: str, position: int, facts: dict[str, Any], rows: list[Row]
+    ) -> None:
+        self.task = task
         self.run = run
         """Its name in the report; "" where it is the only one."""
         self.position = position
@@ -137,7 +140,7 @@ def group_by_task(runs: Sequence[Results]) -> list[TaskScores]:
     for position, (label, run) in enumerate(zip(run_names(runs), runs, strict=True)):
         for name, facts in run.tasks.items():
             if rows := [row for row in run.results if row["task"] == name]:
-                found = TaskRun(label if len(runs) > 1 else "", position, facts, rows)
+                found = TaskRun(name, label if len(runs) > 1 else "", position, facts, rows)
                 groups[name, found.metric].append(found)
     uses = Counter(name for name, _ in groups)
     names = [name if uses[name] == 1 else f"{name} ({metric})" for name, metric in groups]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from probing.analysis.bootstrap import shown_p
 from probing.report.scores import Interval, finite
 
 Cell = str | int | float | Interval | None
@@ -38,7 +39,7 @@ class Table:
         if isinstance(cell, tuple):
             return f"[{self.shown(column, cell[0])}, {self.shown(column, cell[1])}]"
         if isinstance(cell, float):
-            return format(cell, self.formats.get(column, ".4f"))
+            return shown_p(cell) if column == "p" else format(cell, self.formats.get(column, ".4f"))
         return "" if cell is None else str(cell)
 
     def bars(self) -> list[float]:

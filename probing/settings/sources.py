@@ -8,6 +8,9 @@ from pathlib import Path
 from probing._bundled import CONFIGS
 from probing.errors import UserError, did_you_mean
 
+OVERRIDES = "--overrides"
+"""The place of a setting that comes from no file."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -18,7 +21,7 @@ class Source:
 
     def place(self, position: int) -> str:
         if self.path is None:
-            return "--overrides"
+            return OVERRIDES
         line = self.text.count("\n", 0, position) + 1
         return f"{self.path}:{line}"
 

@@ -33,6 +33,8 @@ class Task(ABC, Generic[S]):
     splits: Mapping[str, S]
     metric: str
     """The score to report first."""
+    notices: tuple[str, ...] = ()
+    """What a reader of its scores should know, beside the corpus's own notices."""
     has_costly_outputs: ClassVar[bool] = False
     """Whether scoring should keep its `outputs`, rather than have them worked out again."""
 

@@ -25,6 +25,8 @@ from probing.tasks.settings import LabellingSettings
 
 logger = logging.getLogger(__name__)
 
+_NOTABLE_OVERLAP = 0.01
+
 
 class Layout(NamedTuple):
     """A batch for a frozen encoder's vectors: cell [i, j] of each layer is to hold the vector of
@@ -66,6 +68,7 @@ class LabellingTask(Task[Examples]):
         }
         for split in self.splits:
             self._check(split, encoder)
+        self.notices = tuple(self._overlaps())
         seen = {label for examples in self.splits.values() for label in examples.label_names}
         for label in set(settings.exclude_labels) - seen:
             hint = did_you_mean(label, seen)
@@ -157,9 +160,11 @@ class LabellingTask(Task[Examples]):
 
     def _predictions(self, logits: np.ndarray) -> Iterator[dict[str, Any]]:
         """Each target's `preds`, with no more digits than fp32 has."""
-        for row in self.scheme.objective.predict(torch.from_numpy(logits)).numpy():
+        scores = torch.from_numpy(logits)
+        rows = self.scheme.objective.predict(scores).numpy()
+        for answer, row in zip(self.scheme.answers(scores), rows, strict=True):
             numbers = [float(f"{number:.8g}") for number in row.tolist()]
-            yield {"proba": numbers} if self.labels else {"value": numbers[0]}
+            yield {"label": answer, "proba": numbers} if self.labels else {"value": numbers[0]}
 
     def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
         place, counts = self.corpus.describe(split), examples.label_counts()
@@ -171,6 +176,15 @@ class LabellingTask(Task[Examples]):
         if self.settings.label_type == "real":
             return Values.infer(examples, place)
         return Classes.infer(examples, self.corpus.declared_labels or (), loss)
+
+    def _overlaps(self) -> Iterator[str]:
+        for split in self.scored_splits if "train" in self.splits else ():
+            shared = np.isin(self.splits[split].texts.keys, self.splits["train"].texts.keys)
+            if shared.mean() >= _NOTABLE_OVERLAP:
+                yield (
+                    f"{self.name}: {shared.sum():,} of the {len(shared):,} texts in {split} "
+                    f"({shared.mean():.1%}) are in train too"
+                )
 
     def _unseen(self, split: str) -> dict[str, int]:
         known = set(self.labels)

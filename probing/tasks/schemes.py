@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,6 +32,10 @@ class Scheme(ABC):
     @abstractmethod
     def guess(self, means: torch.Tensor) -> torch.Tensor:
         """The logits of a baseline that knows only the mean of the gold rows."""
+
+    @abstractmethod
+    def answers(self, logits: torch.Tensor) -> list[Any]:
+        """For each target: its label; under the sigmoid loss a list of labels; or its value."""
 
 
 class Classes(Scheme):
@@ -66,6 +71,11 @@ class Classes(Scheme):
         chosen = means > 0.5 if self._schema["multi_label"] else Softmax().decide(means)
         return torch.where(chosen, 1.0, -1.0)
 
+    def answers(self, logits: torch.Tensor) -> list[Any]:
+        labels, decided = self._schema["labels"], self.objective.decide(logits).numpy()
+        chosen = [[labels[i] for i in row.nonzero()[0]] for row in decided]
+        return chosen if self._schema["loss"] == "sigmoid" else [each[0] for each in chosen]
+
 
 class Values(Scheme):
     metric = "pearson"
@@ -89,6 +99,9 @@ class Values(Scheme):
 
     def guess(self, means: torch.Tensor) -> torch.Tensor:
         return self.objective.standardize(means).float()
+
+    def answers(self, logits: torch.Tensor) -> list[Any]:
+        return self.objective.decide(logits)[:, 0].tolist()
 
 
 def _numbers(examples: Examples, place: str) -> np.ndarray:

@@ -42,6 +42,7 @@ class SentenceTask(LabellingTask):
         if self.pooling == "auto":
             bidirectional = "first" if encoder.windows.prefix else "mean"
             self.pooling = "final" if encoder.windows.causal else bidirectional
+            logger.info("%s: pool_type is %s, for this model", name, self.pooling)
         elif self.pooling == "first" and encoder.windows.causal:
             logger.warning(
                 "%s: pool_type = first sees only the first piece of a decoder's input; "

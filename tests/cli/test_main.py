@@ -12,6 +12,7 @@ from probing import load_results
 from probing.cli import main
 from tests import tiny
 from tests.processes import ROOT, arguments, environment
+from tests.report import page
 
 LOOP = """for i in edges-spr1 edges-spr2 edges-dpr se-probing-bigram-shift; do python main.py \
 --config_file config/base_roberta.conf --overrides "max_vals=0, exp_name=edges-check, \
@@ -123,11 +124,44 @@ def test_compare(run, capsys):
     assert status == 1
     assert re.search(rf"{task}\.lr +0.02 +1e-06", shown)
     gap = tiny.scores(c)[1] - tiny.scores(a)[0]
-    assert re.search(rf"c layer 1 - a layer 0 +{gap:+.4f} .* 0\.002", shown)
+    assert re.search(rf"c layer 1 - a layer 0 +{gap:+.4f} .* <0\.002", shown)
     assert "a layer 1 - a layer 0" in compare(a.folder, "--layers", "0,1")[1]
     assert compare(a.folder, run(target_tasks="edges-dpr").folder, "--tolerance", 1)[0] == 1
     assert compare(a.folder, a.folder / "absent")[0] == 2
     assert compare(a.folder, "--layers", "0,7")[0] == 2
+
+
+def test_a_report_tests_runs_against_each_other(run, tmp_path):
+    def reported(*runs):
+        output = tmp_path / "both.html"
+        assert main(["report", *(str(each.folder) for each in runs), "--output", str(output)]) == 0
+        return output
+
+    good, poor = (
+        run(target_tasks="edges-ner-ontonotes", run_name=name, lr=lr, max_epochs=20)
+        for name, lr in (("good", 0.02), ("poor", 1e-6))
+    )
+    gap = tiny.scores(poor, "test")["top"] - tiny.scores(good, "test")["top"]
+    (row,) = page.table(page.parse(reported(good, poor)), "differences")
+    assert (row["run"], row["minus"], row["split"]) == ("poor", "good", "test")
+    assert (row["difference"], row["p"]) == (f"{gap:.4f}", "<0.002")
+    shutil.rmtree(poor.folder / "statistics")
+    assert "Differences between" not in reported(good, poor).read_text(encoding="utf-8")
+
+
+def test_the_terminal_shows_the_control_and_an_interval(defaults, capsys):
+    settings = {"target_tasks": "edges-dpr", "analyses": "control", "run_name": "r"}
+    assert main(arguments(defaults | settings)) == 0
+    shown, results = (
+        capsys.readouterr().out,
+        load_results(defaults["project_dir"] / "my-experiment/r"),
+    )
+    real, control = (tiny.scores(results, condition=each)["top"] for each in ("probe", "control"))
+    assert re.search(
+        rf"control +selectivity.* {control:.4f} +{real - control:.4f}", shown, re.DOTALL
+    )
+    low, high = results.rows("edges-dpr", "test")[0]["interval"]
+    assert f"test f1: {low:.4f} to {high:.4f}" in shown
 
 
 def test_cache_lists_and_prunes_only_its_own(run, tmp_path, capsys):

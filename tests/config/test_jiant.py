@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,24 @@ def test_a_config_that_includes_the_bundled_defaults():
     assert (task.training.max_vals, task.training.val_interval) == (3, 100)
     assert (task.training.optimizer, task.training.lr) == ("adam", 1e-4)
     assert task.head == load_config([], [CHOICES]).tasks["edges-dpr"].head
+
+
+@pytest.mark.parametrize(
+    ("override", "notice"),
+    [
+        ("max_vals=2", "set <task>.max_vals or target_train_max_vals"),
+        ("target_train_max_vals=2", "has max_vals = 100 .*defaults.conf.*edges-dpr.max_vals"),
+        ("classifier_dropout=0", "no effect on edges-dpr"),
+        ("classifier_dropout=0.3, edges-dpr.max_vals=2, target_train_max_vals=3, lr=1", None),
+        ("max_vals=2, pretrain_tasks=edges-dpr", None),
+    ],
+)
+def test_an_override_that_changes_nothing_is_pointed_out(override, notice):
+    notices = load_config(
+        ["defaults.conf"], ["input_module=m, target_tasks=edges-dpr", override]
+    ).notices
+    assert len(notices) == bool(notice)
+    assert all(re.search(notice, text) for text in notices)
 
 
 def test_every_key_of_jiants_is_known_and_its_default_accepted():

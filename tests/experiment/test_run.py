@@ -101,6 +101,8 @@ def test_the_files_of_a_sweep(run):
     ]
     predicted = np.array([target["preds"]["proba"] for target in targets]) >= 0.5
     assert f1_score(gold, predicted, average="micro") == pytest.approx(best["edges-spr2"])
+    names = np.array(stored["tasks"]["edges-spr2"]["labels"])
+    assert [target["preds"]["label"] for target in targets] == [list(names[p]) for p in predicted]
 
     f1, accuracy = best.values()
     line = (folder.parent / "results.tsv").read_text()

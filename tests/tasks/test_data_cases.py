@@ -33,6 +33,14 @@ def test_a_target_far_beyond_the_models_limit_is_scored(edges):
     assert results.tasks["t"]["splits"]["val"]["windowed"] == 1
 
 
+def test_texts_that_training_has_too_are_reported(edges, caplog):
+    new = tiny.tagged(["dog", "run"], "NV")
+    assert edges([new]).tasks["t"]["notices"] == []
+    (notice,) = edges([new, new, new, TRAIN[0]]).tasks["t"]["notices"]
+    assert notice == "t: 1 of the 4 texts in val (25.0%) are in train too"
+    assert notice in caplog.text
+
+
 def test_a_label_seen_only_in_validation_is_a_reported_miss(edges, caplog):
     results = edges([tiny.tagged(["cat", "run", "dog", "cat"], "NVNX")])
     (row,) = results.results
@@ -107,6 +115,7 @@ def test_pairs_and_an_unlabelled_test_set(run, tmp_path):
     assert [(row["split"], row["metrics"]["accuracy"]) for row in results.results] == [("val", 1)]
     lines = (results.folder / "t_test.json").read_text().splitlines()
     assert [np.argmax(json.loads(line)["preds"]["proba"]) for line in lines] == [0, 1]
+    assert [json.loads(line)["preds"]["label"] for line in lines] == results.tasks["t"]["labels"]
 
 
 def test_real_values_on_any_scale(edges):
