@@ -12,7 +12,7 @@ def kind_branches(source):
     """The lines that compare a `kind` with a kind's name, or test for a task's class."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Compare | ast.Match):
-            subject = ast.unparse(node.left if isinstance(node, ast.Compare) else node.subject)
+            subject = ast.unparse(node if isinstance(node, ast.Compare) else node.subject)
             texts = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
             if "kind" in subject and texts & KINDS.keys():
                 yield node.lineno
@@ -23,7 +23,7 @@ def kind_branches(source):
 
 
 def test_nothing_outside_tasks_branches_on_a_kind():
-    planted = "task.kind == 'qa'\nkind in ('mlm', 'x')\nisinstance(t, EdgeTask)\nkind == 'svg'"
+    planted = "'qa' == task.kind\nkind in ('mlm', 'x')\nisinstance(t, EdgeTask)\nkind == 'svg'"
     assert list(kind_branches(planted)) == [1, 2, 3]
     found = [
         f"{path}:{line}"

@@ -106,7 +106,7 @@ def _show_tests(
                 (runs[k], layers[k] if layers else runs[k].tasks[task]["best"]["layer"])
                 for k in (0, i)
             ]
-            cells = ["not scored on the same data", "", ""]
+            cells = ["no test: other data or statistics", "", ""]
             if test := paired_test(task, split, *sides):
                 low, high = test.interval
                 cells = [f"{test.difference:+.4f}", f"{low:+.4f} to {high:+.4f}", shown_p(test.p)]

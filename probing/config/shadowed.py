@@ -12,7 +12,9 @@ def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
     """A notice for each global override that a file's task block beats, or that is for a
     pretraining which the run doesn't have."""
     entries = given.entries(keys.global_keys())
-    overridden = [name for name, entry in entries.items() if entry.place == OVERRIDES]
+    # A key that something refers to takes effect there.
+    unreferenced = (name for name in entries if name not in given.document.referenced)
+    overridden = [name for name in unreferenced if entries[name].place == OVERRIDES]
     in_block = {name: key for key, name in keys.TARGET_TRAINING_NAMES.items()}
     for name in overridden:
         if name in keys.TARGET_TRAINING_NAMES:
@@ -24,7 +26,7 @@ def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
             continue
         key = in_block.get(name, name)
         for task in phases.target_tasks:
-            own = given.block(task).get(key)
+            own = given.block(task).get(key) or given.block(task).get(name)
             if own and own.place != OVERRIDES and own.value != entries[name].value:
                 yield (
                     f"the override of {name} has no effect on {task}, whose block has {key} = "

@@ -72,7 +72,7 @@ class DataSettings(Settings):
         if not known:
             raise ValueError(f"format {name} has no choice of annotation; remove {value!r}")
         # A feature's name begins with a capital, and no other annotation does.
-        feature = value.partition(".")[2] or (value if value.istitle() else "<Name>")
+        feature = value.partition(".")[2] or (value if value[:1].isupper() else "<Name>")
         spelt = [annotation.replace("<Name>", feature) for annotation in known]
         hint = did_you_mean(value, spelt) or f"; choose from {', '.join(known)}"
         raise ValueError(f"unknown annotation {value!r}{f' for {name}' if name else ''}{hint}")

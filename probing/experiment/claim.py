@@ -9,12 +9,13 @@ from typing import Any
 from probing.atomic import write_text
 from probing.errors import UserError
 from probing.experiment.config import Identity
-from probing.experiment.folder import RunFolder
+from probing.experiment.folder import PRETRAINING, RunFolder
 from probing.settings.hocon import dump
 from probing.stored import read_json
 
 FORMAT_VERSION = 1
 _RECORD = "settings.json"
+_START = "load_target_train_checkpoint"
 _PHASES = ("do_pretrain", "do_target_task_training", "do_full_eval")
 
 
@@ -25,8 +26,11 @@ def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
     if not run["pretrain_tasks"]:
         del run["pretrain_tasks"]  # do_pretrain=0 goes on from the pretraining that was done
     changes = _changes(earlier["run"], run)
+    begun = (
+        earlier["run"]["pretrain_tasks"] if folder.checkpoint(None, PRETRAINING).exists() else ()
+    )
     for name, settings in identity.tasks.items():
-        if name in earlier["tasks"] and folder.holds(name):
+        if name in earlier["tasks"] and (name in begun or folder.holds(name)):
             changes += [f"{name}.{each}" for each in _changes(earlier["tasks"][name], settings)]
     if changes:
         raise UserError(
@@ -65,6 +69,11 @@ def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) 
         lock.release()
 
 
+def recorded_settings(folder: RunFolder, task: str) -> Mapping[str, Any]:
+    """Those that the folder's probes for the task were trained with, as far as it says."""
+    return (_earlier(folder) or {}).get("tasks", {}).get(task, {})
+
+
 def _earlier(folder: RunFolder) -> dict[str, Any] | None:
     """The recorded settings. A run that failed before it saved anything binds no one."""
     path = folder.root / _RECORD
@@ -87,6 +96,9 @@ def _extend(
     params = dict(earlier["params"])
     for key in _PHASES:
         params[key] = params[key] or resolved[key]
+    if resolved["do_target_task_training"] and resolved["target_tasks"]:
+        params.pop(_START, None)
+        params |= {_START: resolved[_START]} if _START in resolved else {}
     for key in ("target_tasks", "write_preds"):
         params[key] = list(dict.fromkeys([*params.get(key, ()), *resolved.get(key, ())]))
     for name, settings in identity.tasks.items():

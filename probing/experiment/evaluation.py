@@ -13,7 +13,7 @@ from probing.analysis.statistics import save_statistics, statistics_path
 from probing.atomic import replacing
 from probing.errors import UserError
 from probing.experiment.config import Identity
-from probing.experiment.deleting import origin
+from probing.experiment.done import is_evaluated, origin
 from probing.experiment.measuring import Measurements, measure, spec_of
 from probing.experiment.restoring import Restorer
 from probing.experiment.signatures import sign
@@ -38,7 +38,9 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
     specs = space.target_specs(owner) if source.is_target else [space.pretraining_spec(owner)]
     trials = space.trials(name) if own else [Trial("probes", specs, lambda _: task.splits)]
     restorer = Restorer(space, name, source, [spec for trial in trials for spec in trial.specs])
-    _check_sweep(space, name, source, restorer if own else None)
+    trained_from = next(iter(restorer.saved.values())).signature if source.is_target else None
+    _warn_of_unused(space, name, source, own)
+    doubts = _other_training(space, name, trained_from) if own else []
     splits = {split: task.describe(split) for split in task.splits}
     inputs = digest(
         splits,
@@ -50,7 +52,7 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         ),
     )
     written = [split for split in space.phases.write_preds if split in task.splits]
-    if world.lead(lambda: _is_done(space, name, inputs, written)):
+    if world.lead(lambda: is_evaluated(space, name, source, inputs)):
         logger.info("%s is already evaluated", name)
         return
 
@@ -70,10 +72,11 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         "step": space.step,
         "is_target": name in space.phases.target_tasks,
         "devices": space.placement.describe(),
-        "notices": [*task.corpus.notices, *task.notices],
+        "notices": [*task.corpus.notices, *task.notices, *doubts],
         "splits": splits,
-        "settings": identity.tasks[name],
+        "settings": {**identity.tasks[name], **source.trained_with},
         "inputs": inputs,
+        "trained_from": trained_from,
         "origin": origin(space, name, source),
         "predictions_format_version": _PREDICTIONS_VERSION,
         **review,
@@ -81,7 +84,7 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
     if profile := found.layer_profile(seeds):
         entry["cumulative"] = profile
     paradigm = "frozen" if restorer.frozen else "finetune" if source.shelf else "given"
-    settings = {**identity.tasks[owner], "transfer_paradigm": paradigm}
+    settings = {**identity.tasks[owner], **source.trained_with, "transfer_paradigm": paradigm}
     sign(found.rows.values(), space, [split["data"] for split in splits.values()], settings)
     world.lead(lambda: _record(space, found, entry, identity))
 
@@ -108,8 +111,8 @@ def _predict(
     return review
 
 
-def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | None) -> None:
-    """`own` has the probes, if they were trained on this task as a target."""
+def _warn_of_unused(space: Workspace, name: str, source: Source, own: bool) -> None:
+    """`own` is whether the probes were trained on this task as a target."""
     view, sweep = space.configs[name].view, space.configs[name].sweep
     unused: dict[str, Any] = {} if own else {"analyses": sweep.analyses}
     if not source.is_target:
@@ -123,25 +126,22 @@ def _check_sweep(space: Workspace, name: str, source: Source, own: Restorer | No
             "effect: %s",
             *(name, ", ".join(keys)),
         )
-    if own and sweep.analyses:
-        first = next(iter(own.saved.values()))
-        if first.signature != space.target_signature(name):
-            raise UserError(
-                f"{name}: the analyses need the training and validation data that its probes were "
-                "trained on; give that data, or set analyses=none"
-            )
 
 
-def _is_done(space: Workspace, name: str, inputs: str, written: Sequence[str]) -> bool:
-    results = space.folder.load_results()
-    if name not in results.tasks:
-        return False
-    if results.tasks[name]["inputs"] != inputs:
-        space.folder.supersede([], [name], space.summary)
-        return False
-    update_summary(space.summary, results)  # in case the run was killed between the two files
-    files = [space.folder.predictions(name, split) for split in written]
-    return all(path.exists() for path in [*files, statistics_path(space.folder.root, name)])
+def _other_training(space: Workspace, name: str, trained_from: str | None) -> list[str]:
+    """A notice, if the task's own probes weren't trained on what this config names."""
+    if trained_from == space.target_signature(name):
+        return []
+    if space.configs[name].sweep.analyses:
+        raise UserError(
+            f"{name}: the analyses need the training and validation data that its probes were "
+            "trained on; give that data, or set analyses=none"
+        )
+    notice = (
+        f"{name}: its probes were trained on other training or validation data than is named here"
+    )
+    logger.warning("%s", notice)
+    return [notice]
 
 
 def _write_predictions(space: Workspace, name: str, split: str, outputs: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 import glob
 import logging
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,9 @@ from probing.errors import UserError
 from probing.results import FILE_NAME, Results, update_summary
 
 logger = logging.getLogger(__name__)
+
+PRETRAINING = "pretrain"
+"""The name of pretraining's checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class RunFolder:
         return self.root / FILE_NAME
 
     @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
     def pretrained(self) -> Path:
         return self.root / "pretrain" / "encoder"
 
@@ -95,7 +103,7 @@ class RunFolder:
         """Move aside what was made from other data or weights, with those tasks' scores."""
         reason = (
             f"the data or the weights have changed since this run's {', '.join(tasks)} was made; "
-            "it is made again, and the earlier files are in"
+            "its earlier scores and files are moved to"
         )
         aside = self._new_aside(reason)
         if self.results.exists():
@@ -106,11 +114,16 @@ class RunFolder:
             results.save(self.results)
             update_summary(summary, results)
         predictions = (self.predictions(task, split) for task in tasks for split in SPLITS)
-        self._move([*predictions, *paths], aside)
+        self._move([self.report, *predictions, *paths], aside)
 
     def set_aside(self, paths: list[Path], reason: str) -> None:
         """The `reason` is logged, and ends with the new place."""
         self._move(paths, self._new_aside(reason))
+
+    def delete_weights(self, tasks: Iterable[str]) -> None:
+        for shelf in map(self.target_shelf, tasks):
+            remove(shelf.probes)
+            remove(shelf.encoders)
 
     def tidy(self) -> None:
         """Remove what a killed process left half-written, and folders with nothing in them."""

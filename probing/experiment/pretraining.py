@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import cast
 
 from probing.experiment.config import trains_encoder
+from probing.experiment.folder import PRETRAINING
 from probing.experiment.keeping import Shaped, checkpoints_for
 from probing.experiment.modules import list_parameters, new_module, pack
 from probing.experiment.saved import SavedProbe
@@ -23,8 +24,6 @@ from probing.training.usual import for_encoder, for_probe
 
 logger = logging.getLogger(__name__)
 
-_JOB = "pretrain"
-
 
 def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSettings) -> None:
     """Leave the best encoder, and each task's head, in the run's folder."""
@@ -33,7 +32,7 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
     frozen = not trains_encoder(space.configs[name] for name in names)
     if world.lead(lambda: _is_done(space, signature, frozen)):
         logger.info("pretraining is already done")
-        checkpoints_for(space, None, _JOB, signature).discard()
+        checkpoints_for(space, None, PRETRAINING, signature).discard()
         return
     if frozen:
         logger.warning(
@@ -51,7 +50,7 @@ def pretrain(space: Workspace, settings: TrainingSettings, mixture: MixtureSetti
     else:
         usual = for_encoder(pretrained=bool(encoder.origins))
     shaped = None if encoder is None else Shaped(encoder, probes, space.folder.steps(None))
-    checkpoints = checkpoints_for(space, None, _JOB, signature, shaped)
+    checkpoints = checkpoints_for(space, None, PRETRAINING, signature, shaped)
     schedule = plan_schedule(settings, sum(batches), usual)
     placement = feeds[0][0].placement
     learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement)
@@ -91,7 +90,10 @@ def _is_done(space: Workspace, signature: str, frozen: bool) -> bool:
     paths = [space.folder.pretraining_shelf(n).probe(space.pretraining_spec(n).name) for n in names]
     saved = [SavedProbe.load(path) for path in paths if path.exists()]
     if any(probe.signature != signature for probe in saved):
-        space.folder.supersede([space.folder.pretrained.parent], list(names), space.summary)
+        stale = [space.folder.pretrained.parent]
+        if space.run.allow_reuse_of_pretraining_parameters:  # what started from those heads
+            stale += [space.folder.target_shelf(name).probes for name in names]
+        space.folder.supersede(stale, list(names), space.summary)
         return False
     return len(saved) == len(paths) and (frozen or space.folder.pretrained.exists())
 

@@ -10,9 +10,10 @@ from probing.experiment import logfile
 from probing.experiment.building import build_tasks
 from probing.experiment.claim import claimed
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.deleting import delete_weights, settled_tasks
+from probing.experiment.done import settled_tasks
 from probing.experiment.evaluation import evaluate
 from probing.experiment.folder import RunFolder
+from probing.experiment.leftovers import retire_leftovers
 from probing.experiment.pretraining import pretrain
 from probing.experiment.sources import find_sources, starting_point
 from probing.experiment.steps import step_of
@@ -21,7 +22,7 @@ from probing.experiment.workspace import Workspace
 from probing.models.encoder import Encoder
 from probing.models.loading import load_encoder, pinned_name
 from probing.report.html import write_report
-from probing.results import Results
+from probing.results import Results, update_summary
 from probing.sweep.specs import build_probe
 from probing.training.journal import Journal
 from probing.training.placement import Placement, placed
@@ -67,6 +68,7 @@ def run_experiment(
             name = f"{space.encoder_name}+pretraining" if start == folder.pretrained else str(start)
             encoder = space.saved_encoder(start)
             space = replace(space, encoder=encoder, encoder_name=name, step=step_of(start.name))
+        world.lead(lambda: retire_leftovers(space, sources, config.trained_targets))
         deletes = phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints
         settled = world.lead(lambda: settled_tasks(space, sources)) if deletes else set()
         train_targets(space, [name for name in config.trained_targets if name not in settled])
@@ -78,8 +80,8 @@ def run_experiment(
                 logger.info("%s is scored with the head that its model came with", name)
             evaluate(space, name, source, config.identity)
         if deletes:
-            world.lead(lambda: delete_weights(folder, config.evaluated_tasks))
-        return world.lead(lambda: _finish(folder))
+            world.lead(lambda: folder.delete_weights(config.evaluated_tasks))
+        return world.lead(lambda: _finish(space))
 
 
 def _prepare(
@@ -118,8 +120,9 @@ def _prepare(
     return space
 
 
-def _finish(folder: RunFolder) -> Results:
-    results = folder.load_results()
+def _finish(space: Workspace) -> Results:
+    results = space.folder.load_results()
     if results.tasks:
-        write_report([results], folder.root / "report.html")
+        update_summary(space.summary, results)  # in case a run was killed between the two files
+        write_report([results], space.folder.report)
     return results

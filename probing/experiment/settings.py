@@ -91,7 +91,8 @@ class SweepSettings(Settings):
     l2_grid: tuple[NonNegativeFloat, ...] = ()
     """Values to try in place of `l2`, with each of `lr_grid`."""
     use_classifier: str | None = None
-    """In a task block: score this task with the probes of the task so named, and train none."""
+    """In a task block: score this task with the probes of the task so named, and train none. It
+    takes that task's probe settings, and its `exclude_labels` unless it has its own."""
 
     @field_validator("analyses", "lr_grid", "l2_grid")
     @classmethod

@@ -12,6 +12,10 @@ _NOT_THE_PROBES = {"train", "val", "test", "file", "data_dir", "seeds", "layers"
 """Settings that a signature leaves out, as they don't change what one probe does with its data."""
 
 
+def weights_mark(space: Workspace) -> str:
+    return f"|weights:{space.fingerprint[:8]}|"
+
+
 def sign(
     rows: Iterable[Row], space: Workspace, data: list[str], settings: Mapping[str, Any]
 ) -> None:
@@ -19,7 +23,7 @@ def sign(
     neutral = {k: v for k, v in settings.items() if k not in _NOT_THE_PROBES}
     head = settings.get("classifier", settings["kind"])
     shared = (
-        f"model:{space.encoder_name}|weights:{space.fingerprint[:8]}|data:{digest(data)[:8]}"
+        f"model:{space.encoder_name}{weights_mark(space)}data:{digest(data)[:8]}"
         f"|probe:{head}-{settings['transfer_paradigm']}-{digest(neutral)[:8]}"
     )
     for row in rows:

@@ -1,13 +1,25 @@
 """Which saved weights a run reads: the encoder that it starts from, and each task's probes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from probing.errors import UserError
+from probing.experiment.claim import recorded_settings
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.folder import RunFolder, Shelf
 from probing.experiment.saved import SavedProbe
 from probing.tasks.base import Schema
+from probing.training.settings import TrainingSettings
+
+_OF_TRAINING = {
+    *TrainingSettings.model_fields,
+    "lr_grid",
+    "l2_grid",
+    "dropout",
+    "classifier_dropout",
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,8 @@ class Source:
     """None for the head that the encoder's checkpoint came with."""
     is_trained_here: bool
     """Whether this command's target training makes them."""
+    trained_with: Mapping[str, Any]
+    """If they are another run's: its training settings, which say more than this config's."""
 
     @property
     def is_target(self) -> bool:
@@ -40,27 +54,35 @@ def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str,
     schemas: dict[str, Schema] = {}
     for name in config.evaluated_tasks:
         owner = config.tasks[name].sweep.use_classifier or name
-        target, pretraining = folder.target_shelf(owner), folder.pretraining_shelf(owner)
-        shelf: Shelf | None
-        if owner in config.trained_targets:
-            shelf = target
-        elif owner in config.pretrained_tasks and not target.files():
-            shelf = pretraining
-        elif config.tasks[owner].head_in_model and not (
-            config.phases.load_eval_checkpoint or target.files() or pretraining.files()
-        ):
-            shelf = None
-        else:
-            shelf = target if target.files() else pretraining
-            if not shelf.files():
-                raise UserError(
-                    f"{name} has no probe to be evaluated with, as {folder.root} holds none for "
-                    f"{owner}; train {owner} as a target task, or name a run that did with "
-                    "load_eval_checkpoint"
-                )
+        shelf, is_trained_here = (
+            _shelf(config, folder, name, owner),
+            owner in config.trained_targets,
+        )
+        trained_with = {}
+        if shelf and not (is_trained_here or (shelf.shared and owner in config.pretrained_tasks)):
             schemas[owner] = SavedProbe.load(shelf.files()[0]).schema
-        sources[name] = Source(owner, shelf, owner in config.trained_targets)
+            if config.phases.load_eval_checkpoint and not shelf.shared:
+                recorded = recorded_settings(folder, owner)
+                trained_with = {key: recorded[key] for key in recorded if key in _OF_TRAINING}
+        sources[name] = Source(owner, shelf, is_trained_here, trained_with)
     return sources, schemas
+
+
+def _shelf(config: ExperimentConfig, folder: RunFolder, name: str, owner: str) -> Shelf | None:
+    target, pretraining = folder.target_shelf(owner), folder.pretraining_shelf(owner)
+    if owner in config.trained_targets or target.files():
+        return target
+    entry = folder.load_results().tasks.get(owner, {})
+    # Where target training's probes were deleted, no lesser head may take their score's place.
+    if not (entry.get("trained_from") and entry.get("origin")):
+        if owner in config.pretrained_tasks or pretraining.files():
+            return pretraining
+        if config.tasks[owner].head_in_model and not config.phases.load_eval_checkpoint:
+            return None
+    raise UserError(
+        f"{name} has no probe to be evaluated with, as {folder.root} holds none for {owner}; "
+        f"train {owner} as a target task, or name a run that did with load_eval_checkpoint"
+    )
 
 
 def starting_point(config: ExperimentConfig) -> Path | None:

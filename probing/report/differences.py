@@ -1,12 +1,16 @@
 """The table of paired tests between runs."""
 
+import logging
 from collections.abc import Sequence
 
 from probing.analysis.statistics import statistics_path
 from probing.comparison import paired_test
+from probing.errors import UserError
 from probing.report.scores import SPLITS, TaskScores
 from probing.report.table import Cell, Table, columns_of
 from probing.results import Results
+
+logger = logging.getLogger(__name__)
 
 
 def differences(runs: Sequence[Results], tasks: Sequence[TaskScores]) -> Table:
@@ -21,7 +25,12 @@ def differences(runs: Sequence[Results], tasks: Sequence[TaskScores]) -> Table:
         ]
         for other in kept[1:]:
             sides = [(runs[each.position], each.best_layer) for each in (kept[0], other)]
-            if test := paired_test(other.task, split, *sides):
+            try:
+                test = paired_test(other.task, split, *sides)
+            except UserError as error:
+                logger.warning("%s", error)
+                continue
+            if test:
                 records.append(
                     {"task": task.name, "run": other.run, "minus": kept[0].run}
                     | {"split": SPLITS[split], "difference": test.difference}

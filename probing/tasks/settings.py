@@ -31,7 +31,8 @@ class LabellingSettings(KindSettings, ClassifierSettings):
         return self.model_dump(mode="json", exclude={"exclude_labels", "classifier_dropout"})
 
     def borrowing(self, lender: Self) -> Self:
-        return lender
+        excluded = self.exclude_labels or lender.exclude_labels
+        return lender.model_copy(update={"exclude_labels": excluded})
 
 
 class EdgeSettings(LabellingSettings):

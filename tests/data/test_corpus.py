@@ -145,7 +145,7 @@ def test_faults_of_a_task_block(settings, message, tmp_path):
         ({"format": "conlu"}, "did you mean 'conllu'"),
         ({"format": "conllu", "annotation": "deprl"}, "did you mean 'deprel'"),
         ({"format": "conllu", "annotation": "feat.Case"}, "did you mean 'feats.Case'"),
-        ({"annotation": "Gender"}, "did you mean 'feats.Gender'"),
+        ({"annotation": "VerbForm"}, "did you mean 'feats.VerbForm'"),
         ({"format": "conllu", "annotation": "morphology"}, "feats.<Name>"),
         ({"format": "edge-json", "annotation": "upos"}, "no choice of annotation"),
         ({"encoding": "zip"}, "unknown encoding 'zip'"),
