@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probing.analysis.p_values import RESAMPLES, p_value
 from probing.sums import score_of
 
-RESAMPLES = 1000
-LEAST_P = 2 / (RESAMPLES + 1)
 _BLOCK = 50
 
 
@@ -33,12 +32,7 @@ class Resampled(NamedTuple):
         """Paired, since both were drawn on the same sentences."""
         gap = Resampled(self.score - other.score, self.draws - other.draws)
         beyond = int(min((gap.draws <= 0).sum(), (gap.draws >= 0).sum()))
-        return Difference(gap.score, gap.interval, min(1.0, 2 * (beyond + 1) / (RESAMPLES + 1)))
-
-
-def shown_p(p: float) -> str:
-    """The least that the resamples can give is only a bound."""
-    return f"{'<' if p <= LEAST_P else ''}{p:.3f}"
+        return Difference(gap.score, gap.interval, p_value(beyond))
 
 
 def resample(systems: Sequence[np.ndarray], metric: str) -> list[Resampled]:

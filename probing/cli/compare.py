@@ -5,7 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from probing.analysis.p_values import shown_p
 from probing.cli.console import print_table
+from probing.comparison import compare_scores, differing_settings, layer_name
 from probing.errors import UserError
 from probing.results import Results
 
@@ -35,8 +37,6 @@ def add_parser(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from probing.comparison import compare_scores, differing_settings
-
     if args.layers and len(args.layers) != max(2, len(args.runs)):
         raise UserError("--layers takes one layer for each run, or two for a single run")
     if args.tolerance is not None and not (args.tolerance >= 0 and len(args.runs) > 1):
@@ -96,8 +96,7 @@ def _show_scores(names: list[str], runs: list[Results], split: str) -> None:
 def _show_tests(
     names: list[str], runs: list[Results], layers: list[Any] | None, split: str
 ) -> None:
-    from probing.analysis.bootstrap import shown_p
-    from probing.comparison import layer_name, paired_test
+    from probing.analysis.paired import paired_test
 
     rows = []
     for task, entry in runs[0].tasks.items():

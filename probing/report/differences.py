@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Sequence
 
-from probing.analysis.statistics import statistics_path
-from probing.comparison import paired_test
 from probing.errors import UserError
 from probing.report.scores import SPLITS, TaskScores
 from probing.report.table import Cell, Table, columns_of
@@ -16,7 +14,10 @@ logger = logging.getLogger(__name__)
 def differences(runs: Sequence[Results], tasks: Sequence[TaskScores]) -> Table:
     """Each later run against the first that has the task, where both folders have statistics."""
     records: list[dict[str, Cell]] = []
-    for task in tasks:
+    for task in (task for task in tasks if len(task.runs) > 1):
+        from probing.analysis.paired import paired_test  # with NumPy, which is slow to import
+        from probing.analysis.statistics import statistics_path
+
         split = task.common_split("probe")
         kept = [
             each
@@ -31,10 +32,9 @@ def differences(runs: Sequence[Results], tasks: Sequence[TaskScores]) -> Table:
                 logger.warning("%s", error)
                 continue
             if test:
-                records.append(
-                    {"task": task.name, "run": other.run, "minus": kept[0].run}
-                    | {"split": SPLITS[split], "difference": test.difference}
-                    | {"95% interval": test.interval, "p": test.p}
-                )
+                record: dict[str, Cell] = {"task": task.name, "run": other.run}
+                record |= {"minus": kept[0].run, "split": SPLITS[split]}
+                record |= {"difference": test.difference, "95% interval": test.interval}
+                records.append(record | {"p": test.p})
     note = "A paired bootstrap over sentences, of the first seeds at each run's best layer."
     return Table("differences", "Differences between runs", note, columns_of(records))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from probing.analysis.bootstrap import shown_p
+from probing.analysis.p_values import shown_p
 from probing.report.scores import Interval, finite
 
 Cell = str | int | float | Interval | None
