@@ -12,7 +12,7 @@ from probing.results import Results
 _METRICS = ("acc", "mse", "micro_f1", "macro_f1", "em", "answerable_f1", "chrf", "perplexity")
 _ANALYSES = ("control", "mdl", "random", "cumulative")
 """The conditions with a row for each layer."""
-_THEIR_METRICS = ("selectivity", "compression")
+_THEIR_COLUMNS = {"val selectivity": "selectivity", "compression": "compression"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -53,14 +53,14 @@ def _show(results: Results, task: str) -> None:
         if condition == "probe":
             shown = {f"{split} {m}": m for m in (metric, *_METRICS)}
         elif condition in _ANALYSES and split != "test":
-            shown = {condition: metric} | {m: m for m in _THEIR_METRICS}
+            shown = {f"val {condition}": metric} | _THEIR_COLUMNS
         elif split == "val":
             baselines.setdefault(condition, []).append(metrics[metric])
         for title, key in shown.items():
             if key in metrics and not (key == "acc" and entry["loss"] == "softmax"):  # acc is F1
                 columns.setdefault(title, {}).setdefault(row["layer"], []).append(metrics[key])
     layers = list(dict.fromkeys(layer for column in columns.values() for layer in column))
-    titles = sorted(columns, key=lambda title: " " not in title)
+    titles = sorted(columns, key=lambda title: title.split()[-1] not in (metric, *_METRICS))
     rows = [
         [
             f"{layer} *" if layer == entry["best_layer"] and len(layers) > 1 else str(layer),

@@ -158,7 +158,7 @@ def test_the_terminal_shows_the_control_and_an_interval(defaults, capsys):
     )
     real, control = (tiny.scores(results, condition=each)["top"] for each in ("probe", "control"))
     assert re.search(
-        rf"control +selectivity.* {control:.4f} +{real - control:.4f}", shown, re.DOTALL
+        rf"val control +val selectivity.* {control:.4f} +{real - control:.4f}", shown, re.DOTALL
     )
     low, high = results.rows("edges-dpr", "test")[0]["interval"]
     assert f"test f1: {low:.4f} to {high:.4f}" in shown
