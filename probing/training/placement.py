@@ -1,5 +1,6 @@
 """Devices, processes and precision, applied to a module from outside."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,9 +72,12 @@ class Placement:
         """For training: average the gradients over the processes."""
         if self.world.size == 1:
             return wrapped
+        # torch 2.13 has a new name for the switch, and warns of the old one.
+        is_new = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+        buffers: Any = {"forward_sync_buffers" if is_new else "broadcast_buffers": False}
         # Unused: the heads whose turn it isn't, and any layers above the last one probed.
         return DistributedDataParallel(
-            wrapped, list(self.gpus) or None, find_unused_parameters=True, broadcast_buffers=False
+            wrapped, list(self.gpus) or None, find_unused_parameters=True, **buffers
         )
 
     def build_scaler(self) -> torch.amp.GradScaler:

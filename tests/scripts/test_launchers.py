@@ -19,6 +19,7 @@ def test_compare_devices(defaults):
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "2 processes, cpu" in done.stdout
+    assert "FutureWarning" not in done.stderr
     assert "The runs agree to within 0.002" in done.stdout
 
 
