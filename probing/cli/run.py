@@ -7,6 +7,7 @@ from probing.cli.console import is_first_process, print_table, progress_bars
 from probing.cli.options import add_config_options
 from probing.cli.process import tune_process
 from probing.errors import UserError
+from probing.report.scores import mean_interval
 from probing.results import Results
 
 _METRICS = ("acc", "mse", "micro_f1", "macro_f1", "em", "answerable_f1", "chrf", "perplexity")
@@ -85,11 +86,10 @@ def _show(results: Results, task: str) -> None:
 def _show_interval(results: Results, task: str) -> None:
     entry = results.tasks[task]
     split = "test" if results.rows(task, "test") else "val"
-    best = [
-        row["interval"] for row in results.rows(task, split) if row["layer"] == entry["best_layer"]
-    ]
-    low, high = map(fmean, zip(*best, strict=True))
-    print(f"95% interval of the best probe's {split} {entry['metric']}: {low:.4f} to {high:.4f}")
+    best = (row for row in results.rows(task, split) if row["layer"] == entry["best_layer"])
+    if interval := mean_interval(row["interval"] for row in best):
+        ends = " to ".join(f"{end:.4f}" for end in interval)
+        print(f"95% interval of the best probe's {split} {entry['metric']}: {ends}")
 
 
 def _spread(values: list[float]) -> str:

@@ -16,6 +16,7 @@ def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
     unreferenced = (name for name in entries if name not in given.document.referenced)
     overridden = [name for name in unreferenced if entries[name].place == OVERRIDES]
     in_block = {name: key for key, name in keys.TARGET_TRAINING_NAMES.items()}
+    blocks = {task: given.block(task) for task in phases.target_tasks}
     for name in overridden:
         if name in keys.TARGET_TRAINING_NAMES:
             if not phases.pretrain_tasks:
@@ -25,8 +26,8 @@ def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
                 )
             continue
         key = in_block.get(name, name)
-        for task in phases.target_tasks:
-            own = given.block(task).get(key) or given.block(task).get(name)
+        for task, block in blocks.items():
+            own = block.get(key) or block.get(name)
             if own and own.place != OVERRIDES and own.value != entries[name].value:
                 yield (
                     f"the override of {name} has no effect on {task}, whose block has {key} = "

@@ -20,8 +20,7 @@ def origin(space: Workspace, name: str, source: Source) -> str | None:
 
 def has_files(space: Workspace, name: str) -> bool:
     """Whether all that evaluation writes beside a task's scores is there."""
-    written = (split for split in space.phases.write_preds if split in space.tasks[name].splits)
-    paths = (space.folder.predictions(name, split) for split in written)
+    paths = (space.folder.predictions(name, split) for split in space.written_splits(name))
     return all(path.exists() for path in [*paths, statistics_path(space.folder.root, name)])
 
 

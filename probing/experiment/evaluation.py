@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -51,7 +50,6 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
             for part in (saved.encoder, *saved.weights.values())
         ),
     )
-    written = [split for split in space.phases.write_preds if split in task.splits]
     if world.lead(lambda: is_evaluated(space, name, source, inputs)):
         logger.info("%s is already evaluated", name)
         return
@@ -61,7 +59,7 @@ def evaluate(space: Workspace, name: str, source: Source, identity: Identity) ->
         found = measure(space, name, trials, restorer, majorities)
         seeds = list(trials[0].by_seed())
         best = spec_of(trials[0], found.best_layer(seeds[:1]), seeds[0])
-        review = _predict(space, found, restorer, best, space.configs[owner].training, written)
+        review = _predict(space, found, restorer, best, space.configs[owner].training)
         advance(1)
     entry = {
         **task.schema,
@@ -95,10 +93,10 @@ def _predict(
     restorer: Restorer,
     best: ProbeSpec,
     settings: TrainingSettings,
-    written: Sequence[str],
 ) -> dict[str, Any]:
     """Write the best probe's predictions, and return the task's review of those on validation."""
     task, world, review = found.task, space.placement.world, {}
+    written = space.written_splits(task.name)
     for split in dict.fromkeys(["val", *written]):
         if (outputs := found.outputs.get((split, "probe", best.layer, best.seed))) is None:
             feed = restorer.feed([best], task.splits[split])

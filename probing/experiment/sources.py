@@ -54,10 +54,8 @@ def find_sources(config: ExperimentConfig) -> tuple[dict[str, Source], dict[str,
     schemas: dict[str, Schema] = {}
     for name in config.evaluated_tasks:
         owner = config.tasks[name].sweep.use_classifier or name
-        shelf, is_trained_here = (
-            _shelf(config, folder, name, owner),
-            owner in config.trained_targets,
-        )
+        shelf = _shelf(config, folder, name, owner)
+        is_trained_here = owner in config.trained_targets
         trained_with = {}
         if shelf and not (is_trained_here or (shelf.shared and owner in config.pretrained_tasks)):
             schemas[owner] = SavedProbe.load(shelf.files()[0]).schema

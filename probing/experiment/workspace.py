@@ -109,6 +109,10 @@ class Workspace:
             self._trials[name] = plan_trials(task, rows, specs, config.sweep.analyses, top)
         return self._trials[name]
 
+    def written_splits(self, name: str) -> list[str]:
+        """Those of the task's splits that get predictions."""
+        return [split for split in self.phases.write_preds if split in self.tasks[name].splits]
+
     def demand(self, name: str, examples: Examples, specs: Sequence[ProbeSpec]) -> Demand:
         return Demand(examples.texts, selection_for(self.probed(name), specs))
 
