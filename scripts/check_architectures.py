@@ -24,7 +24,7 @@ import torch
 import transformers as hf
 from small_models import VOCABULARY_SIZE, build_small, text_architectures
 
-from probing.data.ragged import RaggedBuilder
+from probing.core.ragged import RaggedBuilder
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.encoder.library import one_line

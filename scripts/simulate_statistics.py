@@ -18,9 +18,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtri
 
-from probing.results import ranks
-from probing.results.intervals import Estimate, estimate, sign_flip_p
-from probing.results.sums import score_of
+from probing.core import ranks
+from probing.core.intervals import Estimate, estimate, sign_flip_p
+from probing.core.sums import score_of
 
 LEAST_COVERAGE, MOST_REJECTIONS = 0.92, 0.06
 SIZES, LEVELS = (30, 100, 2000), (0.5, 0.9, 0.99)

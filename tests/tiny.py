@@ -9,8 +9,8 @@ import transformers as hf
 from probing.config.build import load_config
 from probing.encoder.loading import load_encoder
 from probing.encoder.settings import EncoderSettings
-from probing.experiment.opening import build_tasks
 from probing.experiment.preflight import preflight
+from probing.experiment.startup import build_tasks
 from probing.hocon.parse import dump
 from probing.probes.specs import build_probe, plan_probes
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probing.data.ragged import Ragged, RaggedBuilder, common_length
+from probing.core.ragged import Ragged, RaggedBuilder, common_length
 
 Ids = Sequence[int]
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from probing.activations.chunk import Selection
 from probing.activations.workers import Workers, workers_for
-from probing.data.ragged import within_budget
+from probing.core.ragged import within_budget
 from probing.devices.memory import is_out_of_memory
 from probing.devices.placement import Placement
 from probing.devices.world import SOLO

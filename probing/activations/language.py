@@ -19,7 +19,8 @@ from probing import progress
 from probing.activations import packed
 from probing.activations.cloze import Cloze
 from probing.activations.forward import Residence
-from probing.data.ragged import length_mask, within_budget
+from probing.core.ragged import length_mask, within_budget
+from probing.core.site import RESIDUAL
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.head import with_head
@@ -32,7 +33,6 @@ from probing.encoder.spread import is_spread, move_around, sharing_weights, weig
 from probing.encoder.towers import leading
 from probing.errors import UserError
 from probing.files.hashing import digest_of
-from probing.results.places import RESIDUAL
 
 _CPU_PIECES, _GPU_PIECES = 1024, 4096
 _TOLERANCE: dict[str, Any] = {"atol": 1e-3, "rtol": 2e-4}

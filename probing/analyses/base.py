@@ -5,12 +5,12 @@ from itertools import chain
 from pkgutil import resolve_name
 from typing import Any
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.analyses import ANALYSES
 from probing.analyses.measurements import Key, Measure, Measurements
+from probing.core.site import Place
 from probing.probes.fitted import FittedProbes
 from probing.probes.trial import MAIN, Sweep, Trial
-from probing.results.places import Place
 
 
 class Analysis:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probing.activations.cache import Activations
 from probing.activations.cloze import Cloze, Row, left_to_right, masked
+from probing.activations.frozen import Activations
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.encoder.interventions import Intervention

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.analyses.base import Analysis
 from probing.analyses.measurements import Measurements, defined
+from probing.core.intervals import estimate
 from probing.errors import UserError
 from probing.probes.examples import Examples
 from probing.probes.labelling import LabellingTask
 from probing.probes.trial import Sweep
-from probing.results.intervals import estimate
 from probing.results.uncertainty import groups_of
 
 _EDGES = {

@@ -8,11 +8,11 @@ import numpy as np
 from probing.analyses.base import Analysis
 from probing.analyses.mdl import target_bits
 from probing.analyses.measurements import Key, Measure
+from probing.core.intervals import estimate
 from probing.errors import UserError
 from probing.probes.fitted import FittedProbes
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import Sweep, Trial
-from probing.results.intervals import estimate
 from probing.results.uncertainty import groups_of
 
 _NAME, _METRIC = "conditional", "conditional_bits"

@@ -7,11 +7,11 @@ from typing import Any
 
 from probing.analyses.base import Analysis
 from probing.analyses.measurements import Key, Measurements
+from probing.core.intervals import Estimate, estimate
 from probing.encoder.sites import LEXICAL
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import MAIN, Sweep, Trial
 from probing.results.file import has_one_class
-from probing.results.intervals import Estimate, estimate
 from probing.results.summary import centre_of_gravity
 
 

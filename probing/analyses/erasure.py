@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probing.activations.cache import Activations
 from probing.activations.chunk import Selection
+from probing.activations.frozen import Activations
 from probing.analyses.base import Analysis
 from probing.analyses.behaviours import behaviours_of
 from probing.analyses.measurements import Key, Measure, Measurements
 from probing.analyses.refits import Refits, Transform
+from probing.core.intervals import estimate
+from probing.core.site import Place
 from probing.encoder.interventions import Intervention
 from probing.encoder.sites import LEXICAL, Site
 from probing.encoder.sublayers import Tap
@@ -25,8 +27,6 @@ from probing.probes.examples import Examples
 from probing.probes.fitted import FittedProbes
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import Sweep
-from probing.results.intervals import estimate
-from probing.results.places import Place
 from probing.results.uncertainty import groups_of
 
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probing.core.intervals import Estimate
+from probing.core.site import RESIDUAL, Place
 from probing.probes.fitted import FittedProbes
 from probing.probes.trial import Sweep, Trial
 from probing.results.file import Row, is_independent
-from probing.results.intervals import Estimate
-from probing.results.places import RESIDUAL, Place
 from probing.results.statistics import save_statistics
 from probing.results.summary import mean
 from probing.results.uncertainty import add_uncertainty, caveats, groups_of
-from probing.training.scoring import SplitScore
+from probing.training.evaluation import SplitScore
 from probing.training.task import Task
 
 

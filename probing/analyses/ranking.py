@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.analyses.base import Analysis
 from probing.analyses.measurements import Key, Measure
 from probing.analyses.refits import Moments, Refits, Transform

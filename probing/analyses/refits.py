@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probing.estimators.linear import Source, solve
+from probing.estimators.linear.rows import widest
 from probing.files.hashing import digest
 from probing.probes.examples import Examples
 from probing.probes.feed import request_for
 from probing.probes.fitted import FittedProbes, in_order
 from probing.probes.linear import LinearMap
-from probing.probes.solvers.convex import Source, solve
-from probing.probes.solvers.convex.rows import widest
 from probing.probes.solvers.exact import problem_of
 from probing.probes.solvers.pooled import pool_targets
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import Splits
-from probing.training.scoring import SplitScore
+from probing.training.evaluation import SplitScore
 
 _BLOCK = 4096
 _ROUND_NUMBERS = 2**28

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from probing.core.site import HEADS, RESIDUAL, Place
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
 from probing.probes.eraser import SavedEraser
-from probing.results.places import HEADS, RESIDUAL, Place
 
 
 @dataclass(frozen=True, repr=False)

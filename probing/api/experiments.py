@@ -14,8 +14,8 @@ from probing.encoder.encoder import Encoder
 from probing.encoder.loading import IN_MEMORY, adopt_encoder
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
+from probing.experiment.order import run_experiment
 from probing.experiment.preflight import preflight
-from probing.experiment.run import run_experiment
 from probing.hocon.parse import dump
 from probing.results.file import Results
 

@@ -9,12 +9,12 @@ import torch
 
 from probing.api.experiments import configure
 from probing.api.trained import TrainedProbe
+from probing.core.site import HEADS, RESIDUAL, Place
 from probing.encoder.encoder import Encoder
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
-from probing.experiment.opening import after_pretraining, open_encoder
+from probing.experiment.startup import after_pretraining, open_encoder
 from probing.probes.saved import SavedProbe
-from probing.results.places import HEADS, RESIDUAL, Place
 
 logger = logging.getLogger(__name__)
 

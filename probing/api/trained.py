@@ -28,8 +28,8 @@ from probing.probes.labels import positive_class
 from probing.probes.linear import LinearMap, raw_map
 from probing.probes.saved import SavedProbe
 from probing.probes.specs import build_probe
+from probing.training.evaluation import compute_outputs
 from probing.training.feeds import TokenFeed
-from probing.training.scoring import compute_outputs
 
 _PIECES = 2048
 

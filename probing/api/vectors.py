@@ -11,7 +11,7 @@ from probing.data.opening import open_corpus
 from probing.data.records import LABELLED
 from probing.encoder.sites import Site, layer_key
 from probing.errors import UserError
-from probing.experiment.opening import after_pretraining, build_tasks, open_encoder
+from probing.experiment.startup import after_pretraining, build_tasks, open_encoder
 from probing.probes.examples import Examples
 from probing.probes.feed import VectorFeed, request_for
 from probing.probes.labelling import LabellingTask

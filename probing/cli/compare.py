@@ -7,11 +7,11 @@ from typing import Any
 
 from probing.cli.console import print_table
 from probing.cli.options import run_paths
+from probing.core.site import Place
 from probing.errors import UserError
 from probing.report.table import UNDEFINED, caveat, shown_p
-from probing.results.compare import compare_scores, differing_settings, layer_name
+from probing.results.differences import compare_scores, differing_settings, layer_name
 from probing.results.file import Results
-from probing.results.places import Place
 from probing.results.summary import finite
 
 _METRICS = (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from probing.cli.options import check_output, positive, read_flags, seed
-from probing.data.formats import text
+from probing.data.formats import plain_text
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.locate import find_all
 from probing.data.records import Passage
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
 def _passages(paths: Sequence[Path]) -> Iterator[Passage]:
     empty = True
     for path in paths:
-        for passage in text.read(DataFile(path, DataSettings(), "train", Remarks())):
+        for passage in plain_text.read(DataFile(path, DataSettings(), "train", Remarks())):
             empty = False
             yield passage
     if empty:

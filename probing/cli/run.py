@@ -7,14 +7,14 @@ from itertools import product
 from probing import progress
 from probing.cli.console import print_table, tune_process
 from probing.cli.options import add_config_options
+from probing.core.site import RESIDUAL
 from probing.errors import UserError
 from probing.report import tables
-from probing.report.erasure import erasure_table
+from probing.report.erasure_charts import erasure_table
 from probing.report.runs import group_by_task
 from probing.report.table import UNDEFINED, caveat
-from probing.report.transfer import transfer_table
+from probing.report.transfer_matrix import transfer_table
 from probing.results.file import Results
-from probing.results.places import RESIDUAL
 from probing.results.summary import SPLITS, Layer, SeedMean, TaskSummary, seed_mean
 
 _METRICS = (
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     corpora = preflight(config)
 
     tune_process(offloads=bool(config.devices.device_map or config.devices.max_memory))
-    from probing.experiment.run import run_experiment
+    from probing.experiment.order import run_experiment
 
     with progress.bars():
         results = run_experiment(config, corpora)

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     sources, references = _read(args.input, args.reference)
 
     tune_process()
-    from probing.shaping.metrics import TranslationMetrics, bleu_doubt
+    from probing.shaping.scorers import TranslationMetrics, bleu_doubt
     from probing.shaping.translation.decode import translate
 
     tokenizer = settings.bleu_tokenizer

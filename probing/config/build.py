@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from probing.config import jiant, keys
+from probing.config.auto_solver import unread_keys, with_solver
 from probing.config.given import Given, check_global_names, read_given
 from probing.config.paths import absolute, chosen_paths, made_absolute, read_folders, read_paths
 from probing.config.resolved import (
@@ -18,7 +19,6 @@ from probing.config.resolved import (
 )
 from probing.config.sections import read_encoder, read_pretraining, shadowed_overrides
 from probing.config.selection import expand, near_misses
-from probing.config.solver import unread_keys, with_solver
 from probing.config.task import global_task_entries, read_tasks
 from probing.devices.settings import DeviceSettings
 from probing.errors import UserError, did_you_mean

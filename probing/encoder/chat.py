@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from probing.data.ragged import common_length
+from probing.core.ragged import common_length
 from probing.data.records import Message
 from probing.encoder.pieces import PieceEncoder
 from probing.errors import UserError

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from probing.core.site import HEADS, RESIDUAL
 from probing.encoder import sites, sublayers, towers
 from probing.encoder.alterations import Alterations, process_wide_patches
 from probing.encoder.inputs import Batch
@@ -24,7 +25,6 @@ from probing.encoder.sublayers import Tap
 from probing.encoder.windows import Windows
 from probing.errors import UserError
 from probing.files.hashing import digest_of
-from probing.results.places import HEADS, RESIDUAL
 
 _NOT_ARCHITECTURE = {"_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"}
 _NOT_ARCHITECTURE |= {"source_prefix"}

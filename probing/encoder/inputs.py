@@ -7,10 +7,8 @@ import numpy as np
 import torch
 import xxhash
 
-from probing.data.ragged import Ragged, length_mask, within_budget
-
-Batch = dict[str, torch.Tensor]
-"""Batch-first tensors in a plain dict, which is what DataParallel can split."""
+from probing.core.objectives import Batch
+from probing.core.ragged import Ragged, length_mask, within_budget
 
 
 @dataclass(frozen=True)

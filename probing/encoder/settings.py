@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from probing.core.site import RESIDUAL, SITES
 from probing.data.limits import MAX_COUNT, MAX_POSITIONS, MAX_WIDTH
 from probing.hocon.schema import DISTINCT, OneOf, Settings, is_none, split_list
-from probing.results.places import RESIDUAL, SITES
 
 SCRATCH_BERT = "scratch-bert"
 SCRATCH_MODELS = (SCRATCH_BERT, "scratch-transformer")

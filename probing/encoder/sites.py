@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from probing.core.site import RESIDUAL, SITES
 from probing.encoder.inputs import Batch
 from probing.encoder.towers import leading
-from probing.results.places import RESIDUAL, SITES
 
 LEXICAL = -1
 """The layer of word embeddings without positions. Layer 0 is the embedding output, with them."""

@@ -14,9 +14,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from probing.core.site import HEADS, RESIDUAL
 from probing.encoder.inputs import Batch
 from probing.encoder.sites import Site, blocks_of, library_states
-from probing.results.places import HEADS, RESIDUAL
 
 # Per thread, since DataParallel's replicas share their hooks.
 _recorded: ContextVar[dict[int, Any] | None] = ContextVar("recorded", default=None)

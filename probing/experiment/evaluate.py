@@ -16,6 +16,7 @@ from probing.analyses.base import measure
 from probing.analyses.measurements import Key, Measurements
 from probing.analyses.pictures import pictures
 from probing.analyses.transfer import transferred
+from probing.core.site import RESIDUAL
 from probing.data.notices import log_notices
 from probing.encoder.encoder import Encoder
 from probing.encoder.sites import LEXICAL
@@ -32,7 +33,6 @@ from probing.files.provenance import Provenance
 from probing.probes.fitted import FittedProbes
 from probing.probes.saved import SavedProbe
 from probing.probes.specs import ProbeSpec
-from probing.results.places import RESIDUAL
 from probing.results.steps import step_of
 
 logger = logging.getLogger(__name__)

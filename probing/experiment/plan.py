@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.analyses.base import Analysis, named, plan_trials
 from probing.analyses.breakdowns import Breakdowns
 from probing.analyses.transfer import suits
+from probing.core.site import RESIDUAL
 from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.folder import RunFolder
-from probing.experiment.origins import ProbeOrigin
+from probing.experiment.saved_weights import ProbeOrigin
 from probing.files.hashing import derive_seed, digest
 from probing.probes.saved import SavedProbe
 from probing.probes.specs import ProbeSpec, plan_probes, top_layer
 from probing.probes.trial import Sweep, Trial
-from probing.results.places import RESIDUAL
 from probing.training.task import Task
 
 

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.experiment import provenance
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.folder import ProbeFiles, RunFolder, is_entry_intact

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.encoder.saving import save_encoder
 from probing.encoder.task_module import ProbeSet
 from probing.experiment import provenance

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from probing.data.ragged import Ragged, RaggedBuilder, length_mask, ranges
+from probing.core.ragged import Ragged, RaggedBuilder, length_mask, ranges
 from probing.data.records import EdgeRecord, Span, Target, split_words
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts

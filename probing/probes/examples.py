@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from probing.data.ragged import Ragged, RaggedBuilder, ranges
+from probing.core.ragged import Ragged, RaggedBuilder, ranges
 from probing.encoder.inputs import Batch, Texts
 from probing.files.hashing import digest
 from probing.training.split import Split

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from probing.activations.cache import Activations, VectorRequest
 from probing.activations.chunk import Selection
+from probing.activations.frozen import Activations, VectorRequest
 from probing.encoder.inputs import Batch, pooled_pieces
 from probing.encoder.sites import layer_key
 from probing.encoder.view import Moments, lexical_pooling_for

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from torch import nn
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.encoder.encoder import Encoder
 from probing.encoder.task_module import ProbeSet
 from probing.probes.examples import Examples
@@ -15,8 +15,8 @@ from probing.probes.feed import VectorFeed, request_for
 from probing.probes.saved import SavedProbe
 from probing.probes.specs import ProbeSpec, build_probe
 from probing.probes.trial import Sweep, Trial
+from probing.training.evaluation import SplitScore, outputs_of_all, score
 from probing.training.feeds import Feed, TokenFeed
-from probing.training.scoring import SplitScore, outputs_of_all, score
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import cast
 import torch
 from torch import nn
 
+from probing.core.objectives import Objective
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, pooled_pieces
 from probing.encoder.sites import LEXICAL, layer_key
 from probing.encoder.task_module import TaskModule
 from probing.encoder.view import LayerView, lexical_pooling_for, pool
-from probing.probes.objectives import Objective
 from probing.probes.settings import ClassifierSettings
 
 

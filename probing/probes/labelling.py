@@ -12,9 +12,11 @@ import torch
 import xxhash
 from torch import nn
 
+from probing.core.metrics import TargetMetrics
+from probing.core.ragged import length_mask
+from probing.core.sums import score_of
 from probing.data.corpus import Corpus
 from probing.data.fields import groups_of, values_of
-from probing.data.ragged import length_mask
 from probing.data.textfile import shown
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch
@@ -25,12 +27,10 @@ from probing.probes.coverage import coverage_notice, placeholder
 from probing.probes.examples import Examples
 from probing.probes.heads import Probe
 from probing.probes.labels import Classes, LabelSpace, Values
-from probing.probes.metrics import TargetMetrics
 from probing.probes.mistakes import find_mistakes
 from probing.probes.settings import ClassifierSettings, LabellingSettings, ScoringSettings
-from probing.results.sums import score_of
+from probing.training.evaluation import SplitScore
 from probing.training.schedule import TrainingDefaults, for_probe
-from probing.training.scoring import SplitScore
 from probing.training.task import Metrics, Schema, Task
 
 _BLOCK = 4096

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from probing.core import ranks
+from probing.core.metrics import ClassMetrics, LabelMetrics, TargetMetrics, ValueMetrics
+from probing.core.objectives import Objective, Regression, Sigmoid, Softmax
 from probing.errors import UserError, did_you_mean
 from probing.probes.examples import Examples
-from probing.probes.metrics import ClassMetrics, LabelMetrics, TargetMetrics, ValueMetrics
-from probing.probes.objectives import Objective, Regression, Sigmoid, Softmax
 from probing.probes.settings import OF_CLASSES, OF_TWO_CLASSES, OF_VALUES
-from probing.results import ranks
 from probing.training.task import Schema
 
 

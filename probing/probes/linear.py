@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from probing.probes.solvers.convex import Solution
-from probing.probes.solvers.convex.problem import with_absent
+from probing.estimators.linear import Solution
+from probing.estimators.linear.problem import with_absent
 
 _PREFIX = "head.classifier."
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from probing.core.objectives import Objective
 from probing.probes.examples import Examples
-from probing.probes.objectives import Objective
 
 _CONFUSIONS, _ERRORS, _BLOCK = 200, 20, 4096
 

@@ -10,10 +10,10 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import torch
 
-from probing.activations.cache import Activations
 from probing.activations.cloze import Cloze, Row, continuations, masked
+from probing.activations.frozen import Activations
+from probing.core.ragged import RaggedBuilder
 from probing.data.corpus import Corpus
-from probing.data.ragged import RaggedBuilder
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.encoder.interventions import Intervention
@@ -21,7 +21,7 @@ from probing.encoder.task_module import TaskModule
 from probing.errors import UserError
 from probing.files.hashing import digest
 from probing.probes.settings import PairsSettings
-from probing.training.scoring import SplitScore
+from probing.training.evaluation import SplitScore
 from probing.training.split import Split
 from probing.training.task import Schema, Task
 

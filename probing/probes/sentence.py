@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from probing.core.ragged import Ragged, RaggedBuilder
 from probing.data.corpus import Corpus
 from probing.data.formats.values import class_doubts
-from probing.data.ragged import Ragged, RaggedBuilder
 from probing.data.records import SentenceRecord, chat_in, chat_text
 from probing.encoder.chat import TODAY
 from probing.encoder.encoder import Encoder

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from probing.core.site import HEADS, RESIDUAL, SITES, Place
 from probing.encoder.encoder import Encoder
 from probing.encoder.seeding import seeded
 from probing.encoder.settings import ViewSettings
@@ -12,7 +13,6 @@ from probing.encoder.task_module import TaskModule
 from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.files.hashing import derive_seed
-from probing.results.places import HEADS, RESIDUAL, SITES, Place
 from probing.training.task import Task
 
 

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from probing.core.objectives import Objective
+from probing.core.ragged import length_mask
 from probing.data.corpus import Corpus
-from probing.data.ragged import length_mask
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch
 from probing.errors import UserError
@@ -23,11 +24,10 @@ from probing.probes.examples import Examples
 from probing.probes.heads import EdgeHead, Scale
 from probing.probes.labelling import Layout
 from probing.probes.labels import LabelSpace
-from probing.probes.objectives import Objective
 from probing.probes.settings import EdgeSettings, StructuralSettings
 from probing.probes.spans import MeanSpanExtractor
+from probing.training.evaluation import SplitScore
 from probing.training.schedule import TrainingDefaults
-from probing.training.scoring import SplitScore
 from probing.training.task import Metrics, Schema
 
 _DRAWN, _DRAWN_LENGTHS = 4, range(7, 14)

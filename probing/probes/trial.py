@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from probing.activations.cache import Activations, EncoderChange
+from probing.activations.frozen import Activations, EncoderChange
 from probing.encoder.encoder import Encoder
 from probing.encoder.settings import ViewSettings
 from probing.encoder.task_module import TaskModule

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from probing.report import figures, setup_tables, tables
 from probing.report.charts import Chart
-from probing.report.erasure import erasure_charts, erasure_table, has_groups
+from probing.report.erasure_charts import erasure_charts, erasure_table, has_groups
 from probing.report.probe_figures import probe_charts
 from probing.report.runs import TaskScores, group_by_task
 from probing.report.table import Table
-from probing.report.transfer import transfer_charts, transfer_table
+from probing.report.transfer_matrix import transfer_charts, transfer_table
 from probing.results.file import Results
 
 

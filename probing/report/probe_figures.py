@@ -4,13 +4,13 @@ curve, its layer in two dimensions, and its trees."""
 import math
 from dataclasses import replace
 
+from probing.core.site import HEADS, SITES, Place
 from probing.report import charts
 from probing.report.charts import Axis, Chart, Cloud, Curve, HeatCell, HeatMap, Style
 from probing.report.figures import Series, by_layer, heading_of, line_chart, series_of
 from probing.report.runs import TaskRun, TaskScores, basis
 from probing.report.table import caveat
 from probing.report.text import slug
-from probing.results.places import HEADS, SITES, Place
 from probing.results.summary import means_by
 
 _MOST_CLOUDS = 7

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from probing.core.site import HEADS, RESIDUAL
 from probing.report.text import distinct, slug
 from probing.results.file import Results
-from probing.results.places import HEADS, RESIDUAL
 from probing.results.summary import SPLITS, TaskSummary
 
 BASELINES = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from probing.report.runs import TaskScores, run_names
 from probing.report.table import Cell, Table, columns_of
-from probing.results.compare import differing
+from probing.results.differences import differing
 from probing.results.file import Results
 from probing.results.summary import SPLITS
 

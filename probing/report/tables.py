@@ -4,11 +4,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
+from probing.core.site import RESIDUAL
 from probing.errors import UserError
 from probing.report.runs import BASELINES, TaskRun, TaskScores, basis
 from probing.report.table import HOLM, OPTIMISTIC, UNDEFINED, Cell, Table, columns_of
 from probing.results.file import Row
-from probing.results.places import RESIDUAL
 from probing.results.summary import (
     DETAILS,
     SPLITS,

@@ -9,10 +9,10 @@ from pkgutil import resolve_name
 from statistics import fmean
 from typing import Any
 
+from probing.core.site import RESIDUAL, Place
 from probing.errors import UserError
 from probing.files.atomic import write_text
 from probing.files.stored import read_json
-from probing.results.places import RESIDUAL, Place
 from probing.results.summary import DETAILS, TaskSummary
 from probing.version import VERSION
 

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from probing.core.intervals import Difference, estimate
+from probing.core.site import Place
+from probing.core.sums import score_of
 from probing.errors import UserError
 from probing.results.file import Results, Row, has_one_class
-from probing.results.intervals import Difference, estimate
-from probing.results.places import Place
 from probing.results.statistics import load_statistics, statistics_path
 from probing.results.summary import TaskSummary
-from probing.results.sums import score_of
 
 _OTHER_DATA = "other data or statistics"
 

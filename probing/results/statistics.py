@@ -8,10 +8,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from probing.core.site import RESIDUAL, Place
 from probing.errors import UserError
 from probing.files.atomic import replacing
 from probing.files.stored import check_header
-from probing.results.places import RESIDUAL, Place
 
 FORMAT_VERSION = 1
 

@@ -8,7 +8,7 @@ from itertools import product
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
-from probing.results.places import HEADS, Place
+from probing.core.site import HEADS, Place
 
 if TYPE_CHECKING:
     from probing.results.file import Results, Row

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from probing.core.intervals import GROUPS_FOR_INTERVAL, GROUPS_FOR_TEST, estimate
+from probing.core.site import Place
+from probing.core.sums import constant_sides, formula_of
 from probing.results.file import Row, has_one_class
-from probing.results.intervals import GROUPS_FOR_INTERVAL, GROUPS_FOR_TEST, estimate
-from probing.results.places import Place
-from probing.results.sums import constant_sides, formula_of
 
 Scored = Sequence[tuple[Row, np.ndarray]]
 """Rows of one split, each with its `Task.statistics`."""

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from probing.data.ragged import within_budget
+from probing.core.ragged import within_budget
 
 
 class Split(ABC):

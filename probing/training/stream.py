@@ -10,9 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from probing.files.hashing import derive_seed
+from probing.training.evaluation import SplitScore
 from probing.training.feeds import Feed
 from probing.training.learner import Learner
-from probing.training.scoring import SplitScore
 from probing.training.settings import TrainingSettings
 
 S = TypeVar("S", np.ndarray, list[Any])

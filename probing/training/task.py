@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-import torch
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
+from probing.core.metrics import Metrics
 from probing.data.corpus import Corpus
 from probing.data.notices import HasNotices
 from probing.encoder.encoder import Encoder
@@ -19,7 +19,7 @@ from probing.errors import UserError
 from probing.training.split import Split, overlap_notices
 
 if TYPE_CHECKING:
-    from probing.training.scoring import SplitScore
+    from probing.training.evaluation import SplitScore
 
 S = TypeVar("S", bound=Split)
 Schema = Mapping[str, Any]
@@ -31,16 +31,6 @@ def unknown_id(encoder: Encoder) -> int:
     """-1 if there is none. GPT-2's is its end of text, which parts the texts of a pair."""
     unknown = encoder.tokenizer.unk_token_id
     return -1 if unknown in (None, encoder.tokenizer.eos_token_id) else unknown
-
-
-class Metrics(Protocol):
-    counts: torch.Tensor
-    """The whole state, which begins with how much was scored. Adding two states merges them."""
-
-    def compute(self) -> dict[str, float]: ...
-
-    def details(self) -> dict[str, Any]:
-        """What a result row holds beside its metrics."""
 
 
 class Task(HasNotices, ABC, Generic[S]):

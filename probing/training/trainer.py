@@ -15,10 +15,10 @@ from torch.nn.parallel import DistributedDataParallel
 from probing import progress
 from probing.files.hashing import derive_seed
 from probing.training.checkpoints import Checkpoints
+from probing.training.evaluation import SplitScore, score
 from probing.training.learner import Learner
 from probing.training.log import TrainingLog, ValidationRecord
 from probing.training.schedule import Schedule
-from probing.training.scoring import SplitScore, score
 from probing.training.stream import Stream
 
 logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from probing import UserError
-from probing.activations import cache as extraction
-from probing.activations.cache import Activations, VectorRequest
+from probing.activations import frozen as extraction
 from probing.activations.chunk import Selection
+from probing.activations.frozen import Activations, VectorRequest
 from probing.activations.store import StoredVectors
-from probing.data.ragged import RaggedBuilder
+from probing.core.ragged import RaggedBuilder
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts

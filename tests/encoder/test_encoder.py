@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
 
-from probing.data.ragged import RaggedBuilder
+from probing.core.ragged import RaggedBuilder
 from probing.encoder import loading
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts

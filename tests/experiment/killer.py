@@ -11,8 +11,8 @@ from pathlib import Path
 
 import transformers.models.bert.modeling_bert  # noqa: F401
 
-import probing.experiment.run  # noqa: F401
-from probing.activations import cache as frozen
+import probing.experiment.order  # noqa: F401
+from probing.activations import frozen as frozen
 from probing.activations.forward import Forward
 from probing.cli import main
 from probing.files import archive

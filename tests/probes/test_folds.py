@@ -8,10 +8,10 @@ from scipy.stats import spearmanr
 from sklearn import metrics
 
 import probing
-from probing.results import ranks
-from probing.results.intervals import estimate
-from probing.results.places import Place
-from probing.results.sums import score_of
+from probing.core import ranks
+from probing.core.intervals import estimate
+from probing.core.site import Place
+from probing.core.sums import score_of
 from probing.results.uncertainty import add_uncertainty, caveats
 from tests import tiny
 from tests.decoders import statements

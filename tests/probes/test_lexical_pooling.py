@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import probing
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.probes.saved import SavedProbe
 from tests import tiny
 

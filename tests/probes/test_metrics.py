@@ -4,8 +4,8 @@ import torch
 from scipy.stats import pearsonr
 from sklearn import metrics as sk
 
-from probing.probes.metrics import ClassMetrics, LabelMetrics, ValueMetrics
-from probing.probes.objectives import Sigmoid, Softmax
+from probing.core.metrics import ClassMetrics, LabelMetrics, ValueMetrics
+from probing.core.objectives import Sigmoid, Softmax
 
 LOGITS = torch.tensor(
     [

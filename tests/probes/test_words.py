@@ -13,7 +13,7 @@ import probing
 from probing import UserError
 from probing.analyses.baselines import guess
 from probing.cli import main
-from probing.shaping.metrics import AnswerMetrics, bleu_doubt, lacks_spaces
+from probing.shaping.scorers import AnswerMetrics, bleu_doubt, lacks_spaces
 from tests import texts, tiny
 
 CHINESE = ["我们明天去图书馆看书。", "他的妹妹喜欢在河边画画。"]

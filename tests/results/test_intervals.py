@@ -8,9 +8,9 @@ import torch
 from sacrebleu.metrics import BLEU
 from scipy import stats
 
-from probing.probes.metrics import ValueMetrics
-from probing.results.intervals import estimate
-from probing.results.sums import score_of
+from probing.core.intervals import estimate
+from probing.core.metrics import ValueMetrics
+from probing.core.sums import score_of
 from scripts import simulate_statistics as simulation
 
 pytestmark = pytest.mark.filterwarnings("error")

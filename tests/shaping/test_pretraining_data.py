@@ -11,7 +11,7 @@ import transformers as hf
 from safetensors.numpy import load_file
 
 from probing.cli import main
-from probing.data.formats import text as text_reader
+from probing.data.formats import plain_text as text_reader
 from probing.shaping.mlm import instances as passages
 from tests import tiny
 from tests.samples import shared_data

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import probing
 from probing import UserError
-from probing.shaping.metrics import AnswerMetrics
+from probing.shaping.scorers import AnswerMetrics
 from tests import tiny
 from tests.heads import MODELS
 from tests.texts import MLM, QA

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from probing.activations.cache import Activations, VectorRequest
 from probing.activations.chunk import Selection
+from probing.activations.frozen import Activations, VectorRequest
+from probing.core.intervals import estimate
 from probing.devices.placement import Placement
 from probing.devices.world import SOLO
 from probing.encoder.task_module import ProbeSet
 from probing.experiment.kinds import KINDS
 from probing.probes.feed import VectorFeed
-from probing.results.intervals import estimate
+from probing.training.evaluation import compute_outputs, score
 from probing.training.feeds import TokenFeed
-from probing.training.scoring import compute_outputs, score
 from probing.training.task import Task
 from tests import tiny
 from tests.heads import HEADS, MODELS, PROBES, label

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Iterator
 
 from probing.data.formats.blocks import Row, blocks, check_width
+from probing.data.formats.brackets import constituents
 from probing.data.formats.coreference import mention_pairs
 from probing.data.formats.datafile import DataFile
-from probing.data.formats.trees import constituents
 from probing.data.records import EdgeRecord, Span, Target, split_words
 from probing.data.textfile import shown
 

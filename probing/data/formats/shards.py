@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from probing.data.ragged import length_mask
+from probing.core.ragged import length_mask
 from probing.errors import UserError
 from probing.files.stored import check_header
 

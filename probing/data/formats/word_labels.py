@@ -7,8 +7,8 @@ from itertools import groupby
 from probing.data.formats.bio import tagged_targets
 from probing.data.formats.columns import Columns, note_unread, plain
 from probing.data.formats.datafile import DataFile
+from probing.data.formats.delimited import open_table
 from probing.data.formats.parallel import aligned
-from probing.data.formats.table import open_table
 from probing.data.formats.values import NO_LABEL, SKIPPED, label_text, whole_number
 from probing.data.records import EdgeRecord, split_words, word_target
 from probing.data.textfile import shown

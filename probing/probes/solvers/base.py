@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.probes.saved import SavedProbe
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import Trial

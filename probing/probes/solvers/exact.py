@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from probing import progress
-from probing.activations.cache import Activations
-from probing.data.ragged import Ragged
+from probing.activations.frozen import Activations
+from probing.core.ragged import Ragged
+from probing.estimators.linear import Problem, Solution, solve
+from probing.estimators.linear.problem import Labels
 from probing.files.hashing import digest
 from probing.probes.examples import Examples
 from probing.probes.labels import Values
 from probing.probes.linear import LinearMap
 from probing.probes.saved import SavedProbe
 from probing.probes.solvers.base import Fits, Solver
-from probing.probes.solvers.convex import Problem, Solution, solve
-from probing.probes.solvers.convex.problem import Labels
 from probing.probes.solvers.pooled import fixed_probe, pool_targets
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import Splits, Sweep, Trial

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.encoder.inputs import Batch
+from probing.estimators.linear import ArraySource
 from probing.probes.examples import Examples
 from probing.probes.heads import EdgeHead, Probe, SentenceHead
-from probing.probes.solvers.convex import ArraySource
 from probing.probes.specs import ProbeSpec
 from probing.probes.trial import Sweep
 

@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.encoder.task_module import ProbeSet
 from probing.errors import ProbingError
 from probing.probes.heads import Probe

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from probing.core.ragged import Ragged, RaggedBuilder
 from probing.data.formats.shards import Example, Shard
-from probing.data.ragged import Ragged, RaggedBuilder
 from probing.files.hashing import digest
 from probing.shaping.mlm.instances import Instance
 from probing.shaping.mlm.masking import Vocabulary, mask

@@ -9,20 +9,20 @@ import torch
 import transformers
 from torch import nn
 
+from probing.core.ragged import length_mask
 from probing.data.corpus import Corpus
 from probing.data.formats.shards import Shard, as_arrays
-from probing.data.ragged import length_mask
 from probing.encoder.encoder import Encoder
 from probing.encoder.head import PretrainedHead, token_losses
 from probing.encoder.inputs import Batch
 from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.files.hashing import digest
-from probing.shaping.metrics import TokenMetrics, likelihood, token_terms
 from probing.shaping.mlm.instances import Cutter, blocks
 from probing.shaping.mlm.masking import Vocabulary
 from probing.shaping.mlm.settings import DEFAULT_LENGTH, MaskingSettings, MlmSettings
 from probing.shaping.mlm.splits import FreshlyMasked, MaskedTexts, Sharded
+from probing.shaping.scorers import TokenMetrics, likelihood, token_terms
 from probing.training.task import Metrics, Schema, Task
 
 

@@ -16,9 +16,9 @@ from probing.encoder.inputs import Batch
 from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.files.hashing import digest
-from probing.shaping.metrics import AnswerMetrics, lacks_spaces
 from probing.shaping.qa.questions import Questions
 from probing.shaping.qa.settings import QaSettings
+from probing.shaping.scorers import AnswerMetrics, lacks_spaces
 from probing.training.task import Metrics, Schema, Task
 
 _ENCODER_KEYS = ("input_ids", "token_type_ids", "attention_mask")

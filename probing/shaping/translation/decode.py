@@ -16,8 +16,8 @@ from probing.encoder.task_module import ProbeSet
 from probing.errors import UserError
 from probing.shaping.translation.settings import TranslationSettings
 from probing.shaping.translation.task import LANGUAGE_KEYS, PREFIX_KEY, TranslationTask
+from probing.training.evaluation import compute_outputs
 from probing.training.feeds import TokenFeed
-from probing.training.scoring import compute_outputs
 
 
 def translate(

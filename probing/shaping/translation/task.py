@@ -11,8 +11,8 @@ import torch
 import transformers
 from torch import nn
 
+from probing.core.ragged import RaggedBuilder
 from probing.data.corpus import Corpus
-from probing.data.ragged import RaggedBuilder
 from probing.encoder.encoder import Encoder, anchor_replica
 from probing.encoder.head import PretrainedHead, token_losses
 from probing.encoder.inputs import Batch, Texts
@@ -22,7 +22,7 @@ from probing.encoder.pieces import PieceEncoder
 from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.files.hashing import digest
-from probing.shaping.metrics import (
+from probing.shaping.scorers import (
     TokenMetrics,
     TranslationMetrics,
     bleu_doubt,

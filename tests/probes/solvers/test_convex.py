@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
-from probing.data.ragged import Ragged
+from probing.core.ragged import Ragged
 from probing.errors import UserError
-from probing.probes.solvers.convex import ArraySource, Problem, logistic, rows, solve
+from probing.estimators.linear import ArraySource, Problem, logistic, rows, solve
 
 
 @pytest.fixture(params=["held", "streamed"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from probing.activations.cache import Activations, cache_for
+from probing.activations.frozen import Activations, cache_for
 from probing.data.corpus import Corpus
 from probing.data.notices import log_notices
 from probing.devices.placement import placed, spread_of
@@ -16,7 +16,7 @@ from probing.encoder.spread import is_spread
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.kinds import KINDS
-from probing.experiment.origins import starting_point
+from probing.experiment.saved_weights import starting_point
 from probing.probes.specs import plan_probes
 from probing.training.task import Schema, Task
 

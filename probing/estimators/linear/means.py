@@ -4,8 +4,8 @@ own coordinates, with the threshold midway. Of many classes, the one with the ne
 import torch
 from torch import Tensor
 
-from probing.probes.solvers.convex.fit import Fit
-from probing.probes.solvers.convex.rows import Fitting, Visit, widest
+from probing.estimators.linear.fit import Fit
+from probing.estimators.linear.rows import Fitting, Visit, widest
 
 
 class MassMean(Fit):

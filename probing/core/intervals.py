@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, betaincinv, stdtrit
 
-from probing.results.summary import Interval
-from probing.results.sums import SHARE, Formula, formula_of
+from probing.core.sums import SHARE, Formula, formula_of
+
+Interval = tuple[float, float]
 
 _ALL_UP_TO = 13
 """With so many groups that differ, or fewer, every way of swapping them is tried."""

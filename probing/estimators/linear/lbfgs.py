@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 import torch
 from torch import Tensor
 
-from probing.probes.solvers.convex.rows import Visit
+from probing.estimators.linear.rows import Visit
 
 MEMORY = 8
 MOST_STEPS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
-from probing.activations.cache import Activations
+from probing.activations.frozen import Activations
 from probing.data.corpus import Corpus
 from probing.data.notices import log_notices
 from probing.encoder.encoder import Encoder
@@ -13,11 +13,11 @@ from probing.experiment import logfile
 from probing.experiment.claim import claimed
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.evaluate import evaluate
-from probing.experiment.opening import after_pretraining, build_tasks, open_encoder
-from probing.experiment.origins import ProbeOrigin, find_origins, starting_point
 from probing.experiment.plan import TaskPlan
 from probing.experiment.pretrain import pretrain
+from probing.experiment.saved_weights import ProbeOrigin, find_origins, starting_point
 from probing.experiment.stale import retire
+from probing.experiment.startup import after_pretraining, build_tasks, open_encoder
 from probing.experiment.train import train_targets
 from probing.probes.saved import SavedProbe
 from probing.probes.specs import build_probe

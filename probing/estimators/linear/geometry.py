@@ -6,7 +6,7 @@ from torch import Tensor
 
 from probing.devices.cpu import product
 from probing.errors import UserError
-from probing.probes.solvers.convex.rows import widest
+from probing.estimators.linear.rows import widest
 
 
 class Scaler:

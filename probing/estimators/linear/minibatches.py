@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probing.estimators.linear.lbfgs import Evaluate
+from probing.estimators.linear.rows import Visit
 from probing.files.hashing import derive_seed
-from probing.probes.solvers.convex.lbfgs import Evaluate
-from probing.probes.solvers.convex.rows import Visit
 
 _PASSES, _BATCHES = 3, 32
 _RUNS = 256

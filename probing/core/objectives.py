@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from probing.encoder.inputs import Batch
+Batch = dict[str, torch.Tensor]
+"""Batch-first tensors in a plain dict, which is what DataParallel can split."""
 
 
 class Objective(ABC):

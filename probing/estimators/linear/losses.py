@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from probing.data.ragged import Ragged
+from probing.core.ragged import Ragged
 from probing.devices.cpu import product
-from probing.probes.solvers.convex.problem import Labels, Problem, with_absent
+from probing.estimators.linear.problem import Labels, Problem, with_absent
 
 LOGITS = 2**20
 """The most logits that are computed at once."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from probing.core.site import RESIDUAL
 from probing.results.file import Results
-from probing.results.places import RESIDUAL
 from probing.results.summary import DETAILS
 
 

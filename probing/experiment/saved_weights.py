@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from probing.core.site import Place
 from probing.errors import UserError
 from probing.experiment.claim import recorded_tasks
 from probing.experiment.config import ExperimentConfig
@@ -14,7 +15,6 @@ from probing.experiment.kinds import KINDS
 from probing.probes.saved import SavedProbe
 from probing.probes.settings import SolverSettings
 from probing.probes.specs import ProbeSpec
-from probing.results.places import Place
 from probing.training.settings import TrainingSettings
 from probing.training.task import Schema
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from probing.probes.solvers.convex.fit import Fit
-from probing.probes.solvers.convex.rows import Fitting, Visit, widest
+from probing.estimators.linear.fit import Fit
+from probing.estimators.linear.rows import Fitting, Visit, widest
 
 
 def _eigen(products: Tensor) -> tuple[Tensor, Tensor]:

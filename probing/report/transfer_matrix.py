@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from probing.core.site import Place
 from probing.report.charts import Chart, HeatMap
 from probing.report.probe_figures import of_run, shaded
 from probing.report.runs import TaskRun, TaskScores, basis
 from probing.report.table import OPTIMISTIC, Cell, Table, caveat, columns_of
-from probing.results.places import Place
 from probing.results.summary import SPLITS, SeedMean, mean_of
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probing.probes.solvers.convex import rows as reading
-from probing.probes.solvers.convex.features import Scaler
-from probing.probes.solvers.convex.losses import Targets, Validation
-from probing.probes.solvers.convex.problem import Problem, Solution
-from probing.probes.solvers.convex.rows import Fitting, Source, Visit, gather, sample
+from probing.estimators.linear import rows as reading
+from probing.estimators.linear.geometry import Scaler
+from probing.estimators.linear.losses import Targets, Validation
+from probing.estimators.linear.problem import Problem, Solution
+from probing.estimators.linear.rows import Fitting, Source, Visit, gather, sample
 
 
 def own_rows(rows: np.ndarray | None, count: int) -> np.ndarray:

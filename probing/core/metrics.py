@@ -6,9 +6,18 @@ from typing import Any, Protocol
 
 import torch
 
-from probing.probes.objectives import like, widened
-from probing.results.sums import score_of
-from probing.training.task import Metrics
+from probing.core.objectives import like, widened
+from probing.core.sums import score_of
+
+
+class Metrics(Protocol):
+    counts: torch.Tensor
+    """The whole state, which begins with how much was scored. Adding two states merges them."""
+
+    def compute(self) -> dict[str, float]: ...
+
+    def details(self) -> dict[str, Any]:
+        """What a result row holds beside its metrics."""
 
 
 class TargetMetrics(Metrics, Protocol):

@@ -8,13 +8,13 @@ import torch
 
 from probing.devices.cpu import thread_pool
 from probing.errors import UserError
+from probing.estimators.linear import rows as reading
+from probing.estimators.linear.logistic import Logistic
+from probing.estimators.linear.means import MassMean
+from probing.estimators.linear.problem import Problem, Solution
+from probing.estimators.linear.ridge import Ridge
+from probing.estimators.linear.rows import Source, side_by_side
 from probing.files.hashing import digest
-from probing.probes.solvers.convex import rows as reading
-from probing.probes.solvers.convex.logistic import Logistic
-from probing.probes.solvers.convex.means import MassMean
-from probing.probes.solvers.convex.problem import Problem, Solution
-from probing.probes.solvers.convex.ridge import Ridge
-from probing.probes.solvers.convex.rows import Source, side_by_side
 
 
 def solve(

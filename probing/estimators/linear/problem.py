@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probing.data.ragged import Ragged
+from probing.core.ragged import Ragged
 
 Labels = np.ndarray | Ragged
 """For each row of a source: a class number, a list of label numbers, or `outputs` real values."""

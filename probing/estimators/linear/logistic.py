@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from probing.devices.cpu import product
-from probing.probes.solvers.convex.features import Blocks, Spectrum
-from probing.probes.solvers.convex.fit import Fit
-from probing.probes.solvers.convex.lbfgs import Evaluate, minimise
-from probing.probes.solvers.convex.losses import Targets, Training, Validation
-from probing.probes.solvers.convex.minibatches import approach
-from probing.probes.solvers.convex.rows import Fitting, Visit, gather, sample
+from probing.estimators.linear.fit import Fit
+from probing.estimators.linear.geometry import Blocks, Spectrum
+from probing.estimators.linear.lbfgs import Evaluate, minimise
+from probing.estimators.linear.losses import Targets, Training, Validation
+from probing.estimators.linear.minibatches import approach
+from probing.estimators.linear.rows import Fitting, Visit, gather, sample
 
 # Tolerances: for a point on the way, for the default path's end, and for a given l2.
 ROUGH, STREAMED, HELD, TIGHT = 5e-3, 1e-3, 1e-4, 1e-8

@@ -1,0 +1,1 @@
+"""Ways to fit a value to vectors and labels. They know tensors only."""
