@@ -1,13 +1,12 @@
 """Tells a file's format from its first lines, where that is plain."""
 
 import re
-from contextlib import closing
 
 from probing.data.formats import FORMATS
 from probing.data.formats.conllu import COLUMNS_COMMENT
 from probing.data.formats.senteval import JIANT_HEADER
 from probing.data.records import split_words
-from probing.data.textfile import TextFile, shown
+from probing.data.textfile import TextFile, shown, uncompressed_name
 from probing.errors import UserError
 
 _TOP = 5
@@ -33,7 +32,7 @@ def detect_format(file: TextFile, records: str, partner: TextFile | None = None)
     choices = [each for each in FORMATS if records in FORMATS[each].records and each != "generated"]
     if len(choices) == 1:
         return choices[0]
-    start = _start(file)
+    start = file.start()
     lines = [line for line in start.split("\n") if line.strip()]
     if not lines:
         raise UserError(f"{file.path}: the file is empty")
@@ -42,20 +41,13 @@ def detect_format(file: TextFile, records: str, partner: TextFile | None = None)
         counts = _word_counts(start)
         # In columns, blank lines part the sentences and every line has as many cells.
         is_running = 0 not in counts and (len(set(counts)) > 1 or (not name and counts[0] > 2))
-        name = "word-lines" if is_running and counts == _word_counts(_start(partner)) else name
+        name = "word-lines" if is_running and counts == _word_counts(partner.start()) else name
     if name is None:
         raise UserError(
             f"{file.path}: cannot tell the format of a file that starts {shown(lines[0])}; "
             f"for kind = {records}, set `format` to one of {', '.join(choices)}"
         )
     return name
-
-
-def _start(file: TextFile) -> str:
-    """The first text of a file, which may all be one line."""
-    chunks = (chunk for chunk in file.chunks() if not chunk.isspace())
-    with closing(chunks):
-        return next(chunks, "")
 
 
 def _word_counts(start: str) -> list[int]:
@@ -98,7 +90,7 @@ def _sentence_format(file: TextFile, start: str, lines: list[str]) -> str | None
         return "jsonl"
     if _near_top(JIANT_HEADER, lines) or _SENTEVAL.match(lines[0]):
         return "senteval"
-    if file.path.name.lower().removesuffix(".gz").endswith(".csv"):
+    if uncompressed_name(file.path.name.lower()).endswith(".csv"):
         return "csv"
     if sum("\t" in line for line in lines) * 2 > len(lines):
         return "tsv"

@@ -9,7 +9,7 @@ MAX_WORDS = 100_000
 MAX_MENTIONS = 1_000
 """Coreference mentions in a sentence, each pair of which is a target."""
 MAX_EXPANSION = 200
-"""How many times its compressed size a gzip file may grow to. Text grows 3 to 20 times."""
+"""How many times its compressed size a file may grow to. Text grows 3 to 20 times."""
 FREE_EXPANSION = 16 * 2**20
 """The decompressed size below which `MAX_EXPANSION` does not apply."""
 MAX_DOWNLOAD = 2**30

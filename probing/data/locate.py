@@ -8,6 +8,7 @@ from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.senteval import splits_in
 from probing.data.settings import DataSettings
 from probing.data.sources import PublicFile, sources
+from probing.data.textfile import COMPRESSED_SUFFIXES, uncompressed_name
 from probing.errors import UserError, did_you_mean
 from probing.hocon.schema import split_list
 
@@ -34,7 +35,7 @@ def _source_of(entry: str) -> PublicFile | None:
 
 
 def find(entry: str, data_dir: Path) -> list[Path]:
-    """The files of the first alternative that has any, gzipped or not."""
+    """The files of the first alternative that has any, compressed or not."""
     for pattern in alternatives(entry):
         try:
             if paths := _matches(pattern, data_dir):
@@ -111,26 +112,33 @@ def is_senteval_layout(entry: str, data_dir: Path) -> bool:
 
 def _senteval_layouts(entry: str) -> tuple[str, dict[str, str]]:
     paths = [path for name in alternatives(entry) for path in (Path(name), "probing" / Path(name))]
-    folders = [str(path).removesuffix(".gz").removesuffix(".txt") for path in dict.fromkeys(paths)]
+    folders = [uncompressed_name(str(path)).removesuffix(".txt") for path in dict.fromkeys(paths)]
     tables = {split: "|".join(f"{folder}/{split}.csv" for folder in folders) for split in SPLITS}
     return "|".join(map(str, dict.fromkeys(paths))), tables
 
 
 def _matches(pattern: str, data_dir: Path) -> list[Path]:
     pattern = str(Path(pattern).expanduser())
-    for name in (pattern, f"{pattern}.gz", pattern.removesuffix(".gz")):
+    for name in (*_spellings(pattern), *_spellings(uncompressed_name(pattern))):
         if (data_dir / name).is_file():
             return [data_dir / name]
     if not glob.has_magic(pattern):
         return []
-    names = {
-        name
-        for each in (pattern, f"{pattern}.gz")
-        for name in glob.iglob(each, root_dir=data_dir, recursive=True)  # noqa: PTH207
-    }
-    # A file that is there both plain and gzipped counts once.
-    names -= {f"{name}.gz" for name in names}
-    return [path for name in sorted(names) if (path := data_dir / name).is_file()]
+    names: set[str] = set()
+    for spelling in _spellings(pattern):
+        names.update(glob.iglob(spelling, root_dir=data_dir, recursive=True))  # noqa: PTH207
+    paths = []
+    for name in sorted(names):
+        # A file that is there in several forms counts once.
+        forms = [form for form in _spellings(uncompressed_name(name)) if form in names]
+        if name == forms[0] and (data_dir / name).is_file():
+            paths.append(data_dir / name)
+    return paths
+
+
+def _spellings(name: str) -> list[str]:
+    """The name as it is, and then with each suffix of compression."""
+    return [name + suffix for suffix in ("", *COMPRESSED_SUFFIXES)]
 
 
 def _names_in(folder: Path) -> list[str]:

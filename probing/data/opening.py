@@ -136,7 +136,7 @@ def _refuse_oversized(file: TextFile, format_name: str, *, is_first: bool) -> No
     """The limits that a file's size or its start can show, before it is hashed or a model loads."""
     file.check_expansion()
     if format_name == "squad":
-        check_size(file, file.size())
+        check_size(file)
     elif is_first and format_name in ("edge-json", "tacred", "jsonl"):
         next(json_objects(file), None)
     elif is_first:

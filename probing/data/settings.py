@@ -54,8 +54,8 @@ class DataSettings(RowSettings):
     val_fraction: float = Field(0.1, gt=0, lt=1)
     """The share of the training set that is held out when there are no validation files."""
     encoding: str | None = None
-    """The encoding of all the task's files, such as `cp1252`. Unset: UTF-8, or what a byte order
-    mark says."""
+    """The encoding of all the task's files, such as `cp1252`. Unset: UTF-8, or UTF-16 with a
+    byte order mark."""
     text_column: str | None = None
     """The column of the sentence (in `bio`, of the word): a name, or a position from 0. Unset: told
     from the file."""

@@ -1,14 +1,16 @@
 """Streams the text of a file however it was saved: compressed, in UTF-16, with any line ends."""
 
 import codecs
-import gzip
 import io
-import zlib
+import locale
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
+
+import webencodings
+from xopen import xopen
 
 from probing.data.limits import FREE_EXPANSION, MAX_EXPANSION, MAX_LINE
 from probing.errors import UserError
@@ -17,20 +19,13 @@ Line = tuple[int, str]
 """A line's number, from 1, and its text without the line end."""
 
 CHUNK = 2**18
-_GZIP = b"\x1f\x8b"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+COMPRESSED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz")
+_CHECKED_AHEAD = 2**25
+"""The bytes of a compressed file whose expansion is checked before any of it is parsed."""
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
     b"PAR1": "a Parquet file",
-    b"\xfd7zXZ": "an xz archive",
-    b"BZh91AY": "a bzip2 archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
 
@@ -41,14 +36,11 @@ def shown(value: object) -> str:
     return text if len(text) <= 70 else f"{text[:66]}..."
 
 
-def _first_undecoded(chunk: str) -> int | None:
-    """The position of the first NUL, or of a byte that was not decoded."""
-    text, nul, _ = chunk.partition("\0")
-    try:
-        text.encode()  # much faster than a search for surrogates
-    except UnicodeEncodeError as error:
-        return error.start
-    return len(text) if nul else None
+def uncompressed_name(name: str) -> str:
+    """`a.csv` for `a.csv.gz`, and for `a.csv`."""
+    if name.endswith(COMPRESSED_SUFFIXES):
+        return name.rpartition(".")[0]
+    return name
 
 
 class TextFile:
@@ -62,46 +54,29 @@ class TextFile:
     def error(self, line: int, message: str) -> UserError:
         return UserError(f"{self.place(line)}: {message}")
 
-    def lines(self, newline: str | None = None) -> Iterator[Line]:
-        return chain.from_iterable(self._lines_by_chunk(newline))
+    def lines(self, *, any_line_end: bool = True) -> Iterator[Line]:
+        return chain.from_iterable(self._lines_by_chunk(any_line_end))
 
-    def _lines_by_chunk(self, newline: str | None) -> Iterator[Iterable[Line]]:
-        number, rest = 1, ""
-        for chunk in self.chunks(newline):
-            lines = (rest + chunk).split("\n")
+    def _lines_by_chunk(self, any_line_end: bool) -> Iterator[Iterable[Line]]:
+        number = 1
+        unfinished = ""
+        for chunk in self.chunks(any_line_end=any_line_end):
+            lines = (unfinished + chunk).split("\n")
             if len(lines[0]) > MAX_LINE:
                 raise self.error(
                     number, f"the line is over the limit of {MAX_LINE:,} characters; split it"
                 )
-            rest = lines.pop()
+            unfinished = lines.pop()
             yield enumerate(lines, number)
             number += len(lines)
-        if rest:
-            yield [(number, rest)]
+        if unfinished:
+            yield [(number, unfinished)]
 
     def segments(self) -> Iterator[Line]:
         """The lines of a file that is aligned with another. As for `wc -l` and sacreBLEU, a stray
         carriage return ends none; in a file whose lines all end so, each does."""
-        with closing(self.chunks("\n")) as chunks:
-            start = next(chunks, "")
-        return self.lines(None if start.count("\r") > 2 * start.count("\n") else "\n")
-
-    def size(self) -> int:
-        """How many bytes of text there are. A gzip file records it, modulo 4 GiB, at its end."""
-        try:
-            with self.path.open("rb") as file:
-                is_packed = file.read(2) == _GZIP
-                size = file.seek(0, io.SEEK_END)
-                file.seek(max(size - 4, 0))
-                return int.from_bytes(file.read(), "little") if is_packed else size
-        except OSError as error:
-            raise UserError(f"{self.path}: cannot be read ({error.strerror})") from None
-
-    def check_expansion(self) -> None:
-        """Refuse a gzip file that is over the limit, without the time that parsing it takes."""
-        if self.size() > max(FREE_EXPANSION, MAX_EXPANSION * self.path.stat().st_size):
-            for _ in self.chunks():  # which tells a damaged file from one that is too large
-                pass
+        start = self.start(any_line_end=False)
+        return self.lines(any_line_end=start.count("\r") > 2 * start.count("\n"))
 
     def head(self, count: int) -> list[Line]:
         """The first lines that are not blank."""
@@ -109,52 +84,144 @@ class TextFile:
         with closing(lines):
             return list(islice(lines, count))
 
-    def chunks(self, newline: str | None = None) -> Generator[str, None, None]:
-        """The text in pieces of no particular size. `newline` is as for `open`."""
-        line, size = 1, 0
-        try:
-            with self.path.open("rb") as raw, self._decoded(raw, newline) as text:
-                while chunk := text.read(CHUNK):
-                    if (bad := _first_undecoded(chunk)) is not None:
-                        line += chunk.count("\n", 0, bad)
-                        raise self._encoding_error(line, ord(chunk[bad]) & 0xFF)
-                    size += len(chunk)
-                    if size > FREE_EXPANSION and size > MAX_EXPANSION * raw.tell():
-                        raise self.error(
-                            line,
-                            f"the file grows to over {MAX_EXPANSION} times its compressed size, "
-                            "which is the limit; if it is sound, decompress it first",
-                        )
-                    yield chunk
+    def start(self, *, any_line_end: bool = True) -> str:
+        """The first `CHUNK` characters that are not all blank. They may all be one line."""
+        text = ""
+        with closing(self.chunks(any_line_end=any_line_end)) as chunks:
+            for chunk in chunks:
+                text += chunk
+                if len(text) < CHUNK:
+                    continue
+                if not text[:CHUNK].isspace():
+                    break
+                text = text[CHUNK:]
+        return text[:CHUNK]
+
+    def size(self, limit: int) -> int:
+        """How many bytes of text there are, or some number over `limit` if there are more."""
+        with self._opened() as (stored, stream):
+            if stream is stored:
+                return self.path.stat().st_size
+            size = 0
+            for block in self._blocks(stored, stream):
+                size += len(block)
+                if size > limit:
+                    break
+            return size
+
+    def check_expansion(self) -> None:
+        """Refuse a compressed file that is over the limit, without the time that parsing takes."""
+        with self._opened() as (stored, stream):
+            if stream is stored:
+                return
+            for _ in self._blocks(stored, stream):
+                if stored.tell() > _CHECKED_AHEAD:
+                    break
+
+    def chunks(self, *, any_line_end: bool = True) -> Generator[str, None, None]:
+        """The text in pieces of no particular size, none of them empty. With `any_line_end`,
+        `\\r\\n` and `\\r` become `\\n`."""
+        line_ends = io.IncrementalNewlineDecoder(None, translate=any_line_end)
+        line = 1
+        with self._opened() as (stored, stream):
+            try:
+                for text in _decoded(self._blocks(stored, stream), self._encoding or "utf-8"):
+                    chunk = line_ends.decode(text)
+                    self._check_characters(chunk, line)
                     line += chunk.count("\n")
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise UserError(f"{self.path}: damaged gzip file ({error}); fetch it again") from None
-        except UnicodeError as error:
-            raise UserError(f"{self.path}: {error}; save the file as UTF-8") from None
+                    if chunk:
+                        yield chunk
+            except UnicodeDecodeError as error:
+                before = line_ends.decode(_text_before(error), final=True)
+                self._check_characters(before, line)
+                raise self.error(
+                    line + before.count("\n"),
+                    f"byte 0x{error.object[error.start]:02x} is not {self._encoding or 'UTF-8'} "
+                    "text; save the file as UTF-8. A key such as `encoding = cp1252` covers all "
+                    "the task's files, so set it only if none of them is UTF-8",
+                ) from None
+            except UnicodeError as error:
+                raise UserError(f"{self.path}: {error}; save the file as UTF-8") from None
+        if last_line_end := line_ends.decode("", final=True):
+            yield last_line_end
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+        """The file as it is stored, and decompressed: the same object if it isn't compressed."""
+        try:
+            with (
+                self.path.open("rb") as named,
+                # Given no name, xopen goes by the content, so a wrong suffix does no harm.
+                open(named.fileno(), "rb", closefd=False) as stored,
+                xopen(stored, "rb", threads=0) as stream,
+            ):
+                yield stored, stream
         except OSError as error:
             raise UserError(f"{self.path}: cannot be read ({error.strerror})") from None
 
-    def _decoded(self, raw: io.BufferedReader, newline: str | None) -> io.TextIOWrapper:
-        binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
-        start = binary.peek(64)
-        for mark, what in _NOT_TEXT.items():
-            if start.startswith(mark):
-                raise UserError(f"{self.path}: this is {what}; give the data as text, or gzipped")
-        marked = next((name for mark, name in _MARKS if start.startswith(mark)), None)
-        # Bytes that do not decode become lone surrogates, so that their line can be named.
-        encoding = marked or self._encoding or "utf-8"
-        return io.TextIOWrapper(binary, encoding, "surrogateescape", newline)
+    def _blocks(self, stored: BinaryIO, stream: BinaryIO) -> Iterator[bytes]:
+        """The decompressed bytes, in pieces."""
+        size = 0
+        line = 1
+        while block := self._read(stream):
+            for mark, what in _NOT_TEXT.items():
+                if size == 0 and block.startswith(mark):
+                    raise UserError(
+                        f"{self.path}: this is {what}; give the data as text, which may be "
+                        "compressed with gzip, zstd, bzip2 or xz"
+                    )
+            size += len(block)
+            if stream is not stored:
+                if size > FREE_EXPANSION and size > MAX_EXPANSION * stored.tell():
+                    raise self.error(
+                        line,
+                        f"the file grows to over {MAX_EXPANSION} times its compressed size, "
+                        "which is the limit; if it is sound, decompress it first",
+                    )
+                line += block.count(b"\n")
+            yield block
 
-    def _encoding_error(self, line: int, byte: int) -> UserError:
-        if byte == 0:
-            return self.error(
-                line,
+    def _read(self, stream: BinaryIO) -> bytes:
+        try:
+            return stream.read(CHUNK)
+        except Exception as error:  # the decompressors' errors have no other base in common
+            if isinstance(error, OSError) and error.errno:
+                raise  # the disk's fault, and not the content's
+            raise UserError(
+                f"{self.path}: damaged compressed file ({error}); fetch it again"
+            ) from None
+
+    def _check_characters(self, text: str, line: int) -> None:
+        """Refuse what decodes but is no text. `text` starts on `line`."""
+        if (position := text.find("\0")) >= 0:
+            raise self.error(
+                line + text.count("\n", 0, position),
                 "a NUL character is no text; remove it, or if the file is UTF-16 with no byte "
-                "order mark, set `encoding = utf-16-le`",
+                "order mark, set `encoding = utf-16-le`; if it is UTF-32, `encoding = utf-32`",
             )
-        return self.error(
-            line,
-            f"byte 0x{byte:02x} is not {self._encoding or 'UTF-8'} text; save the file as UTF-8. "
-            "A key such as `encoding = cp1252` covers all the task's files, so set it only if "
-            "none of them is UTF-8",
-        )
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:  # as from `unicode_escape`, which lets surrogates by
+            raise self.error(
+                line + text.count("\n", 0, error.start),
+                f"{shown(text[error.start])} is half of a character; save the file as UTF-8",
+            ) from None
+
+
+def _decoded(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    """`encoding` is one of Python's names. A UTF-8 or UTF-16 byte order mark wins over it."""
+    if encoding == "locale":  # a name that `open` knows, and `codecs` doesn't
+        encoding = locale.getencoding()
+    codec = codecs.lookup(encoding)
+    if codec.name.startswith("utf-32"):  # webencodings would take its mark for UTF-16's
+        texts = codecs.iterdecode(blocks, encoding)
+        return chain([next(texts, "").removeprefix("\ufeff")], texts)
+    # A label would be read as on the web, where latin-1 means cp1252.
+    unmarked = webencodings.Encoding(codec.name, codec)
+    return webencodings.iter_decode(blocks, unmarked, errors="strict")[0]
+
+
+def _text_before(error: UnicodeDecodeError) -> str:
+    """What the failed block holds before the fault, decoded well enough to count its lines."""
+    encoding = error.encoding if error.encoding.startswith("utf") else "latin-1"
+    return error.object[: error.start].decode(encoding, errors="replace")

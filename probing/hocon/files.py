@@ -1,9 +1,10 @@
 """Finding and decoding config files."""
 
-import codecs
 import glob
 from dataclasses import dataclass
 from pathlib import Path
+
+import webencodings
 
 from probing._bundled import CONFIGS
 from probing.errors import UserError, did_you_mean
@@ -67,11 +68,8 @@ def read_source(path: Path) -> ConfigText:
         raise UserError(f"{path}: can't read this config file ({error.strerror})") from error
     if len(content) > MAX_BYTES:
         raise UserError(f"{path}: over the limit of {MAX_BYTES:,} bytes for a config; is it one?")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        # Bytes of another encoding are harmless in a comment; the lexer refuses them elsewhere.
-        text = content.decode("utf-8-sig", errors="replace")
+    # Bytes of another encoding are harmless in a comment; the lexer refuses them elsewhere.
+    text, _ = webencodings.decode(content, "utf-8", errors="replace")
     if "\0" in text:
         raise UserError(f"{path}: this is not a text file; save the config as UTF-8")
     return ConfigText(text.replace("\r\n", "\n").replace("\r", "\n"), path)

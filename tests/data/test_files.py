@@ -1,25 +1,45 @@
 """However a file was saved it gives the clean file's records; however damaged, our own error."""
 
+import bz2
 import gzip
 import json
 import logging
+import lzma
 import random
+import subprocess
+import sys
+import threading
 
 import pytest
 
 from probing.data import textfile
 from probing.data.limits import MAX_LINE, MAX_MENTIONS, MAX_NESTING, MAX_WORDS
+from probing.data.locate import find
+from probing.data.textfile import TextFile
 from probing.errors import UserError
 from tests.data.examples import EXAMPLES, read
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSORS = {
+    ".gz": gzip.compress,
+    ".zst": zstd.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+}
 SAVINGS = {
     "BOM": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 BE": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "UTF-32": lambda text: text.encode("utf-32"),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "zstd": lambda text: zstd.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode(), preset=0),
     "gzip of UTF-16": lambda text: gzip.compress(text.encode("utf-16")),
     "blank lines": lambda text: "\n \n" + text.replace("\n\n", "\n\n\t\n\n") + "\n\n",
     "trailing spaces": lambda text: text.replace("\n", "  \n"),
@@ -27,6 +47,7 @@ SAVINGS = {
     "no final line end": lambda text: text.rstrip("\n"),
 }
 every_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+every_compression = pytest.mark.parametrize("suffix", COMPRESSORS)
 
 
 @every_example
@@ -35,6 +56,8 @@ def test_savings_give_the_clean_result(example, tmp_path):
         assert example.read(tmp_path, save(example.text)) == example.expected, name
     legacy = example.text.encode("cp1252")
     assert example.read(tmp_path, legacy, encoding="cp1252") == example.expected
+    wide = example.text.encode("utf-32")
+    assert example.read(tmp_path, wide, encoding="utf-32") == example.expected
 
 
 @every_example
@@ -62,11 +85,13 @@ def test_json_as_an_array_or_indented(indent, tmp_path):
         (b"", ": the file is empty"),
         (b"a\tO\ncaf\xe9\tB-X\n", ":2: byte 0xe9 is not UTF-8 .* `encoding = cp1252`"),
         ("a\tB-X\n".encode("utf-16-le"), ":1: a NUL .* `encoding = utf-16-le`"),
-        (gzip.compress(b"a\tB-X\n" * 50)[:-12], ": damaged gzip file"),
+        (gzip.compress(b"a\tB-X\n" * 50)[:-12], ": damaged compressed file"),
+        ("é\tB-X\n".encode("utf-32"), ":1: a NUL .* `encoding = utf-32`"),
+        ("\ufeffé\tB-X\n".encode("utf-32-be"), ":1: a NUL .* `encoding = utf-32`"),
         (b"PK\x03\x04....", ": this is a zip archive or a spreadsheet"),
         (b"Dear reader,\nhello.\n", ": cannot tell the format .* set `format` to one of edge-json"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_unreadable_file_names_the_cause(content, message, tmp_path):
     with pytest.raises(UserError, match="data.txt" + message):
@@ -90,6 +115,85 @@ def test_unreadable_file_names_the_cause(content, message, tmp_path):
 def test_limits(format, annotation, make, tmp_path):
     with pytest.raises(UserError, match=r"data.txt:\d+: .*limit"):
         read(tmp_path, make(), format=format, annotation=annotation)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "text"),
+    [
+        (b"\x80\xe9", "latin-1", "\x80é"),
+        (b"\x80\xe9", "cp1252", "€é"),
+        (b"\x82", "cp437", "é"),
+        (b"e", "locale", "e"),
+        ("é".encode("utf-8-sig"), "cp1252", "é"),
+        ("é".encode("utf-16"), "cp1252", "é"),
+        ("é".encode("utf-16-be"), "utf-16-be", "é"),
+        ("\ufeffé".encode("utf-32-be"), "utf-32", "é"),
+        ("\ufeffé".encode("utf-32-le"), "utf-32-le", "é"),
+        ("é".encode("utf-32-le"), "utf-32-le", "é"),
+    ],
+)
+def test_encodings_have_pythons_names_and_yield_to_a_mark(content, encoding, text, tmp_path):
+    (tmp_path / "a").write_bytes(content)
+    assert list(TextFile(tmp_path / "a", encoding).lines()) == [(1, text)]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("saved_as", "fault", "encoding"),
+    [
+        ("utf-8-sig", b"\xff", None),
+        ("utf-8", b"\xc3", None),
+        ("utf-16", b"\x00\xdc", None),
+        ("cp1252", b"\x81", "cp1252"),
+        ("unicode_escape", b"\\ud83d", "unicode_escape"),
+    ],
+)
+def test_a_bad_byte_is_given_its_line(saved_as, fault, encoding, line_end, tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(f"café{line_end}".encode(saved_as) + fault)
+    with pytest.raises(UserError, match="a:2: "):
+        list(TextFile(tmp_path / "a", encoding).lines())
+    (tmp_path / "a").write_bytes((f"café{line_end}" * 40).encode(saved_as) + fault)
+    for size in (1, 7, 50, 1000):
+        monkeypatch.setattr(textfile, "CHUNK", size)
+        with pytest.raises(UserError, match="a:41: "):
+            list(TextFile(tmp_path / "a", encoding).lines())
+
+
+@every_compression
+def test_compression_is_told_by_content_and_undone_in_this_thread(suffix, tmp_path, monkeypatch):
+    monkeypatch.delattr(subprocess.Popen, "__init__")
+    monkeypatch.delattr(threading.Thread, "start")
+    compress = COMPRESSORS[suffix]
+    for content in (b"a\nb\n", compress(b"a\nb\n"), compress(b"a\n") + compress(b"b\n")):
+        for name in ("a", "a.gz", f"a{suffix}"):
+            (tmp_path / name).write_bytes(content)
+            assert list(TextFile(tmp_path / name).lines()) == [(1, "a"), (2, "b")]
+
+
+@every_compression
+def test_a_compressed_file_is_found_and_counts_once(suffix, tmp_path):
+    for name in ("a.csv", f"a.csv{suffix}", f"b.csv{suffix}", "b.csv.xz"):
+        (tmp_path / name).touch()
+    first = tmp_path / "a.csv"
+    second = tmp_path / f"b.csv{suffix}"
+    assert find("b.csv", tmp_path) == find("b.csv.gz", tmp_path) == [second]
+    assert find("*.csv", tmp_path) == find("*", tmp_path) == [first, second]
+
+
+@every_compression
+def test_a_damaged_compressed_file_is_our_error(suffix, tmp_path):
+    sound = COMPRESSORS[suffix](str(list(range(2000))).encode())
+    for content in (sound[:-12], sound[:10] + b"\xff" * 200 + sound[210:]):
+        (tmp_path / "a").write_bytes(content)
+        with pytest.raises(UserError, match="a: damaged compressed file"):
+            list(TextFile(tmp_path / "a").lines())
+
+
+@every_compression
+def test_a_bomb_is_refused_before_it_is_parsed(suffix, tmp_path):
+    (tmp_path / "a").write_bytes(COMPRESSORS[suffix](b"a\tO\n\n" * 50_000) * 4000)
+    with pytest.raises(UserError, match=r"a:\d+: .* 200 times its compressed size"):
+        TextFile(tmp_path / "a").check_expansion()
 
 
 SCRAPS = [

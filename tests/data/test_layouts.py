@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import lzma
 import re
 
 import pytest
@@ -207,7 +208,7 @@ def test_words_in_one_file_and_labels_in_another(tmp_path):
     assert list(map(outline, records)) == NAMED * 2
 
 
-@pytest.mark.parametrize("save", [bytes, gzip.compress])
+@pytest.mark.parametrize("save", [bytes, gzip.compress, lzma.compress])
 def test_a_squad_file_over_the_limit_is_refused_by_its_size(save, tmp_path, monkeypatch):
     monkeypatch.setattr("probing.data.formats.squad.MAX_DOCUMENT", 300_000)
     with pytest.raises(UserError, match="over the limit of 300,000 bytes"):

@@ -32,21 +32,15 @@ def read(file: DataFile) -> Iterator[QuestionRecord]:
             yield _question(entry, _field(entry, "context", str, place), place, file)
 
 
-def check_size(file: TextFile, size: int) -> None:
-    if size > MAX_DOCUMENT:
-        raise UserError(
-            f"{file.path}: over the limit of {MAX_DOCUMENT:,} bytes; split it, or if it is a "
-            "damaged gzip file, fetch it again"
-        )
+def check_size(file: TextFile) -> None:
+    if file.size(MAX_DOCUMENT) > MAX_DOCUMENT:
+        raise UserError(f"{file.path}: over the limit of {MAX_DOCUMENT:,} bytes; split it")
 
 
 def _whole(file: DataFile) -> Any:
     """None if the file isn't one JSON value."""
-    chunks, size = [], 0
-    for chunk in file.chunks():
-        chunks.append(chunk)
-        check_size(file, size := size + len(chunk))
-    text = "".join(chunks).strip()
+    check_size(file)
+    text = "".join(file.chunks()).strip()
     try:
         return json.loads(text) if text else None
     except json.JSONDecodeError as error:
