@@ -13,6 +13,7 @@ import threading
 import pytest
 
 from probing.data import textfile
+from probing.data.formats.json_objects import json_objects
 from probing.data.limits import MAX_LINE, MAX_MENTIONS, MAX_NESTING, MAX_WORDS
 from probing.data.locate import find
 from probing.data.textfile import TextFile
@@ -77,6 +78,26 @@ def test_json_as_an_array_or_indented(indent, tmp_path):
     line = text.count("\n", 0, text.rindex("{", 0, text.index("NA null"))) + 1
     with pytest.raises(UserError, match=f":{line}: span1"):
         example.read(tmp_path, text)
+
+
+def test_json_records_are_jsons_own_wherever_a_chunk_ends(tmp_path, monkeypatch):
+    records = [{"a": [-1.5e-30, float("-inf"), None], "b": "}{\n😀" * n} for n in range(4)]
+    texts = [json.dumps(records[0]), json.dumps(records[1], indent=1), json.dumps(records[2:])]
+    (tmp_path / "a").write_text("\n".join(texts))
+    last_line = 3 + texts[1].count("\n")
+    for size in range(1, 40):
+        monkeypatch.setattr(textfile, "CHUNK", size)
+        objects = list(json_objects(TextFile(tmp_path / "a")))
+        assert objects == list(zip([1, 2, last_line, last_line], records, strict=True))
+
+
+def test_the_limit_on_a_json_record_is_none_on_its_file(tmp_path):
+    records = [{"text": "a" * 2**20}] * 20
+    (tmp_path / "a").write_text(json.dumps(records))
+    assert [record for _, record in json_objects(TextFile(tmp_path / "a"))] == records
+    (tmp_path / "a").write_text('{}\n{"text": oops}\n' + json.dumps(records) * 3)
+    with pytest.raises(UserError, match=r"a:2: invalid JSON near .*oops"):
+        list(json_objects(TextFile(tmp_path / "a")))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""Streams JSON objects: one a line, indented over several lines, or in one long array."""
+"""Streams JSON objects: one a line, indented over several lines, or in one long array.
+
+`json` parses each record. It is given one at a time, so that a record has a line to be named by,
+and so that a file is never in memory as a whole.
+"""
 
 import json
 import re
@@ -8,49 +12,55 @@ from typing import Any
 
 from probing.data.limits import MAX_LINE, MAX_NESTING
 from probing.data.textfile import CHUNK, TextFile, shown
-from probing.errors import did_you_mean
+from probing.errors import UserError, did_you_mean
 
-_DECODE = json.JSONDecoder().raw_decode
-_NEXT = re.compile(r"[^\s,\ufeff]")
+_DECODER = json.JSONDecoder()
+_NOT_A_SEPARATOR = re.compile(r"[^\s,\ufeff]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_LONGEST_TOKEN = 16
-"""Strings aside."""
 _TOO_DEEP = f"the record is nested over the limit of {MAX_NESTING} levels; flatten it"
 
 
 def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the line that it starts on."""
     chunks = file.chunks()
-    text, position, line, in_array = "", 0, 1, False
-    while True:
-        found = _NEXT.search(text, position)
-        start = found.start() if found else len(text)
+    text = next(chunks, "")
+    position = 0
+    line = 1
+    in_array = False
+    while text:
+        mark = _NOT_A_SEPARATOR.search(text, position)
+        start = mark.start() if mark else len(text)
         line += text.count("\n", position, start)
-        position = start
-        if not found:
-            text, position = next(chunks, ""), 0
-            if not text:
-                break
-        elif found[0] == ("]" if in_array else "["):
-            in_array, position = not in_array, start + 1
-        elif found[0] != "{":
+        if mark is None:
+            text = next(chunks, "")
+            position = 0
+        elif mark[0] == ("]" if in_array else "["):
+            in_array = not in_array
+            position = mark.end()
+        elif mark[0] != "{":
             content = shown(text[start : start + 80].partition("\n")[0])
             raise file.error(
                 line, f"expected a JSON object, {{...}}, but found {content}; remove it"
             )
         else:
             try:
-                value, position = _DECODE(text, start)
+                record, position = _DECODER.raw_decode(text, start)
             except json.JSONDecodeError as error:
-                text, position = _extended(text, start, chunks, error, file, line), 0
+                # The record may go on in the next chunks. Doubling its text keeps the cost linear.
+                length = len(text) - start
+                more = "".join(islice(chunks, 1 + length // CHUNK))
+                if not more or length > MAX_LINE:
+                    raise _refusal(error, start, file, line) from None
+                text = text[start:] + more
+                position = 0
                 continue
             except RecursionError:
                 raise file.error(line, _TOO_DEEP) from None
             except ValueError:
                 raise file.error(line, "a number has thousands of digits; quote it") from None
             source = text[start:position]
-            _check(value, source, file, line)
-            yield line, value
+            _check(record, source, file, line)
+            yield line, record
             line += source.count("\n")
     if in_array:
         raise file.error(line, "the array has no closing ]; is the file cut short?")
@@ -63,25 +73,16 @@ def required(record: dict[str, Any], key: str, file: TextFile, line: int) -> Any
     return record[key]
 
 
-def _extended(
-    text: str,
-    start: int,
-    chunks: Iterator[str],
-    error: json.JSONDecodeError,
-    file: TextFile,
-    line: int,
-) -> str:
-    """The unfinished record with more text after it, unless more text cannot mend it."""
-    if error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_TOKEN:
-        if len(text) - start > MAX_LINE:
-            raise file.error(
-                line, f"the record is over the limit of {MAX_LINE:,} characters; split it"
-            )
-        # Doubling keeps the cost of decoding a long record again and again linear.
-        if more := "".join(islice(chunks, 1 + (len(text) - start) // CHUNK)):
-            return text[start:] + more
-    near = shown(text[max(start, error.pos - 25) : error.pos + 25])
-    raise file.error(line, f"invalid JSON near {near} ({error.msg}); mend or remove the record")
+def _refusal(error: json.JSONDecodeError, start: int, file: TextFile, line: int) -> UserError:
+    """For the record at `start`, which hasn't parsed with all the text that it may have."""
+    # `json` puts the fault of a string with no end at the string's start.
+    end = len(error.doc) if error.msg.startswith("Unterminated") else error.pos
+    if end - start > MAX_LINE:
+        return file.error(
+            line, f"the record is over the limit of {MAX_LINE:,} characters; split it"
+        )
+    near = shown(error.doc[max(start, error.pos - 25) : error.pos + 25])
+    return file.error(line, f"invalid JSON near {near} ({error.msg}); mend or remove the record")
 
 
 def _check(record: dict[str, Any], source: str, file: TextFile, line: int) -> None:
