@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +118,7 @@ def run(
     """
     loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings)
     corpora = preflight(loaded)
-    with progress.bars() if progress.is_watched() else nullcontext():
+    with progress.bars():
         return run_experiment(loaded, corpora, encoder)
 
 

@@ -17,8 +17,10 @@ from probing.progress import is_first_process
 
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm  # slow to import, for the commands that log nothing
+
         prefix = "note: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # above any progress bar
 
 
 @contextmanager
