@@ -25,12 +25,16 @@ class _Lines(logging.Handler):
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("probing"), _Lines(logging.INFO)
+    logger = logging.getLogger("probing")
+    level = logger.level
+    handler = _Lines()
     if is_first_process():
         logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     try:
         yield
     finally:
+        logger.setLevel(level)
         logger.removeHandler(handler)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
 
@@ -13,45 +13,53 @@ class _FileHandler(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk is reported once, by the next thing that has to be saved."""
 
-
-class _Upward(logging.Handler):
-    """In place of propagation, which would give the caller's handlers what only the file wants."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if logging.root.handlers:
-            logging.root.handle(record)
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
 
 
 @contextmanager
 def recording() -> Iterator[Callable[[Path], None]]:
     """Yield the function that opens the file."""
     logger = logging.getLogger("probing")
-    level, backlog = logger.level, MemoryHandler(capacity=1)
-    propagates, upward = logger.propagate, _Upward(logger.getEffectiveLevel())
+    backlog = MemoryHandler(capacity=1)  # which keeps every line until it has a target
+    with ExitStack() as stack:
 
-    def open_file(path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        backlog.setTarget(handler)
-        backlog.flush()
+        def open_file(path: Path) -> None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
+            stack.callback(handler.close)
+            handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+            backlog.setTarget(handler)
+            backlog.flush()
 
+        stack.enter_context(_in_detail(logger))
+        logger.addHandler(backlog)
+        stack.callback(logger.removeHandler, backlog)
+        try:
+            yield open_file
+        except BaseException as error:
+            logger.debug("stopped: %r", error, exc_info=not isinstance(error, ProbingError))
+            raise
+
+
+@contextmanager
+def _in_detail(logger: logging.Logger) -> Iterator[None]:
+    """Let debug lines through, but not to the handlers that the caller has set up."""
+    level = logger.level
+    callers_level = logger.getEffectiveLevel()
+    callers_handlers = [*logger.handlers, *logging.root.handlers]
+    is_ours = logging.Filter(logger.name).filter
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno >= callers_level or not is_ours(record)
+
+    for handler in callers_handlers:
+        handler.addFilter(is_wanted)
     logger.setLevel(logging.DEBUG)
-    logger.addHandler(backlog)
-    if propagates:
-        logger.propagate = False
-        logger.addHandler(upward)
     try:
-        yield open_file
-    except BaseException as error:
-        logger.debug("stopped: %r", error, exc_info=not isinstance(error, ProbingError))
-        raise
+        yield
     finally:
-        logger.removeHandler(backlog)
-        logger.removeHandler(upward)
         logger.setLevel(level)
-        logger.propagate = propagates
-        if backlog.target is not None:
-            with suppress(OSError):
-                backlog.target.close()
-        backlog.setTarget(None)
+        for handler in callers_handlers:
+            handler.removeFilter(is_wanted)
