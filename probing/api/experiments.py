@@ -15,10 +15,14 @@ from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.order import run_experiment
 from probing.experiment.preflight import preflight
+from probing.hocon.files import Argument
 from probing.hocon.parse import dump
 from probing.results.file import Results
 
 Files = str | Path | Sequence[str | Path]
+
+_SET_BY = {"input_module": "model", "tokenizer": "tokenizer"}
+"""Config keys that are set by a keyword that is no setting."""
 
 
 def configure(
@@ -28,10 +32,14 @@ def configure(
     tokenizer: Any,
     tasks: Mapping[str, Mapping[str, Any]] | None,
     settings: Mapping[str, Any],
+    task: str | None = None,
 ) -> tuple[ExperimentConfig, Encoder | None]:
-    """The config, and the encoder if the model is in memory."""
-    files = [config] if isinstance(config, str | Path) else config
-    keywords, encoder = _with_tables_saved({**(tasks or {}), **settings}, files, overrides), None
+    """The config, and the encoder if the model is in memory. A `task` is the only target task."""
+    names = [config] if isinstance(config, str | Path) else config
+    files = [Argument.named("config", str(name)) for name in names]
+    override = Argument.named("overrides", overrides)
+    keywords = _with_tables_saved({**(tasks or {}), **settings}, files, override)
+    encoder = None
     if tasks and "target_tasks" not in settings and "pretrain_tasks" not in settings:
         keywords["target_tasks"] = list(tasks)
     if model is not None and "input_module" in settings:
@@ -45,7 +53,13 @@ def configure(
         encoder = adopt_encoder(model, tokenizer)
         # By its weights, so that two models in memory never share a run.
         keywords["input_module"] = f"{IN_MEMORY}{encoder.fingerprint()[:12]}"
-    loaded = load_config(files, [overrides, dump(_plain(keywords))])
+    texts = [override]
+    for key, value in keywords.items():
+        keyword = key if key in settings else _SET_BY.get(key, "tasks")
+        texts.append(_as_override(keyword, key, value))
+    if task is not None:
+        texts.append(Argument.named("task", dump({"target_tasks": [task], "do_full_eval": 1})))
+    loaded = load_config(files, texts)
     if encoder is not None and loaded.encoder.encoder_dropout is not None:
         raise UserError("encoder_dropout applies as a model loads; set your model's own rates")
     if encoder is not None and (
@@ -69,14 +83,20 @@ def _with_tables_saved(
         if is_table(block.get(key))
     ]
     if places:
-        paths = {key: keywords[key] for key in ("project_dir", "cache_dir") if key in keywords}
-        folder = load_folders(files, [overrides, dump(_plain(paths))])[1] / "tables"
+        given = [key for key in ("project_dir", "cache_dir") if key in keywords]
+        paths = [_as_override(key, key, keywords[key]) for key in given]
+        _, cache_dir = load_folders(files, [overrides, *paths])
     for name, key in places:
         keywords[name] = {
             **keywords[name],
-            key: save_table(blocks[name][key], f"{name}.{key}", folder),
+            key: save_table(blocks[name][key], f"{name}.{key}", cache_dir),
         }
     return keywords
+
+
+def _as_override(keyword: str, key: str, value: Any) -> Argument:
+    """`key = value`, as config text whose faults are laid to `keyword`."""
+    return Argument.named(keyword, dump(_plain({key: value})), is_keyword=True)
 
 
 def _plain(value: Any) -> Any:

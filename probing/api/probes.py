@@ -54,8 +54,8 @@ def load_probe(
         raise UserError(f"{run} is not a run's folder: it has no params.conf")
     files = folder.target_files(task)
     files = files if files.files() else folder.pretraining_files(task)
-    settings = {"run_dir": folder.root.resolve(), "target_tasks": [task], "do_full_eval": 1}
-    config, encoder = configure(params, "", model, tokenizer, None, settings | {"cuda": cuda})
+    settings = {"run_dir": folder.root.resolve(), "cuda": cuda}
+    config, encoder = configure(params, "", model, tokenizer, None, settings, task)
     own = config.tasks[task]
     if own.head_in_model:
         raise UserError(f"{task} is of kind {own.kind}; load its model's folder with transformers")

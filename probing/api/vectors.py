@@ -59,8 +59,7 @@ def get_vectors(
     Example:
         >>> probing.get_vectors("generated-pos", model="gpt2", layers=[6]).layers[6].shape
     """
-    settings = {**settings, "target_tasks": [task], "do_full_eval": 1}
-    loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings)
+    loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings, task)
     if loaded.phases.target_tasks != (task,):
         raise UserError(f"{task} is a group; name one task")
     own, paths = loaded.tasks[task], loaded.paths

@@ -16,7 +16,7 @@ from probing.encoder.settings import (
 from probing.errors import UserError, did_you_mean
 from probing.experiment.settings import PhaseSettings
 from probing.hocon.document import Setting
-from probing.hocon.files import OVERRIDES
+from probing.hocon.files import is_override
 from probing.hocon.schema import is_none
 from probing.hocon.validation import validate
 from probing.training.settings import TrainingSettings
@@ -88,7 +88,7 @@ def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
     entries = given.entries(keys.global_keys())
     # A key that something refers to takes effect there.
     unreferenced = (name for name in entries if name not in given.document.referenced)
-    overridden = [name for name in unreferenced if entries[name].place == OVERRIDES]
+    overridden = [name for name in unreferenced if is_override(entries[name].place)]
     in_block = {name: key for key, name in keys.TARGET_TRAINING_NAMES.items()}
     blocks = {task: given.block(task) for task in phases.target_tasks}
     for name in overridden:
@@ -102,7 +102,7 @@ def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
         key = in_block.get(name, name)
         for task, block in blocks.items():
             own = block.get(key) or block.get(name)
-            if own and own.place != OVERRIDES and own.value != entries[name].value:
+            if own and not is_override(own.place) and own.value != entries[name].value:
                 yield (
                     f"the override of {name} has no effect on {task}, whose block has {key} = "
                     f"{own.value} ({own.place}); override {task}.{key}"

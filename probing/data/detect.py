@@ -35,7 +35,7 @@ def detect_format(file: TextFile, records: str, partner: TextFile | None = None)
     start = file.start()
     lines = [line for line in start.split("\n") if line.strip()]
     if not lines:
-        raise UserError(f"{file.path}: the file is empty")
+        raise UserError(f"{file.name}: the file is empty")
     name = _edge_format(start, lines) if records == "edge" else _sentence_format(file, start, lines)
     if records == "edge" and partner and name in (None, "bio"):
         counts = _word_counts(start)
@@ -44,7 +44,7 @@ def detect_format(file: TextFile, records: str, partner: TextFile | None = None)
         name = "word-lines" if is_running and counts == _word_counts(partner.start()) else name
     if name is None:
         raise UserError(
-            f"{file.path}: cannot tell the format of a file that starts {shown(lines[0])}; "
+            f"{file.name}: cannot tell the format of a file that starts {shown(lines[0])}; "
             f"for kind = {records}, set `format` to one of {', '.join(choices)}"
         )
     return name

@@ -14,6 +14,7 @@ from probing.data.formats.checks import checked
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.readers import READERS
 from probing.data.formats.values import NO_LABEL, SKIPPED, label_text, look_alikes
+from probing.data.frames import table_name
 from probing.data.holdout import Holdout
 from probing.data.locate import SPLITS
 from probing.data.pinned import PinnedFiles
@@ -76,10 +77,14 @@ class FileCorpus(Corpus):
         return self._digests[split]
 
     def describe(self, split: str) -> str:
-        first, *others = self._parts[self._stored_in(split)].paths
+        stored = self._stored_in(split)
+        first, *others = (self._table(path, stored) or path for path in self._parts[stored].paths)
         if len(others) > 2:
             return f"{first} and {len(others)} more files"
         return ", ".join(map(str, [first, *others]))
+
+    def _table(self, path: Path, split: str) -> str | None:
+        return table_name(path, self.name, split, self._parts[split].settings)
 
     def _stored_in(self, split: str) -> str:
         return "train" if split == "val" and split not in self._parts else split
@@ -113,7 +118,10 @@ class FileCorpus(Corpus):
         answers: set[tuple[str, ...]] = set()
         partner = paths[1] if settings.format in TWO_FILES else None
         own = paths[:1] if partner else paths
-        files = [DataFile(path, settings, split, remarks, partner) for path in own]
+        files = [
+            DataFile(path, settings, split, remarks, partner, self._table(path, split))
+            for path in own
+        ]
         records: Iterator[Any] = checked(READERS[settings.format or ""], files)
         matched: set[tuple[str, str]] = set()
         for record in selected(records, settings.where, matched) if settings.where else records:

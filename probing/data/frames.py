@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from probing.data.settings import DataSettings
 from probing.errors import UserError
 from probing.files.atomic import write_text
+
+_FOLDER = "tables"
+_FILE_NAME = re.compile(r"[0-9a-f]{16}\.jsonl")
 
 
 def is_table(value: Any) -> bool:
@@ -17,7 +22,7 @@ def is_table(value: Any) -> bool:
     return isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
 
 
-def save_table(table: Any, name: str, folder: Path) -> Path:
+def save_table(table: Any, name: str, cache_dir: Path) -> Path:
     """The file is named by its content, and its line n holds row n - 1."""
     if isinstance(table, Mapping):
         raise UserError(f"{name} is a dict; give one DataFrame, Dataset or list of dicts")
@@ -34,6 +39,7 @@ def save_table(table: Any, name: str, folder: Path) -> Path:
         raise UserError(f"{name} is not a table of plain values ({error})") from error
     if not text:
         raise UserError(f"{name} has no rows")
+    folder = cache_dir / _FOLDER
     path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.jsonl"
     try:
         if not (path.is_file() and path.read_bytes() == text.encode()):
@@ -41,6 +47,15 @@ def save_table(table: Any, name: str, folder: Path) -> Path:
     except OSError as error:
         raise UserError(f"{name} can't be saved in {folder} ({error}); set cache_dir") from error
     return path
+
+
+def table_name(path: Path, task: str, split: str, settings: DataSettings) -> str | None:
+    """What the user calls the table that is saved at `path`, such as `reviews.train`. None for
+    any other file."""
+    if path.parent.name != _FOLDER or not _FILE_NAME.fullmatch(path.name):
+        return None
+    key = split if getattr(settings, split) else "file"
+    return f"{task}.{key}"
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ from probing.data.file_corpus import FileCorpus, Part
 from probing.data.formats import AS_EDGES, FORMATS, LAYOUT_KEYS, TREE, TWO_FILES
 from probing.data.formats.json_objects import json_objects
 from probing.data.formats.squad import check_size
+from probing.data.frames import table_name
 from probing.data.generated import GeneratedCorpus
 from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
 from probing.data.settings import DataSettings
@@ -51,7 +52,7 @@ def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path)
             f"is a validation set; set {name}.val = none and perhaps make it the `test` set, or "
             "unset `folds`"
         )
-    parts = {split: _part(name, records, settings, paths) for split, paths in files.items()}
+    parts = {split: _part(name, split, records, settings, paths) for split, paths in files.items()}
     if "train" in parts and "val" not in parts and parts["train"].settings.format == "shards":
         raise UserError(
             f"{name}: shards repeat their text, so none can be held out; set `val` to other "
@@ -91,8 +92,10 @@ def _names_senteval_file(records: str, settings: DataSettings, data_dir: Path) -
     return is_senteval_layout(settings.file[0], data_dir)
 
 
-def _part(name: str, records: str, settings: DataSettings, paths: list[Path]) -> Part:
-    first, *others = (TextFile(path, settings.encoding) for path in paths)
+def _part(name: str, split: str, records: str, settings: DataSettings, paths: list[Path]) -> Part:
+    first, *others = (
+        TextFile(path, settings.encoding, table_name(path, name, split, settings)) for path in paths
+    )
     partner = others[0] if len(others) == 1 else None
     format_name = settings.format or detect_format(first, records, partner)
     annotation = settings.annotation
@@ -123,7 +126,7 @@ def _part(name: str, records: str, settings: DataSettings, paths: list[Path]) ->
     if chosen.annotations and not (annotation and chosen.offers(annotation)):
         fault = f"has no {annotation!r}" if annotation else "holds several annotations"
         raise UserError(
-            f"{name}: {paths[0]} is {format_name}, which {fault}; "
+            f"{name}: {first.name} is {format_name}, which {fault}; "
             f"set `annotation` to one of {', '.join(chosen.annotations)}"
         )
     for file in (first, *others) if format_name not in ("shards", "parquet") else ():

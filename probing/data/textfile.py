@@ -44,11 +44,17 @@ def uncompressed_name(name: str) -> str:
 
 
 class TextFile:
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
+    def __init__(self, path: Path, encoding: str | None = None, table: str | None = None) -> None:
         self.path = path
+        self.table = table
+        """The name of the table in memory that the file is a copy of, a row a line."""
+        self.name = table or str(path)
+        """What messages about the content call it."""
         self._encoding = encoding
 
     def place(self, line: int) -> str:
+        if self.table:
+            return f"{self.table}, row {line - 1}"
         return f"{self.path}:{line}"
 
     def error(self, line: int, message: str) -> UserError:

@@ -9,9 +9,30 @@ import webencodings
 from probing._bundled import CONFIGS
 from probing.errors import UserError, did_you_mean
 
-OVERRIDES = "--overrides"
-"""The place of a setting that comes from no file."""
 MAX_BYTES = 4 * 2**20
+
+
+class Argument(str):
+    """Overrides, or a config's name, given in Python. Messages name the argument, where for a
+    plain string they name the command line's flag."""
+
+    place: str
+
+    @classmethod
+    def named(cls, name: str, text: str, *, is_keyword: bool = False) -> "Argument":
+        argument = cls(text)
+        argument.place = f"the keyword {name}" if is_keyword else f"the argument {name}"
+        return argument
+
+
+def place_of(given: str | Path, flag: str) -> str:
+    """What messages call something that was given in Python, or else with `flag`."""
+    return given.place if isinstance(given, Argument) else flag
+
+
+def is_override(place: str) -> bool:
+    """Whether a setting that was made at `place` comes from no file."""
+    return place.startswith(("--overrides", "the keyword ", "the argument "))
 
 
 @dataclass(frozen=True)
@@ -23,7 +44,7 @@ class ConfigText:
 
     def place(self, position: int) -> str:
         if self.path is None:
-            return OVERRIDES
+            return place_of(self.text, "--overrides")
         line = self.text.count("\n", 0, position) + 1
         return f"{self.path}:{line}"
 

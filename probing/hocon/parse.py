@@ -10,7 +10,7 @@ from pyhocon import ConfigFactory
 from pyhocon.config_tree import ConfigQuotedString, ConfigSubstitution, ConfigValues
 
 from probing.hocon.document import Assignment, Block, Document, KeyPath, Reference, merge
-from probing.hocon.files import ConfigText, find_configs, read_source
+from probing.hocon.files import ConfigText, find_configs, place_of, read_source
 from probing.hocon.lexer import Key, StrictText, quote, split_path
 
 
@@ -22,7 +22,7 @@ def read(
     """The files, then the overrides, as one document. `aliases` maps old key names to new."""
     strict = StrictText()
     for name in files:
-        for path in find_configs(str(name), "--config", None, strict.notices):
+        for path in find_configs(str(name), place_of(name, "--config"), None, strict.notices):
             strict.add(read_source(path))
     for text in overrides:
         strict.add(ConfigText(text))

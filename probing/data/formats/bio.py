@@ -135,7 +135,7 @@ def _take_header(rows: list[Row], file: DataFile) -> list[str]:
 def _columns(sample: list[list[Row]], header: list[str], file: DataFile) -> _Columns:
     rows = [cells for sentence in sample for _, cells in sentence]
     if not rows:
-        raise UserError(f"{file.path}: there is a header but no words")
+        raise UserError(f"{file.name}: there is a header but no words")
     width = sorted(map(len, rows))[len(rows) // 2]
     rows = [cells for cells in rows if len(cells) == width]
     if width < 2:
@@ -195,7 +195,7 @@ def _chosen(key: str, header: list[str], width: int, file: DataFile) -> int | No
         return header.index(value.lower())
     if re.fullmatch(r"-?[0-9]{1,9}", value) and -width <= int(value) < width:
         return int(value) % width
-    raise UserError(f"{file.path}: no column {value!r}; set `{key}` from 0 to {width - 1}")
+    raise UserError(f"{file.name}: no column {value!r}; set `{key}` from 0 to {width - 1}")
 
 
 def _entities(tags: list[Line], file: DataFile) -> list[Target]:

@@ -39,7 +39,7 @@ def checked(read: Reader, files: list[DataFile]) -> Iterator[Record]:
         yield record
     if masked and not worded:
         raise UserError(
-            f"{files[0].path}: every word is _, so there is nothing to probe; merge in the text "
+            f"{files[0].name}: every word is _, so there is nothing to probe; merge in the text "
             "as the treebank's README says"
         )
 
@@ -52,7 +52,7 @@ def _records(read: Reader, files: list[DataFile]) -> Iterator[Record]:
                 object.__setattr__(record, "number", number)  # a copy would cost a tenth of reading
             yield record
         if number < 0:
-            file.remarks.add("files with no records", str(file.path), 1)
+            file.remarks.add("files with no records", file.name, 1)
 
 
 def _with_columns(record: SentenceRecord, span: str | None, outputs: list[str]) -> SentenceRecord:
@@ -79,6 +79,9 @@ def _is_unlabelled_test_set(read: Reader, files: list[DataFile]) -> bool:
     if files[0].split != "test" or files[0].partner:
         return False
     # Copies with remarks of their own, so that this pass counts nothing twice.
-    copies = [DataFile(file.path, file.settings, file.split, Remarks()) for file in files]
+    copies = [
+        DataFile(file.path, file.settings, file.split, Remarks(), table=file.table)
+        for file in files
+    ]
     records = _records(read, copies)
     return all(isinstance(each, SentenceRecord) and each.label is None for each in records)

@@ -37,8 +37,9 @@ class DataFile(TextFile):
         split: str,
         remarks: Remarks,
         partner: Path | None = None,
+        table: str | None = None,
     ) -> None:
-        super().__init__(path, settings.encoding)
+        super().__init__(path, settings.encoding, table)
         self.settings = settings
         self.split = split
         self.remarks = remarks

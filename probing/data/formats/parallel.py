@@ -27,7 +27,7 @@ def aligned(first: TextFile, second: TextFile) -> Iterator[tuple[int, str, str]]
     counts, totals = zip(_line_counts(first), _line_counts(second), strict=True)
     if counts[0] != counts[1] and totals[0] != totals[1]:
         raise UserError(
-            f"{first.path} has {counts[0]:,} lines, but {second.path} has {counts[1]:,}; "
+            f"{first.name} has {counts[0]:,} lines, but {second.name} has {counts[1]:,}; "
             "each line of one must go with the same line of the other"
         )
     pairs = zip_longest(first.segments(), second.segments(), fillvalue=(0, ""))

@@ -19,8 +19,8 @@ _KINDS = {list: "a list", str: "text", dict: "an object", int: "a whole number"}
 def read(file: DataFile) -> Iterator[QuestionRecord]:
     whole = _whole(file)
     if isinstance(whole, dict) and "question" not in whole:
-        for i, article in enumerate(_field(whole, "data", list, str(file.path))):
-            place = f"{file.path}: data[{i}]"
+        for i, article in enumerate(_field(whole, "data", list, file.name)):
+            place = f"{file.name}: data[{i}]"
             for j, paragraph in enumerate(_field(article, "paragraphs", list, place)):
                 within = f"{place}.paragraphs[{j}]"
                 context = _field(paragraph, "context", str, within)
@@ -34,7 +34,7 @@ def read(file: DataFile) -> Iterator[QuestionRecord]:
 
 def check_size(file: TextFile) -> None:
     if file.size(MAX_DOCUMENT) > MAX_DOCUMENT:
-        raise UserError(f"{file.path}: over the limit of {MAX_DOCUMENT:,} bytes; split it")
+        raise UserError(f"{file.name}: over the limit of {MAX_DOCUMENT:,} bytes; split it")
 
 
 def _whole(file: DataFile) -> Any:
@@ -49,7 +49,7 @@ def _whole(file: DataFile) -> Any:
         near = shown(text[max(0, error.pos - 25) : error.pos + 25])
         raise file.error(error.lineno, f"invalid JSON near {near} ({error.msg}); mend it") from None
     except (RecursionError, ValueError):
-        raise UserError(f"{file.path}: nested too deeply, or with a huge number; mend it") from None
+        raise UserError(f"{file.name}: nested too deeply, or with a huge number; mend it") from None
 
 
 def _question(entry: Any, context: str, place: str, file: DataFile) -> QuestionRecord:
