@@ -138,13 +138,17 @@ class TextFile:
                     if chunk:
                         yield chunk
             except UnicodeDecodeError as error:
-                before = line_ends.decode(_text_before(error), final=True)
+                # A byte order mark may have chosen the encoding, in place of the key.
+                is_unicode = error.encoding.startswith("utf")
+                encoding = error.encoding.upper() if is_unicode else self._encoding or "UTF-8"
+                before = error.object[: error.start].decode(encoding, errors="replace")
+                before = line_ends.decode(before, final=True)
                 self._check_characters(before, line)
                 raise self.error(
                     line + before.count("\n"),
-                    f"byte 0x{error.object[error.start]:02x} is not {self._encoding or 'UTF-8'} "
-                    "text; save the file as UTF-8. A key such as `encoding = cp1252` covers all "
-                    "the task's files, so set it only if none of them is UTF-8",
+                    f"byte 0x{error.object[error.start]:02x} is not {encoding} text; save the file "
+                    "as UTF-8. A key such as `encoding = cp1252` covers all the task's files, so "
+                    "set it only if none of them is UTF-8",
                 ) from None
             except UnicodeError as error:
                 raise UserError(f"{self.path}: {error}; save the file as UTF-8") from None
@@ -225,9 +229,3 @@ def _decoded(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
     # A label would be read as on the web, where latin-1 means cp1252.
     unmarked = webencodings.Encoding(codec.name, codec)
     return webencodings.iter_decode(blocks, unmarked, errors="strict")[0]
-
-
-def _text_before(error: UnicodeDecodeError) -> str:
-    """What the failed block holds before the fault, decoded well enough to count its lines."""
-    encoding = error.encoding if error.encoding.startswith("utf") else "latin-1"
-    return error.object[: error.start].decode(encoding, errors="replace")

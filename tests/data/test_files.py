@@ -109,10 +109,11 @@ def test_the_limit_on_a_json_record_is_none_on_its_file(tmp_path):
         (gzip.compress(b"a\tB-X\n" * 50)[:-12], ": damaged compressed file"),
         ("é\tB-X\n".encode("utf-32"), ":1: a NUL .* `encoding = utf-32`"),
         ("\ufeffé\tB-X\n".encode("utf-32-be"), ":1: a NUL .* `encoding = utf-32`"),
+        ("a\tO\nb".encode("utf-16")[:-1], ":2: byte 0x62 is not UTF-16-LE text"),
         (b"PK\x03\x04....", ": this is a zip archive or a spreadsheet"),
         (b"Dear reader,\nhello.\n", ": cannot tell the format .* set `format` to one of edge-json"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_unreadable_file_names_the_cause(content, message, tmp_path):
     with pytest.raises(UserError, match="data.txt" + message):

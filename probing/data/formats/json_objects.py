@@ -48,8 +48,10 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
             except json.JSONDecodeError as error:
                 # The record may go on in the next chunks. Doubling its text keeps the cost linear.
                 length = len(text) - start
-                more = "".join(islice(chunks, 1 + length // CHUNK))
-                if not more or length > MAX_LINE:
+                more = ""
+                if length <= MAX_LINE:
+                    more = "".join(islice(chunks, 1 + length // CHUNK))
+                if not more:
                     raise _refusal(error, start, file, line) from None
                 text = text[start:] + more
                 position = 0
