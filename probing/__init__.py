@@ -9,8 +9,9 @@ from probing.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from probing.api.erasers import load_eraser
-    from probing.api.experiments import load_results, run
+    from probing.api.experiments import run
     from probing.api.probes import load_probe
+    from probing.api.results import compare, load_results, write_report
     from probing.api.vectors import get_vectors
     from probing.experiment.kinds import register_kind
     from probing.probes.edge import EdgeTask
@@ -27,12 +28,14 @@ __all__ = [
     "SentenceTask",
     "UserError",
     "__version__",
+    "compare",
     "get_vectors",
     "load_eraser",
     "load_probe",
     "load_results",
     "register_kind",
     "run",
+    "write_report",
 ]
 
 _MODULES = {
@@ -41,12 +44,14 @@ _MODULES = {
     "Lamb": "training.lamb",
     "SentenceSettings": "probes.settings",
     "SentenceTask": "probes.sentence",
+    "compare": "api.results",
     "get_vectors": "api.vectors",
     "load_eraser": "api.erasers",
     "load_probe": "api.probes",
-    "load_results": "api.experiments",
+    "load_results": "api.results",
     "register_kind": "experiment.kinds",
     "run": "api.experiments",
+    "write_report": "api.results",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

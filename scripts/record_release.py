@@ -45,7 +45,7 @@ def interface() -> set[str]:
     callables: list[Any] = [getattr(probing, name) for name in probing.__all__]
     callables = [each for each in callables if inspect.isfunction(each)]
     callables += [probing.Lamb, probing.EdgeTask.build_head, probing.SentenceTask.build_head]
-    callables += [Results.table, TrainedProbe.predict, TrainedProbe.predict_proba]
+    callables += [Results.table, Results.best, TrainedProbe.predict, TrainedProbe.predict_proba]
     callables += [TrainedProbe.score, TrainedProbe.pieces, TrainedProbe.steer, TrainedProbe.ablate]
     callables += [Eraser.__call__, Eraser.applied]
     for each in callables:

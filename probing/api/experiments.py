@@ -1,4 +1,4 @@
-"""Run an experiment from a function's arguments, or read one's results."""
+"""Run an experiment from a function's arguments."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -140,12 +140,3 @@ def run(
     corpora = preflight(loaded)
     with progress.bars():
         return run_experiment(loaded, corpora, encoder)
-
-
-def load_results(run: str | Path) -> Results:
-    """Return the `Results` that are saved in the folder `run`.
-
-    Example:
-        >>> probing.load_results("runs/my-experiment/gpt2").table()
-    """
-    return Results.load(Path(run))

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from probing.cli.console import print_table
-from probing.cli.options import run_paths
 from probing.core.site import Place
 from probing.errors import UserError
 from probing.report.table import UNDEFINED, caveat, shown_p
+from probing.results.comparison import Comparison
 from probing.results.differences import compare_scores, differing_settings, layer_name
 from probing.results.file import Results
+from probing.results.gather import gather_runs
 from probing.results.summary import finite
 
 _METRICS = (
@@ -46,28 +47,16 @@ def add_parser(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    args.runs = run_paths(args.runs)
-    if args.layers and len(args.layers) != max(2, len(args.runs)):
-        raise UserError("--layers takes one layer for each run, or two for a single run")
-    if args.tolerance is not None and not (args.tolerance >= 0 and len(args.runs) > 1):
+    runs = gather_runs(args.runs)
+    if args.tolerance is not None and not (args.tolerance >= 0 and len(runs) > 1):
         raise UserError("--tolerance takes a number of 0 or more, and two or more runs")
-    runs = [Results.load(path) for path in args.runs]
-    names = [results.run for results in runs]
-    if len(set(names)) < len(names):
-        names = [str(path) for path in args.runs]
-    for split, tasks in _tasks_by_split(runs, args.split).items():
-        _show_scores(names, runs, split, tasks)
-        if len(runs) > 1:
-            _show_tests(names, runs, args.layers, split, tasks)
-        elif args.layers:
-            _show_tests(names * 2, runs * 2, args.layers, split, tasks)
+    comparison = Comparison(runs, args.split, args.layers)
+    for split in comparison.tasks_by_split:
+        _show_scores(comparison, split)
+        _show_tests(comparison, split)
     if len(runs) == 1:
         return 0
-    if differing := differing_settings(runs):
-        rows = ([key, *map(json.dumps, values)] for key, values in differing.items())
-        print_table("Settings that differ", ["key", *names], rows)
-    else:
-        print("No setting that affects training differs.")
+    _show_settings(comparison.names, runs)
     widest, unmatched = compare_scores(runs)
     if unmatched:
         print(
@@ -83,37 +72,30 @@ def run(args: argparse.Namespace) -> int:
     return 0 if agree else 1
 
 
-def _tasks_by_split(runs: list[Results], split: str | None) -> dict[str, set[str]]:
-    """Unless a split is asked for, a task is shown on val, or on test if a run has no val."""
-    tasks = {task for run in runs for task in run.tasks}
-    if split:
-        return {split: tasks}
-    lacking = {task for run in runs for task in run.tasks if not run.rows(task, "val")}
-    return {split: each for split, each in (("val", tasks - lacking), ("test", lacking)) if each}
+def _show_scores(comparison: Comparison, split: str) -> None:
+    headlines = []
+    for name, results in zip(comparison.names, comparison.runs, strict=True):
+        for task, row in results.headlines(split).items():
+            if task in comparison.tasks_by_split[split]:
+                headlines.append((task, name, results, row))
+    scored_metrics = {metric for *_, row in headlines for metric in row["metrics"]}
+    metrics = [metric for metric in _METRICS if metric in scored_metrics]
 
-
-def _show_scores(names: list[str], runs: list[Results], split: str, tasks: set[str]) -> None:
-    lines = [
-        (task, name, results, row)
-        for name, results in zip(names, runs, strict=True)
-        for task, row in results.headlines(split).items()
-        if task in tasks
-    ]
-    metrics = [m for m in _METRICS if any(m in row["metrics"] for *_, row in lines)]
-    rows = [
-        [
-            *(task, name, results.tasks[task]["devices"], str(Place.of(row))),
-            _shown(results.averages(split)["macro_avg"]),
-            *(_shown(row["metrics"][m]) if m in row["metrics"] else "" for m in metrics),
-            "optimistic" if results.is_optimistic(row) else "",
-        ]
-        for task, name, results, row in sorted(lines, key=lambda line: line[0])
-    ]
+    lines = []
+    for task, name, results, row in sorted(headlines, key=lambda headline: headline[0]):
+        cells = [task, name, results.tasks[task]["devices"], str(Place.of(row))]
+        cells.append(_shown(results.averages(split)["macro_avg"]))
+        for metric in metrics:
+            cells.append(_shown(row["metrics"][metric]) if metric in row["metrics"] else "")
+        cells.append("optimistic" if results.is_optimistic(row) else "")
+        lines.append(cells)
     header = ["task", "run", "devices", "layer", "macro_avg", *metrics, ""]
-    print_table(f"Scores on {split}: means over seeds, at the best layer", header, rows)
-    notes = [results.provenance_note(task) for task, _, results, _ in lines]
-    notes.append(caveat([split]) if any(row[-1] for row in rows) else None)
-    if any(len(results.tasks) > 1 for results in runs):
+    print_table(f"Scores on {split}: means over seeds, at the best layer", header, lines)
+
+    notes = [results.provenance_note(task) for task, _, results, _ in headlines]
+    if any(results.is_optimistic(row) for _, _, results, row in headlines):
+        notes.append(caveat([split]))
+    if any(len(results.tasks) > 1 for results in comparison.runs):
         notes.append(f"macro_avg is the mean over a run's target tasks that have a {split} set.")
     if any(notes):
         print(*dict.fromkeys(filter(None, notes)), sep="\n", end="\n\n")
@@ -123,24 +105,32 @@ def _shown(score: float | None) -> str:
     return f"{score:.4f}" if finite([score]) else UNDEFINED
 
 
-def _show_tests(
-    names: list[str], runs: list[Results], layers: list[Any] | None, split: str, tasks: set[str]
-) -> None:
-    from probing.results.paired import paired_test
-
-    rows = []
-    for task in (task for task in runs[0].tasks if task in tasks):
-        for i in (i for i in range(1, len(runs)) if task in runs[i].tasks):
-            sides = [(runs[k], layers[k] if layers else runs[k].best_layer(task)) for k in (0, i)]
-            test, remark = paired_test(task, split, *sides)
-            cells = [f"no test: {remark}", "", "", ""]
-            if test:
-                ends = " to ".join(f"{end:+.4f}" for end in test.interval or ())
-                marked = any(run.is_optimistic(run.rows(task, split)[0]) for run, _ in sides)
-                remarks = filter(None, ["optimistic" if marked else "", remark])
-                cells = [f"{test.difference:+.4f}", ends, shown_p(test.p), "; ".join(remarks)]
-            pair = f"{names[i]} {layer_name(sides[1][1])} - {names[0]} {layer_name(sides[0][1])}"
-            rows.append([task, runs[0].tasks[task]["metric"], pair, *cells])
-    if rows:
+def _show_tests(comparison: Comparison, split: str) -> None:
+    lines = []
+    for row in comparison.tests(split):
+        probe = f"{row['run']} {layer_name(row['layer'])}"
+        reference = f"{row['reference_run']} {layer_name(row['reference_layer'])}"
+        lines.append([row["task"], row["metric"], f"{probe} - {reference}", *_test_cells(row)])
+    if lines:
         header = ["task", "metric", "pair", "difference", "95% interval", "p", ""]
-        print_table(f"Paired sign-flip test over the sentences of {split}", header, rows)
+        print_table(f"Paired sign-flip test over the sentences of {split}", header, lines)
+
+
+def _test_cells(row: dict[str, Any]) -> list[str]:
+    """The difference, its interval, its p, and remarks."""
+    if row["difference"] is None:
+        return [row["remark"], "", "", ""]
+    interval = "" if row["low"] is None else f"{row['low']:+.4f} to {row['high']:+.4f}"
+    remarks = ["optimistic"] if row["optimistic"] else []
+    if row["remark"]:
+        remarks.append(row["remark"])
+    return [f"{row['difference']:+.4f}", interval, shown_p(row["p"]), "; ".join(remarks)]
+
+
+def _show_settings(names: list[str], runs: list[Results]) -> None:
+    differing = differing_settings(runs)
+    if not differing:
+        print("No setting that affects training differs.")
+        return
+    lines = [[key, *map(json.dumps, values)] for key, values in differing.items()]
+    print_table("Settings that differ", ["key", *names], lines)

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from probing.progress import is_first_process
+from probing.report.terminal import TextTable
 
 
 class _Lines(logging.Handler):
@@ -52,18 +53,7 @@ def any_stdout() -> Iterator[None]:
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Cells are plain text, and are never cut to the terminal's width."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(*header, box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*row)
-    console = Console(markup=False, emoji=False, highlight=False, width=10_000)
-    with console.capture() as captured:  # rich would exit by itself on a closed pipe
-        console.print(title, style="bold")
-        console.print(table)
-    print(captured.get(), end="")
+    print(TextTable(title, header, rows).text(bold=True))
 
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

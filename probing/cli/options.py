@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from probing.errors import UserError
+from probing.files.atomic import check_folder
 from probing.hocon.document import Setting
 from probing.hocon.schema import Settings
 from probing.hocon.validation import validate
@@ -71,17 +72,6 @@ def seed(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**32 - 1):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 2}")
     return int(text)
-
-
-def run_paths(paths: list[Path]) -> list[Path]:
-    """Without the experiment's `results.tsv`, which a glob such as `runs/exp/*` also matches."""
-    return [path for path in paths if path.name != "results.tsv"] or paths
-
-
-def check_folder(path: Path) -> None:
-    """That it is a folder, or can be made one."""
-    if blocking := [each for each in (path, *path.parents) if each.is_file()]:
-        raise UserError(f"{blocking[0]}: is a file, where a folder is needed; name another place")
 
 
 def check_output(path: Path, *, force: bool, ours: str | None = None) -> None:

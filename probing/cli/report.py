@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from probing.cli.options import check_folder, run_paths
 from probing.errors import UserError
-from probing.results.file import Results
+from probing.results.gather import gather_runs
 
 
 def add_parser(commands: Any) -> None:
@@ -25,34 +24,21 @@ def add_parser(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from probing.report.export import write_figures, write_tables
-    from probing.report.html import write_report
+    from probing.report.publish import publish
 
-    _check_destinations(args)
-    runs = [Results.load(path) for path in run_paths(args.runs)]
-    if args.names and len(args.names) != len(runs):
-        raise UserError(f"--names has {len(args.names)} names for {len(runs)} runs; give one each")
-    for results, name in zip(runs, args.names or (), strict=False):
-        results.run = name
-    try:
-        write_report(runs, args.output)
-        print(f"Report: {args.output}")
-        if args.figures:
-            figures = write_figures(runs, args.figures, args.figure_format or "svg")
-            print(f"Figures: {len(figures)} files in {args.figures}")
-        if args.tables:
-            print(f"Tables: {len(write_tables(runs, args.tables))} files in {args.tables}")
-    except PermissionError as error:
-        folder = Path(error.filename).parent
-        raise UserError(f"{folder}: no permission to write there; name another place") from error
-    return 0
-
-
-def _check_destinations(args: argparse.Namespace) -> None:
     if args.figure_format and not args.figures:
         raise UserError("--figure-format needs --figures, the folder to save the figures in")
-    # Requiring the suffix also stops a mistyped command from overwriting results.json.
-    if not args.output.is_dir() and args.output.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--output {args.output}: the report is HTML; end its name with .html")
-    for folder in filter(None, (args.output.parent, args.figures, args.tables)):
-        check_folder(folder)
+    exports = publish(
+        gather_runs(args.runs),
+        args.output,
+        figures=args.figures,
+        tables=args.tables,
+        figure_format=args.figure_format or "svg",
+        names=args.names,
+    )
+    print(f"Report: {args.output}")
+    if args.figures:
+        print(f"Figures: {len(exports.figures)} files in {args.figures}")
+    if args.tables:
+        print(f"Tables: {len(exports.tables)} files in {args.tables}")
+    return 0

@@ -51,6 +51,13 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def check_folder(path: Path) -> None:
+    """Refuse a path that is no folder and can't be made one."""
+    for place in (path, *path.parents):
+        if place.is_file():
+            raise UserError(f"{place}: is a file, where a folder is needed; name another place")
+
+
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
     if path.is_dir():

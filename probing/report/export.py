@@ -16,6 +16,8 @@ from probing.report.text import printable
 from probing.results.file import Results, escape_formula
 from probing.results.summary import SPLITS
 
+FIGURE_FORMATS = ("svg", "pdf")
+
 
 def as_csv(table: Table) -> str:
     """With numbers at full precision, and an interval in two columns."""

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from probing.core.site import RESIDUAL, Place
-from probing.errors import UserError
+from probing.errors import UserError, did_you_mean
 from probing.files.atomic import write_text
 from probing.files.stored import read_json
 from probing.results.summary import DETAILS, TaskSummary
@@ -110,6 +110,40 @@ class Results:
             | {"optimistic": self.is_optimistic(row)}
             for row in self.results
         ]
+
+    def best(self, task: str | None = None) -> dict[str, Any]:
+        """Return a task's headline: the score of the place that was best on validation.
+
+        Args:
+            task: Its name, which may be left out if the run has one task.
+
+        Returns:
+            The place's `layer`, `site` and `head`; the main `metric`; its `value`, a mean over
+            seeds, and 95% `interval`, either of which is None if undefined; and their `split`,
+            which is `test` if that was scored, else `val`.
+
+        Example:
+            >>> results.best("ewt-upos")["layer"]
+        """
+        return TaskSummary(self, self.task_named(task)).headline()
+
+    def task_named(self, task: str | None) -> str:
+        """Check a task's name that a user gave. None stands for the run's only task."""
+        names = list(self.tasks)
+        if not names:
+            raise UserError("these results have no task; run one with `do_full_eval = 1`")
+        if task is None and len(names) > 1:
+            raise UserError(f"these results have several tasks; name one of {names}")
+        if task is None:
+            return names[0]
+        if task not in names:
+            suggestion = did_you_mean(str(task), names)
+            raise UserError(f"these results have no task {task!r}, only {names}{suggestion}")
+        return task
+
+    def __str__(self) -> str:
+        """The summary that the command line shows. The report, which is above this, writes it."""
+        return resolve_name("probing.report.terminal:summary_text")(self) or repr(self)
 
     def __repr__(self) -> str:
         return f"<Results of {list(self.tasks)} in {self.folder}>"

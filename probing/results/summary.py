@@ -148,6 +148,19 @@ class TaskSummary:
         rows = self.best_rows(split)
         return {key: mean(row["metrics"][key] for row in rows) for key in rows[0]["metrics"]}
 
+    def headline(self) -> dict[str, Any]:
+        """The best place, and its main metric on the split to report."""
+        score = self.score("probe", self.split, self.best_layer)
+        return {
+            "layer": self.best_place.layer,
+            "site": self.best_place.site,
+            "head": self.best_place.head,
+            "metric": self.metric,
+            "value": score.value if score else None,
+            "interval": score.interval if score else None,
+            "split": self.split,
+        }
+
     def score(self, condition: str, split: str, layer: Layer, metric: str = "") -> SeedMean | None:
         """By default of the task's main metric, which alone has an interval."""
         rows = self.rows(condition, split, layer)

@@ -6,8 +6,8 @@ import csv
 import pytest
 
 from probing.cli import main
-from probing.cli.run import _show
 from probing.report.export import write_figures, write_tables
+from probing.report.terminal import summary_text
 from tests.report.generated import generated_run
 from tests.report.page import figure, page_of, table, text
 
@@ -71,7 +71,7 @@ def test_a_borrower_with_only_a_test_set_is_shown_at_the_lenders_layer(tmp_path,
     assert note in text(page)
     assert run.summary_line().endswith(f"pos_f1: 0.902, web_test_f1: {score:.3f}")
     run.save(tmp_path / "results.json")
-    for show in lambda: _show(run, "web"), lambda: main(["compare", str(tmp_path)]):
+    for show in lambda: print(summary_text(run, ["web"])), lambda: main(["compare", str(tmp_path)]):
         show()
         printed = capsys.readouterr().out
         assert note in printed

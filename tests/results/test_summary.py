@@ -3,7 +3,6 @@
 import csv
 
 from probing.cli import main
-from probing.cli.run import _show
 from probing.report.export import write_tables
 from tests.report.generated import generated_run
 from tests.report.page import page_of, table
@@ -13,7 +12,7 @@ def test_every_output_leaves_out_a_seed_whose_score_is_undefined(tmp_path, capsy
     run = generated_run(analyses=[], depth=2, splits=["val"])
     for row in run.results:
         row["metrics"]["f1"] = (0.25, None, 0.75)[row["seed"]] if row["layer"] == 1 else 0.1
-    _show(run, "pos")
+    print(run)
     assert f"0.5000 ± {0.125**0.5:.4f} (2 of 3 seeds)" in capsys.readouterr().out
     run.save(tmp_path / "results.json")
     assert main(["compare", str(tmp_path)]) == 0
@@ -34,7 +33,7 @@ def test_rows_of_an_unknown_analysis_are_shown_and_change_no_other_score(tmp_pat
         {"condition": "rank", "layer": "all", "split": "fold", "metrics": {}, "optimistic": True},
     ]
     run.results += [{"task": "pos", "split": "val", "seed": 0, "n": 500} | row for row in toys]
-    _show(run, "pos")
+    print(run)
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("val toy", "0.1250", "0.3750", "f1: chance 0.0625\n"))
     assert (table(page_of([run], tmp_path), "summary"), run.summary_line()) == before

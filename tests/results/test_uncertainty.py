@@ -11,7 +11,6 @@ from safetensors.numpy import load_file, save_file
 from scipy.stats import binomtest
 
 from probing.cli import main
-from probing.cli.run import _show
 from probing.errors import UserError
 from probing.results.paired import paired_test
 from tests import tiny
@@ -42,7 +41,7 @@ def shown(capsys, tmp_path):
         folder, out = str(results.folder), str(tmp_path / "out")
         assert main(["report", folder, folder, "--output", f"{out}/r.html", "--tables", out]) == 0
         capsys.readouterr()
-        _show(results, "t")
+        print(results)
         terminal = capsys.readouterr().out
         assert main(["compare", folder, folder, *options]) == 0
         return terminal, capsys.readouterr().out

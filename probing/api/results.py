@@ -1,0 +1,87 @@
+"""Read a run's results, compare runs, or write their report. None of it needs torch."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from probing.errors import UserError
+from probing.report.publish import publish
+from probing.results.comparison import Comparison
+from probing.results.file import Results
+from probing.results.gather import Run, gather_runs
+
+
+def load_results(run: str | Path) -> Results:
+    """Return the `Results` that are saved in the folder `run`.
+
+    Example:
+        >>> probing.load_results("runs/my-experiment/gpt2").table()
+    """
+    return Results.load(Path(run))
+
+
+def compare(
+    *runs: Run, split: str | None = None, layers: Sequence[int | str] | None = None
+) -> list[dict[str, Any]]:
+    """Test each later run against the first, on the tasks that they share.
+
+    Args:
+        *runs: Results, or runs' folders.
+        split: `val` or `test`. By default `val`, or `test` for a task that has no `val`.
+        layers: One for each run, or two for a single run. By default each run's best.
+
+    Returns:
+        A flat dict for each task and later run, as `pandas.DataFrame` takes them: `task`, `metric`
+        and `split`; `run`, `layer` and `value`, a mean over seeds; the first run's as
+        `reference_run`, `reference_layer` and `reference_value`; `difference`, which is `value`
+        minus `reference_value`, with the ends `low` and `high` of its 95% interval and the paired
+        test's `p`; `optimistic`; and `remark`, which says why any of the test's numbers is None.
+
+    Example:
+        >>> probing.compare("runs/my-experiment/bert", "runs/my-experiment/gpt2", split="test")
+    """
+    gathered = gather_runs(runs)
+    if len(gathered) == 1 and layers is None:
+        raise UserError("there is only one run to compare; give another, or two `layers`")
+    comparison = Comparison(gathered, split, layers)
+    rows = []
+    for shown_split in comparison.tasks_by_split:
+        rows += comparison.tests(shown_split)
+    if not rows:
+        raise UserError(
+            f"no other run has a task of the first, {list(gathered[0].tasks)}; "
+            "give runs that share a task's name"
+        )
+    return rows
+
+
+def write_report(
+    runs: Run | Iterable[Run],
+    output: str | Path = "report.html",
+    figures: str | Path | None = None,
+    tables: str | Path | None = None,
+    *,
+    figure_format: str = "svg",
+    names: Sequence[str] | None = None,
+) -> None:
+    """Draw one or more runs as a page of HTML.
+
+    Args:
+        runs: Results or a run's folder, or a list of those.
+        output: The page's file, whose name ends with `.html`.
+        figures: A folder in which to save each chart too.
+        tables: A folder in which to save each table too, as CSV and LaTeX.
+        figure_format: `svg` or `pdf`.
+        names: What to call each run.
+
+    Example:
+        >>> probing.write_report([bert, gpt2], "models.html", figures="paper", figure_format="pdf")
+    """
+    publish(
+        gather_runs(runs),
+        Path(output),
+        figures=None if figures is None else Path(figures),
+        tables=None if tables is None else Path(tables),
+        figure_format=figure_format,
+        names=names,
+    )

@@ -1,0 +1,201 @@
+"""A run's scores as text: what the command line shows at its end, and what `print` gives."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from probing.core.site import RESIDUAL
+from probing.report import tables
+from probing.report.erasure_charts import erasure_table
+from probing.report.runs import group_by_task
+from probing.report.table import UNDEFINED, Table, caveat
+from probing.report.transfer_matrix import transfer_table
+from probing.results.file import Results
+from probing.results.summary import SPLITS, Layer, SeedMean, TaskSummary, seed_mean
+
+_METRICS = (
+    "acc",
+    "mse",
+    "micro_f1",
+    "macro_f1",
+    "em",
+    "answerable_f1",
+    "chrf",
+    "perplexity",
+    "spearman",
+)
+_ANALYSIS_COLUMNS = {
+    "val selectivity": "selectivity",
+    "compression": "compression",
+    "val conditional bits": "conditional_bits",
+}
+
+
+class TextTable(NamedTuple):
+    """A table whose cells are plain text."""
+
+    title: str
+    header: Sequence[str]
+    rows: Iterable[Sequence[str]]
+
+    def text(self, *, bold: bool = False) -> str:
+        """Never cut to a terminal's width. With `bold`, headings are so if stdout is a terminal."""
+        import rich.box
+        import rich.console
+        import rich.table
+
+        table = rich.table.Table(*self.header, box=rich.box.SIMPLE_HEAD)
+        for row in self.rows:
+            table.add_row(*row)
+        console = rich.console.Console(
+            color_system="auto" if bold else None,
+            force_jupyter=False,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            width=10_000,
+        )
+        with console.capture() as captured:
+            console.print(self.title, style="bold")
+            console.print(table)
+        return captured.get().removesuffix("\n")
+
+
+def summary_text(
+    results: Results, task_names: Sequence[str] | None = None, *, bold: bool = False
+) -> str:
+    """Each task's scores by layer, then the tables of analyses. By default, of every task."""
+    if task_names is None:
+        task_names = list(results.tasks)
+    blocks: list[TextTable | str] = []
+    for name in task_names:
+        blocks += _task_blocks(TaskSummary(results, name))
+    blocks += _analysis_blocks(results, task_names)
+    return "\n".join(block if isinstance(block, str) else block.text(bold=bold) for block in blocks)
+
+
+def _task_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
+    """A table of layers for each site, then notes on the best probe and the baselines."""
+    baselines = []
+    for site in summary.sites:
+        at_site = summary.at_site(site)
+        columns, site_baselines = _columns_and_baselines(at_site)
+        baselines += site_baselines
+        yield _layer_table(at_site, columns)
+    if note := summary.results.provenance_note(summary.task):
+        yield note
+    scored_splits = [split for split in SPLITS if summary.best_rows(split)]
+    if not scored_splits:
+        return
+    yield from _best_probe_notes(summary, scored_splits)
+    if baselines:
+        yield f"Baselines, val {summary.metric}: {', '.join(dict.fromkeys(baselines))}"
+    if "cumulative" in summary.entry:
+        for statistic in ("expected_layer", "centre_of_gravity"):
+            depth = seed_mean(summary.depths(statistic, "val"))
+            remark = "" if depth else " (no gain beyond noise)"
+            yield f"{statistic}: {_shown(depth)}{remark}"
+
+
+def _best_probe_notes(summary: TaskSummary, scored_splits: list[str]) -> Iterator[str]:
+    optimistic_splits = [split for split in scored_splits if summary.optimistic(split)]
+    if optimistic_splits:
+        yield caveat(optimistic_splits)
+    split = scored_splits[-1]
+    score = summary.score("probe", split, summary.best_layer)
+    if score and score.interval:
+        ends = " to ".join(f"{end:.4f}" for end in score.interval)
+        mark = " (optimistic)" if split in optimistic_splits else ""
+        yield f"95% interval of the best probe's {split} {summary.metric}: {ends}{mark}"
+    for metric, signature in summary.best_rows(split)[0].get("sacrebleu", {}).items():
+        yield f"sacreBLEU's signature for {metric}: {signature}"
+
+
+def _columns_and_baselines(summary: TaskSummary) -> tuple[dict[str, dict[Layer, str]], list[str]]:
+    """The cells by column title and layer; and the baselines that have no layer, with scores."""
+    columns: dict[str, dict[Layer, str]] = {}
+    baselines = []
+    for (condition, split), rows_by_layer in summary.groups.items():
+        metrics = _metrics_by_title(condition, split, summary.metric)
+        for (layer, rows), (title, metric) in product(rows_by_layer.items(), metrics.items()):
+            if metric not in rows[0]["metrics"]:
+                continue
+            # With one label for each target, acc only repeats F1.
+            if metric == "acc" and summary.entry["loss"] == "softmax":
+                continue
+            cell = _shown(summary.score(condition, split, layer, metric))
+            if condition == "lexical" or layer == "none":
+                baselines.append(f"{condition} {cell}")
+            else:
+                columns.setdefault(title, {})[layer] = cell
+    return columns, baselines
+
+
+def _metrics_by_title(condition: str, split: str, main_metric: str) -> dict[str, str]:
+    """The columns that the rows of one condition and split can fill."""
+    if condition == "probe":
+        return {f"{split} {metric}": metric for metric in (main_metric, *_METRICS)}
+    if split == "val":
+        return {f"val {condition}": main_metric} | _ANALYSIS_COLUMNS
+    if split == "train":
+        return _ANALYSIS_COLUMNS
+    return {}
+
+
+def _layer_table(summary: TaskSummary, columns: dict[str, dict[Layer, str]]) -> TextTable:
+    layers = list(dict.fromkeys(layer for column in columns.values() for layer in column))
+    # The probe's own metrics come before the analyses'.
+    probe_metrics = (summary.metric, *_METRICS)
+    titles = sorted(columns, key=lambda title: title.split()[-1] not in probe_metrics)
+    if summary.heads:
+        best_heads = {layer: str(head) for layer, head in summary.heads.items()}
+        columns = columns | {"best head": best_heads}
+        titles.insert(0, "best head")
+
+    heading = summary.task
+    if summary.sites != [RESIDUAL]:
+        heading += f", {summary.site}"
+    starred_layer = None
+    has_rivals = len(layers) > 1 or len(summary.sites) > 1
+    if has_rivals and summary.site == summary.best_place.site:
+        starred_layer = summary.best_layer
+        if "probes_of" in summary.entry:
+            heading += f" (* best on {summary.entry['probes_of']}'s validation)"
+        else:
+            heading += " (* best on validation)"
+
+    rows = []
+    for layer in layers:
+        name = f"{layer} *" if layer == starred_layer else str(layer)
+        cells = [columns[title].get(layer, "") for title in titles]
+        rows.append([name, *cells])
+    return TextTable(heading, ["layer", *titles], rows)
+
+
+def _analysis_blocks(results: Results, task_names: Sequence[str]) -> Iterator[TextTable | str]:
+    tasks = [task for task in group_by_task([results]) if task.name in task_names]
+    for task in tasks:
+        for table in (erasure_table(task), tables.ranking(task), tables.breakdowns(task)):
+            yield from _table_and_basis(table, prefix=f"{task.name}: ")
+    yield from _table_and_basis(transfer_table(tasks))
+
+
+def _table_and_basis(table: Table, prefix: str = "") -> Iterator[TextTable | str]:
+    """Nothing, if the table is empty."""
+    if not table.columns:
+        return
+    table = table.without_repeated_caveat()
+    rows = [list(map(table.shown, table.columns, row)) for row in table.rows]
+    yield TextTable(prefix + table.title.lower(), list(table.columns), rows)
+    yield table.basis
+
+
+def _shown(score: SeedMean | None) -> str:
+    if score is None:
+        return UNDEFINED
+    text = f"{score.value:.4f}"
+    if score.deviation is not None:
+        text += f" ± {score.deviation:.4f}"
+    if score.undefined_seeds:
+        text += f" ({score.seeds} of {score.seeds + score.undefined_seeds} seeds)"
+    return text
