@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from probing.errors import UserError
+from probing.report.charts import Restyle
 from probing.report.publish import publish
 from probing.results.comparison import Comparison
 from probing.results.file import Results
@@ -63,6 +64,7 @@ def write_report(
     *,
     figure_format: str = "svg",
     names: Sequence[str] | None = None,
+    restyle: Restyle | None = None,
 ) -> None:
     """Draw one or more runs as a page of HTML.
 
@@ -71,12 +73,16 @@ def write_report(
         output: The page's file, whose name ends with `.html`.
         figures: A folder in which to save each chart too.
         tables: A folder in which to save each table too, as CSV and LaTeX.
-        figure_format: `svg` or `pdf`.
+        figure_format: `svg`, `pdf` or `png`.
         names: What to call each run.
+        restyle: A function that may change each chart in `figures` before it is saved. It is given
+            the file's stem and the matplotlib `Figure`.
 
     Example:
         >>> probing.write_report([bert, gpt2], "models.html", figures="paper", figure_format="pdf")
     """
+    if restyle and figures is None:
+        raise UserError("`restyle` changes saved figures; give `figures`, the folder for them")
     publish(
         gather_runs(runs),
         Path(output),
@@ -84,4 +90,5 @@ def write_report(
         tables=None if tables is None else Path(tables),
         figure_format=figure_format,
         names=names,
+        restyle=restyle,
     )

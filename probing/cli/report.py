@@ -15,7 +15,7 @@ def add_parser(commands: Any) -> None:
         "--output", type=Path, default=Path("report.html"), help="default: %(default)s"
     )
     parser.add_argument("--figures", type=Path, metavar="DIR", help="also save each chart here")
-    parser.add_argument("--figure-format", choices=("svg", "pdf"), help="default: svg")
+    parser.add_argument("--figure-format", choices=("svg", "pdf", "png"), help="default: svg")
     parser.add_argument(
         "--tables", type=Path, metavar="DIR", help="also save each table here, as CSV and LaTeX"
     )

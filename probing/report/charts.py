@@ -1,10 +1,13 @@
 """What a chart shows, apart from how it is drawn."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from probing.results.summary import SeedMean
+
+Restyle = Callable[[str, Any], object]
+"""A user's function, given a file's stem and its matplotlib `Figure` just before it is saved."""
 
 # Okabe and Ito's colours, without the yellow, which is hard to see on white.
 RED, GREEN, PINK, ORANGE, BLACK = "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222"
@@ -48,30 +51,22 @@ class Axis:
     label: str
     low: float
     high: float
-    ticks: dict[float, str]
+    ticks: dict[float, str] | None = None
+    """Their places and texts. Without them, matplotlib chooses round ones."""
+    whole: bool = False
+    """Whether only integers get ticks."""
 
     @classmethod
-    def around(
-        cls, label: str, values: Sequence[float], *, whole: bool = False, ticks: int = 12
-    ) -> "Axis":
-        """An axis for the values, with round ticks; if `whole`, about `ticks` integers at most."""
-        low, high = min(values), max(values)
-        span = high - low if high - low > 1e-4 else max(abs(high) / 20, 1 if whole else 0.02)
-        low, high = (low + high) / 2 - span * 0.55, (low + high) / 2 + span * 0.55
-        rough = max(span / ticks, 1) if whole else span / 7
-        unit = 10.0 ** math.floor(math.log10(rough))
-        factors = (1, 2, 4, 5, 10) if whole else (1, 2, 5, 10)
-        step = next(unit * factor for factor in factors if unit * factor >= rough)
-        digits = max(0, -math.floor(math.log10(step) + 1e-9))
-        steps = range(math.ceil(low / step), math.floor(high / step) + 1)
-        return cls(label, low, high, {i * step: f"{i * step:.{digits}f}" for i in steps})
+    def around(cls, label: str, values: Sequence[float], *, whole: bool = False) -> "Axis":
+        """An axis that holds the values, with a margin at each end."""
+        middle = (min(values) + max(values)) / 2
+        span = max(values) - min(values)
+        if span <= 1e-4:
+            span = max(abs(middle) / 20, 1 if whole else 0.02)
+        return cls(label, middle - 0.55 * span, middle + 0.55 * span, whole=whole)
 
     def holds(self, value: float) -> bool:
         return self.low <= value <= self.high
-
-    def position(self, value: float, start: float, end: float) -> float:
-        """Where a value lies, if the axis is drawn from `start` to `end`."""
-        return start + (value - self.low) / (self.high - self.low) * (end - start)
 
 
 @dataclass(frozen=True)

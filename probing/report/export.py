@@ -1,4 +1,4 @@
-"""A report's figures and tables, each in a file of its own: SVG or PDF, and CSV and LaTeX."""
+"""A report's figures and tables, each in a file of its own: SVG, PDF or PNG; and CSV and LaTeX."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from probing.files.atomic import write_text
-from probing.report.charts import LineChart
+from probing.report.charts import LineChart, Restyle
 from probing.report.content import content_of
 from probing.report.latex import as_float, as_latex
 from probing.report.paper import paper_tables
@@ -16,7 +16,7 @@ from probing.report.text import printable
 from probing.results.file import Results, escape_formula
 from probing.results.summary import SPLITS
 
-FIGURE_FORMATS = ("svg", "pdf")
+FIGURE_FORMATS = ("svg", "pdf", "png")
 
 
 def as_csv(table: Table) -> str:
@@ -40,7 +40,12 @@ def _csv_cell(cell: Cell) -> Cell:
     return escape_formula(printable(cell)) if isinstance(cell, str) else cell
 
 
-def write_figures(runs: Sequence[Results], folder: Path, figure_format: str = "svg") -> list[Path]:
+def write_figures(
+    runs: Sequence[Results],
+    folder: Path,
+    figure_format: str = "svg",
+    restyle: Restyle | None = None,
+) -> list[Path]:
     """A file for each chart; and, for each split, one with a panel for each task's layers."""
     from probing.report.figure_files import save, save_panels  # matplotlib is slow to import
 
@@ -48,7 +53,7 @@ def write_figures(runs: Sequence[Results], folder: Path, figure_format: str = "s
     figures = {f"{c.name}_{s.task.slug}": c for s in content.sections for c in s.charts}
     for name, chart in (figures | {chart.name: chart for chart in content.charts}).items():
         paths.append(folder / f"{name}.{figure_format}")
-        save(chart, paths[-1])
+        save(chart, paths[-1], restyle)
     for split in SPLITS:
         panels = {
             section.task.name: chart
@@ -58,7 +63,7 @@ def write_figures(runs: Sequence[Results], folder: Path, figure_format: str = "s
         }
         if len(panels) > 1:
             paths.append(folder / f"panels-{split}.{figure_format}")
-            save_panels(panels, paths[-1])
+            save_panels(panels, paths[-1], restyle)
     return paths
 
 

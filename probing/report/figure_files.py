@@ -1,93 +1,143 @@
 """Charts as files for a paper: a column wide, with no title, and with the legend and what the
 scores are beneath them."""
 
-import textwrap
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
+from typing import Any
+
+from matplotlib import rcParams
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 
 from probing.files.atomic import replacing
-from probing.report.canvas import Canvas, label, styled, text_width
-from probing.report.charts import Chart, HeatMap, LineChart, PointChart, Style
-from probing.report.plots import UNDATED, draw
+from probing.report import plots
+from probing.report.charts import Chart, HeatMap, LineChart, PointChart, Restyle, Style, TreeChart
 from probing.report.runs import BASELINES
+from probing.report.text import printable
+from probing.report.theme import dot_look, font_size, label, line_look, themed, wrapped
 
-_COLUMN, _PAGE = 216, 453
-"""In points: a column and the text of a two-column paper, a little under ACL's."""
+# In points: a column and the text of a two-column paper, a little under ACL's.
+_COLUMN = 216
+_PAGE = 453
 
-_ACROSS = 3
-
-
-def save(chart: Chart, path: Path) -> None:
-    """As SVG or PDF, by the path's suffix."""
-
-    def make() -> Canvas:
-        shown = _with_floor(chart)
-        is_wide = len(getattr(chart, "columns", ())) > 5 or hasattr(chart, "trees")
-        canvas = draw(shown, _COLUMN, _PAGE if is_wide else _COLUMN)
-        _explain(canvas, [shown], max(canvas.width, _COLUMN), canvas.height)
-        return canvas
-
-    _write(make, path)
+_PANELS_ACROSS = 3
+_NOTE_SIZE = "x-small"
+_UNDATED: dict[str, dict[str, Any]] = {
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+    "png": {},
+}
 
 
-def save_panels(charts: Mapping[str, LineChart], path: Path) -> None:
+def save(chart: Chart, path: Path, restyle: Restyle | None = None) -> None:
+    """As SVG, PDF or PNG, by the path's suffix."""
+    _write(lambda: _single_figure(chart), path, restyle)
+
+
+def save_panels(
+    charts: Mapping[str, LineChart], path: Path, restyle: Restyle | None = None
+) -> None:
     """One figure across the page, with a panel for each name."""
-
-    def make() -> Canvas:
-        across = min(_ACROSS, len(charts)) if len(charts) != 4 else 2
-        whole, width, bottom = Canvas(_PAGE, 1), _PAGE / across, 0.0
-        shown = [_with_floor(chart) for chart in charts.values()]
-        for i, (name, chart) in enumerate(zip(charts, shown, strict=True)):
-            at = width * (i % across), (0.63 * width + 18) * (i // across) + 12
-            panel = draw(chart, width - 4, new=partial(Canvas, on=whole, at=at))
-            panel.text("name", width / 2 + 15, -2, name, ha="center")
-            bottom = at[1] + panel.height
-        _explain(whole, shown, _PAGE, bottom)
-        return whole
-
-    _write(make, path)
+    _write(lambda: _panels_figure(charts), path, restyle)
 
 
-def _write(make: Callable[[], Canvas], path: Path) -> None:
-    kind = path.suffix.removeprefix(".")
-    with styled("lm-probing", is_svg=kind == "svg"), replacing(path) as temporary:
-        cropped = {"bbox_inches": "tight", "pad_inches": 0.02}
-        make().figure.savefig(temporary, format=kind, metadata=UNDATED[kind], **cropped)  # type: ignore[arg-type]
+def _write(make_figure: Callable[[], Figure], path: Path, restyle: Restyle | None) -> None:
+    file_format = path.suffix.removeprefix(".")
+    with themed("lm-probing", is_svg=file_format == "svg"):
+        figure = make_figure()
+        if restyle:
+            restyle(path.stem, figure)
+        with replacing(path) as temporary:
+            # The legend and the note hang below the figure, and the tight box takes them in.
+            figure.savefig(
+                temporary, format=file_format, metadata=_UNDATED[file_format], bbox_inches="tight"
+            )
 
 
-def _with_floor(chart: Chart) -> Chart:
+def _single_figure(chart: Chart) -> Figure:
+    if isinstance(chart, LineChart):
+        chart = _with_baselines_in_view(chart)
+    is_wide = isinstance(chart, TreeChart) or (
+        isinstance(chart, HeatMap) and len(chart.columns) > 5
+    )
+    figure = plots.new_figure(_COLUMN, _COLUMN)
+    plot = plots.draw(chart, figure, _COLUMN, _PAGE if is_wide else _COLUMN)
+    entries = {}
+    if isinstance(chart, LineChart | PointChart | TreeChart):
+        entries = dict(chart.legend())
+    notes = [chart.basis, chart.caveat]
+    if isinstance(chart, HeatMap) and (len(chart.columns) >= 16 or not plot.axes.texts):
+        values = [cell.value for _, cells in chart.rows for cell in cells.values()]
+        notes.append(f"Values run from {min(values):.3f} (light) to {max(values):.3f} (dark).")
+    has_dots = isinstance(chart, PointChart) and not chart.joined
+    _explain(figure, entries, notes, dot_look if has_dots else line_look)
+    return figure
+
+
+def _panels_figure(charts: Mapping[str, LineChart]) -> Figure:
+    across = 2 if len(charts) == 4 else min(_PANELS_ACROSS, len(charts))
+    down = math.ceil(len(charts) / across)
+    width = _PAGE / across
+    titles = [wrapped(label(name), width - 5 * font_size()) for name in charts]
+    title_lines = max(len(title.splitlines()) for title in titles)
+    height = plots.LINE_CHART_ASPECT * width + font_size() * (1 + 1.2 * title_lines)
+    figure = plots.new_figure(_PAGE, down * height)
+    entries: dict[str, Style] = {}
+    notes = []
+    for index, chart in enumerate(charts.values()):
+        axes = figure.add_subplot(down, across, index + 1)
+        axes.set_title(titles[index])
+        plots.draw_lines(_with_baselines_in_view(chart), plots.Plot(axes), width)
+        # A level's value differs between the panels, so the shared legend has only its name.
+        entries |= {curve.name: curve.style for curve in chart.curves}
+        entries |= {level.name: level.style for level in chart.horizontals}
+        notes += [chart.basis, chart.caveat]
+    plots.fit_margins(figure)
+    _explain(figure, entries, notes, line_look)
+    return figure
+
+
+def _with_baselines_in_view(chart: LineChart) -> LineChart:
     """A reader of a paper can't look up the baseline, so its line stays in view."""
-    if not isinstance(chart, LineChart):
-        return chart
     return chart.holding(BASELINES["majority"]).holding(BASELINES["chain"])
 
 
-def _explain(canvas: Canvas, charts: Sequence[Chart], width: float, y: float) -> None:
-    """Write the legend and the footnote, from `y` down."""
-    entries: dict[str, Style] = {}
-    for chart in charts:
-        if isinstance(chart, LineChart) and len(charts) > 1:  # a level's value is each panel's own
-            entries |= {line.name: line.style for line in (*chart.curves, *chart.horizontals)}  # type: ignore[attr-defined]
-        elif hasattr(chart, "legend"):
-            entries |= dict(chart.legend())
-    x = width
-    for name, style in entries.items() if list(entries) != ["probe"] else ():
-        if x + (size := 24 + 0.82 * text_width([name])) > width:
-            x, y = 0, y + 10
-        if isinstance(charts[0], PointChart) and not charts[0].joined:
-            canvas.dots([x + 10], [y - 2.5], style.colour, [])
-        else:
-            canvas.line("key", [x, x + 15], [y - 2.5] * 2, style)
-        canvas.text("legend", x + 18, y, label(name), size=8)
-        x += size
-    notes = [note for chart in charts for note in (chart.basis, chart.caveat, _range(chart))]
-    for line in textwrap.wrap(" ".join(dict.fromkeys(notes)), int(width / 3.45)):
-        canvas.text("caveat", 0, (y := y + 8) + 2, line, size=6.5, whole=True)
+def _explain(
+    figure: Figure,
+    entries: Mapping[str, Style],
+    notes: Sequence[str],
+    look: Callable[[Style], dict[str, Any]],
+) -> None:
+    """Hang the legend below the figure, and the notes below that."""
+    width = max(figure.bbox.width, _COLUMN) - 2 * plots.MARGIN
+    below = offset_copy(figure.transFigure, figure, plots.MARGIN, -1, units="points")
+    if entries and list(entries) != ["probe"]:
+        handles = [Line2D([], [], **look(style)) for style in entries.values()]
+        legend = _legend(figure, handles, list(entries), width)
+        legend.set_bbox_to_anchor((0, 0), below)
+        legend_height = legend.get_window_extent().height
+        below = offset_copy(below, figure, 0, -legend_height - 3, units="points")
+    note = printable(" ".join(dict.fromkeys(filter(None, notes))))
+    figure.text(0, 0, wrapped(note, width, _NOTE_SIZE), size=_NOTE_SIZE, va="top", transform=below)
 
 
-def _range(chart: Chart) -> str:
-    if not isinstance(chart, HeatMap) or len(chart.columns) < 16:
-        return ""
-    values = [cell.value for _, cells in chart.rows for cell in cells.values()]
-    return f"Values run from {min(values):.3f} (light) to {max(values):.3f} (dark)."
+def _legend(figure: Figure, handles: list[Line2D], names: list[str], width: float) -> Legend:
+    """In as many columns as fit the width."""
+    size = rcParams["legend.fontsize"]
+    key_in_ems = rcParams["legend.handlelength"] + rcParams["legend.handletextpad"]
+    key_width = key_in_ems * FontProperties(size=size).get_size_in_points()
+    texts = [wrapped(label(name), width - key_width, size) for name in names]
+    columns = min(len(names), 6)
+    while True:
+        # matplotlib may leave out an entry whose label starts with "_", so texts are set after.
+        legend = figure.legend(handles, ["entry"] * len(names), loc="upper left", ncols=columns)
+        for drawn, text in zip(legend.get_texts(), texts, strict=True):
+            drawn.set_text(text)
+        if columns == 1 or legend.get_window_extent().width <= width:
+            return legend
+        legend.remove()
+        columns -= 1

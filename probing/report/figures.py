@@ -148,7 +148,7 @@ def _by_step(task: TaskScores) -> Chart | None:
         )
         for i, layer in enumerate(shown)
     ]
-    x = Axis.around("training step", list(scores), whole=True, ticks=6)
+    x = Axis.around("training step", list(scores), whole=True)
     heading = heading_of(task, split, "steps", "Score on {}, by training step")
     return line_chart(heading, x, task.metric, curves)
 

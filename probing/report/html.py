@@ -62,6 +62,6 @@ def _environment() -> jinja2.Environment:
 
 
 def _svg(chart: Chart, section: str) -> Markup:
-    from probing.report.plots import inline_svg  # matplotlib is slow to import
+    from probing.report.inline import inline_svg  # matplotlib is slow to import
 
     return Markup(inline_svg(chart, f"{section}/{chart.name}"))

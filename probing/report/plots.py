@@ -1,189 +1,366 @@
-"""Each kind of chart, drawn on a canvas; and as inline SVG for the page."""
+"""Each kind of chart, drawn on a matplotlib `Axes`. Call these within `theme.themed`.
 
-import io
-from collections.abc import Callable
-from functools import partial
-from itertools import accumulate
-from typing import Any
-from xml.etree import ElementTree
+Sizes are in points. An artist that the page styles, or gives tooltips, is recorded as a `Part`.
+"""
 
-from matplotlib.backends.backend_svg import FigureCanvasSVG
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import matplotlib
+import matplotlib.axis
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.lines import Line2D
-from matplotlib.patches import Polygon
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
 
 from probing.report import charts
-from probing.report.canvas import GRID, X_AXIS_HEIGHT, Canvas, styled, text_width
-from probing.report.charts import ORANGE, Chart, DotChart, HeatMap, LineChart, Style
-from probing.report.text import printable
+from probing.report.charts import (
+    Axis,
+    Chart,
+    Curve,
+    DotChart,
+    HeatMap,
+    LineChart,
+    PointChart,
+    Style,
+    TreeChart,
+)
+from probing.report.theme import colour_of, dot_look, font_size, label, line_look, widest, wrapped
 from probing.results.summary import SeedMean
 
+MARGIN = 2
+"""Between a figure's edge and what it holds."""
+LINE_CHART_ASPECT = 0.63
+_POINT_CHART_ASPECT = 0.7
 _SHADES = LinearSegmentedColormap.from_list("shades", ["#f1f6fb", "#084580"])
-_NUMBERED_PITCH = 20
-"""A heat map's narrower cells have no room for their values."""
-UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-
-Maker = Callable[[float, float], Canvas]
 
 
-def inline_svg(chart: Chart, key: str) -> str:
-    """An `<svg>` element with values on hover. The page adds the title and legend as HTML.
-    Each chart of a page needs its own `key`, which keeps their ids apart."""
-    text = io.StringIO()
-    with styled(key, is_svg=True, use_matplotlibrc=False):
-        canvas = draw(chart)
-        FigureCanvasSVG(canvas.figure).print_svg(text, metadata=UNDATED["svg"])
-    drawn = ElementTree.fromstring(text.getvalue())
-    for element in drawn.iter():  # HTML has no XML namespaces
-        element.tag = element.tag.rpartition("}")[2]
-        element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
-    size = {name: drawn.attrib[name] for name in ("viewBox", "width")}
-    svg = ElementTree.Element("svg", {"role": "img", "aria-label": printable(chart.title), **size})
-    for group in drawn.findall("g/g"):
-        if part := canvas.parts.get(group.attrib.pop("id")):
-            group.set("class", part[0])
-            shapes = [e for e in group.iter() if e.tag not in ("g", "defs") and not e.get("id")]
-            for shape, tooltip in zip(shapes, part[1], strict=False):
-                ElementTree.SubElement(shape, "title").text = printable(tooltip)
-            svg.append(group)
-    return ElementTree.tostring(svg, encoding="unicode")
+class Part(NamedTuple):
+    role: str
+    """Its CSS class."""
+    artist: Artist
+    tooltips: Sequence[str] = ()
+    """One for each shape that the artist draws."""
 
 
-def draw(chart: Chart, width: float = 300, widest: float = 885, new: Maker = Canvas) -> Canvas:
-    """So many points wide; a heat map or a tree takes what it needs, up to `widest`."""
+@dataclass
+class Plot:
+    """An `Axes`, and the parts that have been drawn on it."""
+
+    axes: Axes
+    parts: list[Part] = field(default_factory=list)
+
+    def record(self, role: str, artist: Artist, tooltips: Sequence[str] = ()) -> None:
+        self.parts.append(Part(role, artist, tooltips))
+
+    def line(self, role: str, xs: Sequence[float], ys: Sequence[float], style: Style) -> None:
+        (line,) = self.axes.plot(xs, ys, **line_look(style))
+        self.record(role, line)
+
+    def dots(
+        self, xs: Sequence[float], ys: Sequence[float], style: Style, tooltips: list[str]
+    ) -> None:
+        (dots,) = self.axes.plot(xs, ys, **dot_look(style))
+        if len(xs) > 16:
+            dots.set_markersize(dots.get_markersize() * 2 / 3)
+        self.record("dots", dots, tooltips)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """At 72 dots to the inch, so that matplotlib's display coordinates are points."""
+    return Figure((width / 72, height / 72), dpi=72, layout="none")  # type: ignore[arg-type]
+
+
+def fit_margins(figure: Figure) -> None:
+    """Shrink the axes until their labels fit. This is done once, where a layout engine that stays
+    on the figure would have it drawn twice whenever it is saved."""
+    TightLayoutEngine(pad=MARGIN / font_size(), h_pad=0.8, w_pad=0.8).execute(figure)
+
+
+def draw(chart: Chart, figure: Figure, width: float, most_width: float) -> Plot:
+    """Draw on an empty figure, and size it: `width` wide, but a heat map or a tree takes what it
+    needs up to `most_width`."""
+    plot = Plot(figure.add_subplot())
+    if isinstance(chart, HeatMap):
+        _heat_map(chart, plot, figure, most_width)
+        return plot
+    if isinstance(chart, TreeChart):
+        _trees(chart, plot, figure, most_width)
+        return plot
     if isinstance(chart, LineChart):
-        return _line_chart(chart, new(width, 0.63 * width))
-    if isinstance(chart, charts.PointChart):
-        return _point_chart(chart, new(width, 0.7 * width))
-    if isinstance(chart, DotChart):
-        return _dot_chart(chart, width, new)
-    if isinstance(chart, charts.TreeChart):
-        return _trees(chart, widest, new)
-    assert isinstance(chart, HeatMap)
-    return _heat_map(chart, widest, new)
+        _resize(figure, width, LINE_CHART_ASPECT * width)
+        draw_lines(chart, plot, width)
+    elif isinstance(chart, PointChart):
+        _resize(figure, width, _POINT_CHART_ASPECT * width)
+        _points(chart, plot, width)
+    else:
+        assert isinstance(chart, DotChart)
+        _dot_rows(chart, plot, figure, width)
+    fit_margins(figure)
+    return plot
 
 
-def _line_chart(chart: LineChart, canvas: Canvas) -> Canvas:
-    x, y = canvas.axes(chart.x, chart.y)
-    across, up = [x(chart.x.low), x(chart.x.high)], [y(chart.y.low), y(chart.y.high)]
-    for line in chart.horizontals:
-        if chart.y.holds(line.score.value):
-            canvas.line("level", across, [y(line.score.value)] * 2, line.style)
-    for line in chart.verticals:
-        if chart.x.holds(line.score.value):
-            canvas.line("level", [x(line.score.value)] * 2, up, line.style)
-    for curve in reversed(chart.curves):
-        colour, points = curve.style.colour, curve.points
-        if band := [(x(at), score.interval) for at, score in points.items() if score.interval]:
-            outline = [(at, y(low)) for at, (low, _) in band]
-            outline += [(at, y(high)) for at, (_, high) in reversed(band)]
-            edge = 4 if len(band) == 1 else 0  # a lone point's interval has no width to fill
-            canvas.add("band", Polygon(outline, closed=False, color=colour, alpha=0.17, lw=edge))
-        xs, ys = [x(at) for at in points], [y(score.value) for score in points.values()]
-        canvas.line("curve", xs, ys, curve.style)
-        if curve.best is not None and curve.best in points:
-            centre = [x(curve.best)], [y(points[curve.best].value)]
-            canvas.add("ring", Line2D(*centre, ls="", marker="o", ms=10, mfc="none", c=colour))
-        tooltips = [f"{curve.name} at {at:.3g}: {_reading(score)}" for at, score in points.items()]
-        canvas.dots(xs, ys, colour, tooltips)
-    return canvas
+def _resize(figure: Figure, width: float, height: float) -> None:
+    figure.set_size_inches(width / 72, height / 72)
 
 
-def _point_chart(chart: charts.PointChart, canvas: Canvas) -> Canvas:
-    x, y = canvas.axes(chart.x, chart.y)
-    for cloud in reversed(chart.clouds):
-        xs, ys = [x(point[0]) for point in cloud.points], [y(point[1]) for point in cloud.points]
-        if chart.joined:
-            canvas.line("curve", xs, ys, cloud.style)
-        else:
-            canvas.dots(xs, ys, cloud.style.colour, [cloud.name] * len(xs))
-    return canvas
+def _set_axes(axes: Axes, x: Axis, y: Axis, width: float, height: float) -> None:
+    """For a chart of that size, its labels included."""
+    axes.set_xlim(x.low, x.high)
+    axes.set_ylim(y.low, y.high)
+    _set_axis(axes.xaxis, x, width - 5 * font_size())
+    _set_axis(axes.yaxis, y, height - 3 * font_size())
 
 
-def _trees(chart: charts.TreeChart, widest: float, new: Maker) -> Canvas:
-    def rise(first: int, second: int) -> float:
-        return 6 * abs(second - first) ** 0.7
-
-    ends = [
-        list(accumulate((text_width([w]) + 7 for w in t.words), initial=0.0)) for t in chart.trees
-    ]
-    scale = min(1, widest / max(each[-1] for each in ends))
-    rooms = [
-        [
-            12 + max((rise(*edge) for edge in side), default=0)
-            for side in (tree.gold, tree.predicted)
-        ]
-        for tree in chart.trees
-    ]
-    canvas, y = new(scale * max(each[-1] for each in ends), sum(map(sum, rooms))), 0.0
-    steps = [i / 12 for i in range(13)]
-    for tree, own, (above, below) in zip(chart.trees, ends, rooms, strict=True):
-        y, gold = y + above, {tuple(edge) for edge in tree.gold}
-        xs = [scale * (own[i] + own[i + 1]) / 2 for i in range(len(tree.words))]
-        for x, word in zip(xs, tree.words, strict=True):
-            canvas.text("word", x, y + 3, word, ha="center", size=9 * scale)
-        for side, edges in (-1, tree.gold), (1, tree.predicted):
-            for a, b in edges:
-                style = charts.RIGHT_EDGE if (a, b) in gold else charts.WRONG_EDGE
-                across = [xs[a] + (xs[b] - xs[a]) * t * t * (3 - 2 * t) for t in steps]
-                arc = [y + side * (7 + rise(a, b) * 4 * t * (1 - t)) for t in steps]
-                canvas.line("edge", across, arc, charts.GOLD_EDGE if side < 0 else style)
-        y += below
-    return canvas
+def _set_axis(drawn: matplotlib.axis.Axis, axis: Axis, length: float) -> None:
+    """Give it its label, and as many ticks as it has room for at about that length."""
+    drawn.set_label_text(wrapped(label(axis.label), length))
+    if axis.ticks:
+        drawn.set_ticks(list(axis.ticks), list(axis.ticks.values()))
+        return
+    if axis.whole:
+        tick_room = widest([f"{axis.high:.0f}"]) + 0.7 * font_size()
+        bins = min(14, max(1, int(length / tick_room)))
+        locator = MaxNLocator(bins, steps=[1, 2, 4, 5, 10], integer=True, min_n_ticks=1)
+    else:
+        is_across = isinstance(drawn, matplotlib.axis.XAxis)
+        tick_room = (3 if is_across else 1.4) * font_size()
+        bins = min(8, max(1, int(length / tick_room)))
+        locator = MaxNLocator(bins, steps=[1, 2, 5, 10])
+    drawn.set_major_locator(locator)
 
 
-def _dot_chart(chart: DotChart, width: float, new: Maker) -> Canvas:
-    """Each name stands above its dot, where a long one has room."""
-    width = max(width, 55 + text_width(row.name for row in chart.rows))
-    canvas = new(width, 28 * len(chart.rows) + 5 + X_AXIS_HEIGHT)
-    left, right = 12, width - 12
-    x = partial(chart.x.position, start=left, end=right)
-    canvas.x_axis(chart.x, left, right)
-    for index, row in enumerate(chart.rows):
-        y, score, colour = 28 * index + 21, row.score, row.style.colour
-        canvas.line("grid", [left, right], [y, y], GRID)
-        canvas.text("name", left, y - 8, row.name)
-        canvas.text("value", right, y - 8, f"{score.value:.3f}", ha="right")
-        if score.interval:
-            canvas.line("interval", list(map(x, score.interval)), [y, y], Style(colour))
-        canvas.dots([x(score.value)], [y], colour, [f"{row.name}: {_reading(score)}"])
-    return canvas
+def draw_lines(chart: LineChart, plot: Plot, width: float) -> None:
+    _set_axes(plot.axes, chart.x, chart.y, width, LINE_CHART_ASPECT * width)
+    for level in chart.horizontals:
+        if chart.y.holds(level.score.value):
+            plot.record("level", plot.axes.axhline(level.score.value, **line_look(level.style)))
+    for level in chart.verticals:
+        if chart.x.holds(level.score.value):
+            plot.record("level", plot.axes.axvline(level.score.value, **line_look(level.style)))
+    for curve in reversed(chart.curves):  # so that the first lies on top
+        _band(curve, plot)
+        _curve(curve, plot)
 
 
-def _heat_map(chart: HeatMap, widest: float, new: Maker) -> Canvas:
-    left = 9 + text_width([chart.corner, *(name for name, _ in chart.rows)])
-    pitch = min(
-        max(48, 6 + text_width(chart.columns)), max(8, (widest - left) / len(chart.columns))
+def _band(curve: Curve, plot: Plot) -> None:
+    intervals = {x: score.interval for x, score in curve.points.items() if score.interval}
+    if not intervals:
+        return
+    xs = list(intervals)
+    lows = [low for low, _ in intervals.values()]
+    highs = [high for _, high in intervals.values()]
+    (band,) = plot.axes.fill(
+        xs + xs[::-1],
+        lows + highs[::-1],
+        closed=False,
+        color=colour_of(curve.style),
+        alpha=0.17,
+        linewidth=4 if len(xs) == 1 else 0,  # a lone point's interval has no width to fill
     )
-    # Names too long for their columns stand aslant, and numbers go in steps.
-    step = 1 + int(text_width(chart.columns) // pitch)
-    rise = 0.7 * text_width(chart.columns) * (step > 1 and not chart.columns[0].isdecimal())
-    canvas = new(left + pitch * len(chart.columns) + 2, 18 + rise + 20 * len(chart.rows))
-    canvas.text("x-label", left - 6, 11 + rise, chart.corner, ha="right")
-    slant: dict[str, Any] = (
-        {"rotation": 45, "rotation_mode": "anchor"} if rise else {"ha": "center"}
-    )
-    for column, name in list(enumerate(chart.columns))[:: 1 if rise else step]:
-        canvas.text("x-tick", left + pitch * (column + 0.5), 11 + rise, name, **slant)
-    for index, (name, cells) in enumerate(chart.rows):
-        top, centres = 17 + rise + 20 * index, [left + pitch * (column + 0.5) for column in cells]
-        canvas.text("name", left - 6, top + 12, name, ha="right")
-        corners = [(1 - pitch / 2, 0), (pitch / 2 - 1, 0), (pitch / 2 - 1, 18), (1 - pitch / 2, 18)]
-        boxes = PolyCollection(
-            [[(x + dx, top + dy) for dx, dy in corners] for x in centres],
-            facecolors=_SHADES([cell.shade for cell in cells.values()]),
-            edgecolors=[ORANGE if cell.is_best else "none" for cell in cells.values()],
-            linewidths=1.8,
+    plot.record("band", band)
+
+
+def _curve(curve: Curve, plot: Plot) -> None:
+    xs = list(curve.points)
+    ys = [score.value for score in curve.points.values()]
+    plot.line("curve", xs, ys, curve.style)
+    if curve.best is not None and curve.best in curve.points:
+        (ring,) = plot.axes.plot(
+            curve.best, curve.points[curve.best].value, **dot_look(curve.style)
         )
-        tooltips = [f"{name} at {chart.columns[i]}: {cell.value:.4f}" for i, cell in cells.items()]
-        canvas.add("cells", boxes, tooltips)
-        for x, cell in zip(centres, cells.values(), strict=True):
+        ring.set(markersize=2.2 * ring.get_markersize(), markerfacecolor="none", markeredgewidth=1)
+        ring.set_clip_on(False)
+        ring.set_in_layout(False)
+        plot.record("ring", ring)
+    tooltips = [f"{curve.name} at {x:.3g}: {_reading(score)}" for x, score in curve.points.items()]
+    plot.dots(xs, ys, curve.style, tooltips)
+
+
+def _points(chart: PointChart, plot: Plot, width: float) -> None:
+    _set_axes(plot.axes, chart.x, chart.y, width, _POINT_CHART_ASPECT * width)
+    for cloud in reversed(chart.clouds):
+        xs = [point[0] for point in cloud.points]
+        ys = [point[1] for point in cloud.points]
+        if chart.joined:
+            plot.line("curve", xs, ys, cloud.style)
+        else:
+            plot.dots(xs, ys, cloud.style, [cloud.name] * len(xs))
+
+
+def _dot_rows(chart: DotChart, plot: Plot, figure: Figure, width: float) -> None:
+    """Each name stands above its dot, where a long one has room."""
+    axes = plot.axes
+    names = [label(row.name) for row in chart.rows]
+    values = [f"{row.score.value:.3f}" for row in chart.rows]
+    width = max(width, widest(names) + widest(values) + 3 * font_size())
+    _resize(figure, width, font_size() * (3.1 * len(chart.rows) + 3.5))
+    axes.set_xlim(chart.x.low, chart.x.high)
+    _set_axis(axes.xaxis, chart.x, width - 2 * font_size())
+    axes.set_ylim(len(chart.rows) - 0.55, -0.7)
+    axes.set_yticks(range(len(chart.rows)))
+    axes.tick_params(left=False, labelleft=False)
+    across = axes.get_yaxis_transform()  # x runs from 0 at the left to 1 at the right
+    for y, row in enumerate(chart.rows):
+        name = axes.text(0, y - 0.28, names[y], transform=across, in_layout=False)
+        plot.record("name", name, [row.name])
+        plot.record("value", axes.text(1, y - 0.28, values[y], transform=across, ha="right"))
+        if row.score.interval:
+            plot.line("interval", row.score.interval, [y, y], Style(row.style.colour))
+        plot.dots([row.score.value], [y], row.style, [f"{row.name}: {_reading(row.score)}"])
+
+
+def _heat_map(chart: HeatMap, plot: Plot, figure: Figure, most_width: float) -> None:
+    """Cell (column, row) is centred on those numbers, with row 0 at the top."""
+    axes = plot.axes
+    row_names = [label(name) for name, _ in chart.rows]
+    column_names = [label(name) for name in chart.columns]
+    column_name_room = widest(column_names) + 0.6 * font_size()
+    room = most_width - widest(row_names) - font_size() - 2 * MARGIN
+    ample_width = max(5.3 * font_size(), column_name_room)
+    is_numbered = column_names[0].isdecimal()
+    least_width = 8 if is_numbered else 1.7 * font_size()  # so that slanted names don't touch
+    cell_width = min(ample_width, max(least_width, room / len(column_names)))
+    cell_height = 2.2 * font_size()
+
+    axes.set_xlim(-0.5, len(column_names) - 0.5)
+    axes.set_ylim(len(row_names) - 0.5, -0.5)
+    axes.grid(False)
+    axes.set_frame_on(False)
+    axes.tick_params(bottom=False, left=False, top=False, right=False, length=0, pad=3)
+    axes.tick_params(labelbottom=False, labeltop=True)
+    axes.xaxis.set_label_position("top")
+    axes.set_xlabel(chart.corner)
+    axes.set_yticks(range(len(row_names)), row_names)
+    for (name, _), text in zip(chart.rows, axes.get_yticklabels(), strict=True):
+        plot.record("name", text, [name])
+    # Names too long for their columns stand aslant, and numbers go in steps.
+    columns = range(len(column_names))
+    step = math.ceil(column_name_room / cell_width)
+    if step > 1 and not is_numbered:
+        axes.set_xticks(columns, column_names, rotation=45, rotation_mode="anchor", ha="left")
+    else:
+        axes.set_xticks(columns[::step], column_names[::step])
+
+    _resize(figure, cell_width * len(column_names), cell_height * len(row_names))
+    _grow_around(axes, figure)
+    _cells(chart, plot, cell_width, cell_height)
+    _cell_values(chart, plot, cell_width)
+
+
+def _grow_around(axes: Axes, figure: Figure) -> None:
+    """Give the axes the figure's present size, and enlarge the figure to hold their labels."""
+    axes.set_position((0, 0, 1, 1))
+    inner = axes.bbox.frozen()
+    with_labels = axes.get_tightbbox()
+    assert with_labels is not None
+    outer = with_labels.padded(MARGIN)
+    _resize(figure, outer.width, outer.height)
+    left = -outer.x0 / outer.width
+    bottom = -outer.y0 / outer.height
+    axes.set_position((left, bottom, inner.width / outer.width, inner.height / outer.height))
+
+
+def _cells(chart: HeatMap, plot: Plot, cell_width: float, cell_height: float) -> None:
+    # A gap of a point on each side leaves room for the best cell's frame.
+    half_width = 0.5 - 1 / cell_width
+    half_height = 0.5 - 1 / cell_height
+    corners = [(-1, -1), (1, -1), (1, 1), (-1, 1)]
+    outlines = []
+    shades = []
+    frames = []
+    tooltips = []
+    for y, (name, cells) in enumerate(chart.rows):
+        for x, cell in cells.items():
+            outlines.append([(x + dx * half_width, y + dy * half_height) for dx, dy in corners])
+            shades.append(cell.shade)
+            frames.append(charts.ORANGE if cell.is_best else "none")
+            tooltips.append(f"{name} at {chart.columns[x]}: {cell.value:.4f}")
+    boxes = PolyCollection(outlines, array=shades, cmap=_SHADES, edgecolors=frames, linewidths=1.8)
+    boxes.set_clim(0, 1)
+    plot.axes.add_collection(boxes, autolim=False)
+    plot.record("cells", boxes, tooltips)
+
+
+def _cell_values(chart: HeatMap, plot: Plot, cell_width: float) -> None:
+    """With fewer digits in narrow cells, and not at all in the narrowest."""
+    if cell_width < 2.2 * font_size():
+        return
+    is_narrow = cell_width < 3.3 * font_size()
+    for y, (_, cells) in enumerate(chart.rows):
+        for x, cell in cells.items():
+            shown = chart.text(cell, is_narrow=is_narrow)
             ink = "white" if cell.shade > 0.65 else "black"
-            if pitch >= _NUMBERED_PITCH:
-                text = chart.text(cell, is_narrow=pitch < 30)
-                canvas.text("value", x, top + 12, text, color=ink, ha="center", size=8)
-    return canvas
+            text = plot.axes.text(x, y, shown, color=ink, size="small", ha="center", va="center")
+            plot.record("value", text)
+
+
+def _trees(chart: TreeChart, plot: Plot, figure: Figure, most_width: float) -> None:
+    """One sentence under another, on axes whose unit is a point and whose y runs downwards."""
+    sentences = [[label(word) for word in tree.words] for tree in chart.trees]
+    word_widths = [[widest([word]) + 0.8 * font_size() for word in words] for words in sentences]
+    longest = max(sum(widths) for widths in word_widths)
+    scale = min(1, most_width / longest)
+    y = 0.0
+    for tree, words, widths in zip(chart.trees, sentences, word_widths, strict=True):
+        xs = [scale * (sum(widths[:index]) + width / 2) for index, width in enumerate(widths)]
+        y += _room_for(tree.gold)
+        for x, word in zip(xs, words, strict=True):
+            text = plot.axes.text(
+                x, y + font_size() / 3, word, ha="center", size=scale * font_size()
+            )
+            plot.record("word", text)
+        gold_edges = {tuple(edge) for edge in tree.gold}
+        for edge in tree.gold:
+            _arc(plot, edge, xs, y, -1, charts.GOLD_EDGE)
+        for edge in tree.predicted:
+            style = charts.RIGHT_EDGE if tuple(edge) in gold_edges else charts.WRONG_EDGE
+            _arc(plot, edge, xs, y, 1, style)
+        y += _room_for(tree.predicted)
+    _resize(figure, scale * longest, y)
+    plot.axes.set_position((0, 0, 1, 1))
+    plot.axes.set_xlim(0, scale * longest)
+    plot.axes.set_ylim(y, 0)
+    plot.axes.set_axis_off()
+
+
+def _rise(edge: Sequence[int]) -> float:
+    """The height of the arc between two words."""
+    return 6 * abs(edge[1] - edge[0]) ** 0.7
+
+
+def _room_for(edges: Sequence[Sequence[int]]) -> float:
+    return font_size() + 3 + max(map(_rise, edges), default=0)
+
+
+def _arc(
+    plot: Plot, edge: Sequence[int], xs: list[float], y: float, side: int, style: Style
+) -> None:
+    """Between two words of the sentence at height `y`: above it if `side` is -1, else below."""
+    start = xs[edge[0]]
+    end = xs[edge[1]]
+    foot = y + side * 0.8 * font_size()
+    # A cubic curve reaches three quarters of the way to its control points.
+    control = foot + side * _rise(edge) / 0.75
+    path = Path(
+        [(start, foot), (start, control), (end, control), (end, foot)],
+        [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4],
+    )
+    arc = PathPatch(
+        path,
+        fill=False,
+        color=colour_of(style),
+        linestyle=line_look(style)["linestyle"],
+        linewidth=matplotlib.rcParams["lines.linewidth"],
+    )
+    plot.record("edge", plot.axes.add_artist(arc))
 
 
 def _reading(score: SeedMean) -> str:

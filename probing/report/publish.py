@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from probing.errors import UserError
 from probing.files.atomic import check_folder
+from probing.report.charts import Restyle
 from probing.report.export import FIGURE_FORMATS, write_figures, write_tables
 from probing.report.html import write_report
 from probing.results.file import Results
@@ -27,6 +28,7 @@ def publish(
     tables: Path | None = None,
     figure_format: str = "svg",
     names: Sequence[str] | None = None,
+    restyle: Restyle | None = None,
 ) -> Exports:
     """`figures` and `tables` are folders. Arguments are checked before anything is written."""
     if figure_format not in FIGURE_FORMATS:
@@ -45,7 +47,7 @@ def publish(
     try:
         write_report(runs, page)
         if figures:
-            figure_paths = write_figures(runs, figures, figure_format)
+            figure_paths = write_figures(runs, figures, figure_format, restyle)
         if tables:
             table_paths = write_tables(runs, tables)
     except PermissionError as error:

@@ -198,6 +198,7 @@ def test_one_run_needs_no_list(first, tmp_path):
     [
         ({"output": "first/results.json"}, "end its name with .html"),
         ({"figures": "out", "figure_format": "gif"}, "figure_format is 'gif'"),
+        ({"restyle": print}, "give `figures`"),
         ({"names": ["A", "B"]}, "2 names for 1 runs"),
     ],
 )

@@ -79,6 +79,9 @@ def test_ids_are_unique_and_each_chart_refers_to_its_own(page):
     for chart in page.iter("figure"):
         own = {f"#{element.get('id')}" for element in chart.iter()}
         assert {use.get("href") for use in chart.iter("use")} <= own
+        clips = {element.get("clip-path") for element in chart.iter() if element.get("clip-path")}
+        assert clips <= {f"url({name})" for name in own}
+        assert chart.find(".//style") is None
 
 
 def test_the_page_is_the_same_each_time_whatever_the_matplotlibrc(tmp_path):
