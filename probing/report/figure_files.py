@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib import rcParams
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
-from matplotlib.transforms import offset_copy
+from matplotlib.text import Annotation
+from matplotlib.transforms import Bbox, offset_copy
 
 from probing.files.atomic import replacing
 from probing.report import plots
@@ -114,15 +116,31 @@ def _explain(
 ) -> None:
     """Hang the legend below the figure, and the notes below that."""
     width = max(figure.bbox.width, _COLUMN) - 2 * plots.MARGIN
-    below = offset_copy(figure.transFigure, figure, plots.MARGIN, -1, units="points")
     if entries and list(entries) != ["probe"]:
         handles = [Line2D([], [], **look(style)) for style in entries.values()]
         legend = _legend(figure, handles, list(entries), width)
+        below = offset_copy(figure.transFigure, figure, plots.MARGIN, -1, units="points")
         legend.set_bbox_to_anchor((0, 0), below)
-        legend_height = legend.get_window_extent().height
-        below = offset_copy(below, figure, 0, -legend_height - 3, units="points")
+
+    def above_note(renderer: RendererBase) -> Bbox:
+        """Found as the figure is drawn, since a user may have changed or removed the legend."""
+        legends = [legend.get_window_extent(renderer) for legend in figure.legends]
+        # While a figure is saved, `figure.bbox` is the whole file's, with the note in it.
+        chart = Bbox.unit().transformed(figure.transFigure)
+        return Bbox.union([chart, *legends])
+
     note = printable(" ".join(dict.fromkeys(filter(None, notes))))
-    figure.text(0, 0, wrapped(note, width, _NOTE_SIZE), size=_NOTE_SIZE, va="top", transform=below)
+    annotation = Annotation(
+        wrapped(note, width, _NOTE_SIZE),
+        xy=(0, 0),
+        xycoords=above_note,
+        xytext=(plots.MARGIN, -3),
+        textcoords="offset points",
+        annotation_clip=False,
+        size=_NOTE_SIZE,
+        va="top",
+    )
+    figure.add_artist(annotation)
 
 
 def _legend(figure: Figure, handles: list[Line2D], names: list[str], width: float) -> Legend:

@@ -131,7 +131,7 @@ def _set_axis(drawn: matplotlib.axis.Axis, axis: Axis, length: float) -> None:
         locator = MaxNLocator(bins, steps=[1, 2, 4, 5, 10], integer=True, min_n_ticks=1)
     else:
         is_across = isinstance(drawn, matplotlib.axis.XAxis)
-        tick_room = (3 if is_across else 1.4) * font_size()
+        tick_room = (3.7 if is_across else 1.4) * font_size()
         bins = min(8, max(1, int(length / tick_room)))
         locator = MaxNLocator(bins, steps=[1, 2, 5, 10])
     drawn.set_major_locator(locator)
