@@ -10,25 +10,32 @@ from probing.version import VERSION as __version__
 if TYPE_CHECKING:
     from probing.api.erasers import load_eraser
     from probing.api.experiments import run
+    from probing.api.fitting import fit
     from probing.api.probes import load_probe
     from probing.api.results import compare, load_results, write_report
     from probing.api.vectors import get_vectors
+    from probing.estimators.scikit import Leace, LinearProbe, MassMeanProbe, RidgeProbe
     from probing.experiment.kinds import register_kind
-    from probing.probes.edge import EdgeTask
-    from probing.probes.sentence import SentenceTask
     from probing.probes.settings import EdgeSettings, SentenceSettings
+    from probing.tasks.edge import EdgeTask
+    from probing.tasks.sentence import SentenceTask
     from probing.training.lamb import Lamb
 
 __all__ = [
     "EdgeSettings",
     "EdgeTask",
     "Lamb",
+    "Leace",
+    "LinearProbe",
+    "MassMeanProbe",
     "ProbingError",
+    "RidgeProbe",
     "SentenceSettings",
     "SentenceTask",
     "UserError",
     "__version__",
     "compare",
+    "fit",
     "get_vectors",
     "load_eraser",
     "load_probe",
@@ -40,11 +47,16 @@ __all__ = [
 
 _MODULES = {
     "EdgeSettings": "probes.settings",
-    "EdgeTask": "probes.edge",
+    "EdgeTask": "tasks.edge",
     "Lamb": "training.lamb",
+    "Leace": "estimators.scikit",
+    "LinearProbe": "estimators.scikit",
+    "MassMeanProbe": "estimators.scikit",
+    "RidgeProbe": "estimators.scikit",
     "SentenceSettings": "probes.settings",
-    "SentenceTask": "probes.sentence",
+    "SentenceTask": "tasks.sentence",
     "compare": "api.results",
+    "fit": "api.fitting",
     "get_vectors": "api.vectors",
     "load_eraser": "api.erasers",
     "load_probe": "api.probes",

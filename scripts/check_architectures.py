@@ -30,7 +30,7 @@ from probing.encoder.inputs import Texts
 from probing.encoder.library import one_line
 from probing.encoder.loading import adopt_encoder, load_encoder
 from probing.encoder.settings import EncoderSettings
-from probing.encoder.sites import LEXICAL, layer_key
+from probing.core.site import LEXICAL, Site
 from probing.errors import UserError
 
 TOLERANCE = 1e-3
@@ -99,11 +99,11 @@ def difference(encoder: Encoder, texts: list[list[int]], truth: list[Any]) -> st
         rows.append(ids)
     batch = Texts(rows.build()).batch(np.arange(len(texts)))
     for layers in range(encoder.depth + 1), [0]:  # the second stops early
-        found = encoder(batch, [LEXICAL, *layers])
+        found = encoder(batch, [LEXICAL, *map(Site, layers)])
         for layer in layers:
             for row, states in enumerate(truth):
                 own = states[layer]
-                error = (found[layer_key(layer)][row, : len(own)] - own).abs().max()
+                error = (found[Site(layer).name][row, : len(own)] - own).abs().max()
                 if not error <= TOLERANCE * own.abs().max():
                     share = error / own.abs().max()
                     return f"layer {layer} of a text of {len(own)} is off by {share:.2%}"

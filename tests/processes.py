@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from probing.api.experiments import _plain
+from probing.api.keywords import _plain
 from probing.hocon.parse import dump
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -9,10 +9,10 @@ import transformers as hf
 from probing.config.build import load_config
 from probing.encoder.loading import load_encoder
 from probing.encoder.settings import EncoderSettings
+from probing.experiment.building import build_tasks
 from probing.experiment.preflight import preflight
-from probing.experiment.startup import build_tasks
 from probing.hocon.parse import dump
-from probing.probes.specs import build_probe, plan_probes
+from probing.probes.recipe import build_probe
 
 WORDS = ["cat", "dog", "bird", "run", "walk", "jump", "red", "blue", "green", "the", "and", "of"]
 WORDS += [f"w{number}" for number in range(300)]
@@ -77,7 +77,8 @@ def task_and_probe(folder, data_dir, name, overrides="", frozen=True):
     config = load_config(["base.conf"], [paths, quiet, overrides.replace("MODEL", str(folder))])
     encoder, view = load_encoder(config.encoder), config.tasks[name].view
     task = build_tasks(config, preflight(config), encoder, {})[name]
-    probe = build_probe(task, plan_probes(view, [1], encoder)[-1], view, encoder, frozen)
+    reading = task.readings(view, encoder)[-1]
+    probe = build_probe(task, reading, 1, view, encoder.width, encoder, frozen)
     torch.manual_seed(0)
     for parameter in probe.parameters():
         torch.nn.init.normal_(parameter, std=0.3)

@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from probing.core.site import POINTS, Site
 from probing.files import archive
 from probing.files.hashing import digest
 
 _CONTENT = "activations"
+_NUMBERS_A_POINT = 100_000
+"""In a chunk's file a site is a number: its layer, plus this times its point's place."""
 
 
 class Selection(NamedTuple):
@@ -19,7 +22,21 @@ class Selection(NamedTuple):
 
     pooling: str | None
     """None for a vector per piece."""
-    layers: tuple[int, ...]
+    sites: tuple[Site, ...]
+    """Whole ones, all at one point of their blocks."""
+
+    def numbered(self) -> tuple[str | None, tuple[int, ...]]:
+        """As a chunk's file holds it."""
+        numbers = (site.depth + _NUMBERS_A_POINT * POINTS.index(site.point) for site in self.sites)
+        return self.pooling, tuple(numbers)
+
+    @classmethod
+    def from_numbers(cls, pooling: str | None, numbers: tuple[int, ...]) -> "Selection":
+        sites = []
+        for number in numbers:
+            point = max(number, 0) // _NUMBERS_A_POINT
+            sites.append(Site(number - point * _NUMBERS_A_POINT, POINTS[point]))
+        return cls(pooling, tuple(sites))
 
 
 @dataclass(frozen=True)
@@ -39,7 +56,7 @@ class Chunk:
         state = {
             "keys": torch.from_numpy(keys.view(np.uint8).reshape(-1, 16)),
             "lengths": torch.from_numpy(lengths),
-            "vectors": [[*selection, tensor] for selection, tensor in vectors.items()],
+            "vectors": [[*selection.numbered(), tensor] for selection, tensor in vectors.items()],
             "checksum": _checksum(keys, lengths, vectors),
         }
         # Not synced: after a power cut the checksum tells.
@@ -50,9 +67,11 @@ class Chunk:
         state = archive.load(path, _CONTENT)
         try:
             keys = state["keys"].numpy().reshape(-1).view("S16")
-            vectors = {Selection(pooling, layers): v for pooling, layers, v in state["vectors"]}
+            vectors = {
+                Selection.from_numbers(*numbered): tensor for *numbered, tensor in state["vectors"]
+            }
             return cls(path, keys, state["lengths"].numpy(), vectors, state["checksum"])
-        except (KeyError, ValueError, TypeError) as error:
+        except (KeyError, ValueError, TypeError, IndexError) as error:
             raise archive.DamagedArchiveError(f"{path}: damaged header") from error
 
     def is_intact(self) -> bool:
@@ -61,7 +80,7 @@ class Chunk:
     def covering(self, wanted: Selection) -> Selection | None:
         """A selection of this chunk's that has all the wanted vectors."""
         for held in self.vectors:
-            if held.pooling == wanted.pooling and set(held.layers) >= set(wanted.layers):
+            if held.pooling == wanted.pooling and set(held.sites) >= set(wanted.sites):
                 return held
         return None
 
@@ -75,4 +94,5 @@ class Chunk:
 def _checksum(
     keys: np.ndarray, lengths: np.ndarray, vectors: Mapping[Selection, torch.Tensor]
 ) -> str:
-    return digest(keys, lengths, list(vectors), *vectors.values())
+    selections = [selection.numbered() for selection in vectors]
+    return digest(keys, lengths, selections, *vectors.values())

@@ -1,4 +1,4 @@
-"""Questions to a language model: rows of ids, and the pieces whose log probabilities are wanted."""
+"""Questions to a language model: ids to read, and the pieces whose log probabilities are wanted."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from probing.core.ragged import Ragged, RaggedBuilder, common_length
 Ids = Sequence[int]
 
 
-class Row(NamedTuple):
+class Question(NamedTuple):
     ids: Ids
     reads: list[tuple[int, int, int]]
     """Each is a position, the piece that its logits should predict, and the slot that it adds
@@ -24,12 +24,12 @@ class Row(NamedTuple):
 class Cloze:
     ids: Ragged
     reads: Ragged
-    """Three numbers for each of `Row.reads`."""
+    """Three numbers for each of `Question.reads`."""
     branches: Ragged
     slots: int
 
     @classmethod
-    def of(cls, rows: Iterable[Row], slots: int) -> "Cloze":
+    def of(cls, rows: Iterable[Question], slots: int) -> "Cloze":
         ids, reads, branches = RaggedBuilder(), RaggedBuilder(), RaggedBuilder()
         for row in (row for row in rows if row.reads):
             ids.append(row.ids)
@@ -38,12 +38,12 @@ class Cloze:
         return cls(ids.build(), reads.build(), branches.build(), slots)
 
 
-def left_to_right(ids: Ids, slot: int, start: int = 1) -> Row:
+def left_to_right(ids: Ids, slot: int, start: int = 1) -> Question:
     """Each piece from `start` on, given those before it."""
-    return Row(ids[:-1], [(i - 1, ids[i], slot) for i in range(max(start, 1), len(ids))])
+    return Question(ids[:-1], [(i - 1, ids[i], slot) for i in range(max(start, 1), len(ids))])
 
 
-def continuations(good: Ids, bad: Ids, slot: int, *, joined: bool, whole: bool) -> list[Row]:
+def continuations(good: Ids, bad: Ids, slot: int, *, joined: bool, whole: bool) -> list[Question]:
     """The two sentences' own pieces add to `slot` and the next; if `whole`, their common prefix's
     add to the one after. If `joined`, one row has that prefix once, and both endings."""
     shared = common_length(good, bad)
@@ -54,10 +54,12 @@ def continuations(good: Ids, bad: Ids, slot: int, *, joined: bool, whole: bool) 
     endings = good[shared:-1], bad[shared:-1]
     moved = [(i + len(endings[0]) * (i >= shared), piece, to) for i, piece, to in second.reads]
     branches = [0] * shared + [1] * len(endings[0]) + [2] * len(endings[1])
-    return [Row([*good[:shared], *endings[0], *endings[1]], first.reads + moved, branches)]
+    return [Question([*good[:shared], *endings[0], *endings[1]], first.reads + moved, branches)]
 
 
-def masked(ids: Ids, hidden: Iterable[int], read: Iterable[int], mask_id: int, slot: int) -> Row:
+def masked(
+    ids: Ids, hidden: Iterable[int], read: Iterable[int], mask_id: int, slot: int
+) -> Question:
     given: Any = np.array(ids)
     given[list(hidden)] = mask_id
-    return Row(given.tolist(), [(i, ids[i], slot) for i in read])
+    return Question(given.tolist(), [(i, ids[i], slot) for i in read])

@@ -15,12 +15,12 @@ from torch import nn
 from probing.activations.chunk import Selection
 from probing.activations.workers import Workers, workers_for
 from probing.core.ragged import within_budget
+from probing.core.site import Site, whole_sites
+from probing.core.world import SOLO
 from probing.devices.memory import is_out_of_memory
 from probing.devices.placement import Placement
-from probing.devices.world import SOLO
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces, sorted_batches
-from probing.encoder.sites import layer_key
 from probing.encoder.spread import move_around
 from probing.encoder.view import pool
 from probing.errors import UserError
@@ -38,8 +38,8 @@ _Shares = dict[Selection, slice]
 logger = logging.getLogger(__name__)
 
 
-def layers_of(selections: Iterable[Selection]) -> tuple[int, ...]:
-    return tuple(sorted({layer for selection in selections for layer in selection.layers}))
+def sites_of(selections: Iterable[Selection]) -> tuple[Site, ...]:
+    return whole_sites(site for selection in selections for site in selection.sites)
 
 
 class _Guest(Protocol):
@@ -78,18 +78,18 @@ class Forward:
 
     def bytes_per_text(self, lengths: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
         total = np.zeros_like(lengths)
-        for pooling, layers in selections:
-            row = len(layers) * self._encoder.get_output_dim(layers) * self._dtype.itemsize
+        for pooling, sites in selections:
+            row = len(sites) * self._encoder.get_output_dim(sites) * self._dtype.itemsize
             total += row if pooling else row * lengths
         return total
 
     def workers(
-        self, texts: Sequence[Texts], layers: Sequence[int]
+        self, texts: Sequence[Texts], sites: Sequence[Site]
     ) -> AbstractContextManager[Workers | None]:
         """What makes `run` faster on these texts, if anything does."""
         if self._placement.gpus or self._placement.precision != "fp32":
             return nullcontext()
-        return workers_for(self._encoder, texts, layers)
+        return workers_for(self._encoder, texts, sites)
 
     def run(
         self,
@@ -106,7 +106,7 @@ class Forward:
         output = {}
         for selection in selections:
             size = len(order) if selection.pooling else ends[-1]
-            shape = size, len(selection.layers), self._encoder.get_output_dim(selection.layers)
+            shape = size, len(selection.sites), self._encoder.get_output_dim(selection.sites)
             # numpy asks the system for huge pages, which are much faster to fill.
             output[selection] = torch.from_numpy(np.empty(shape, self._dtype))
 
@@ -171,10 +171,10 @@ class Forward:
         real = batch["attention_mask"].flatten()
         batch = self._placement.move(batch | {"unpadded": real.nonzero()[:, 0]})
         unpadded = batch.pop("unpadded")
-        states = module(batch, layers_of(selections))
+        states = module(batch, sites_of(selections))
         for selection in selections:
-            for column, layer in enumerate(selection.layers):
-                vectors = pool(states[layer_key(layer)], pooled_pieces(batch), selection.pooling)
+            for column, site in enumerate(selection.sites):
+                vectors = pool(states[site.name], pooled_pieces(batch), selection.pooling)
                 vectors = vectors.flatten(0, 1)
                 is_padded = not selection.pooling and len(unpadded) < len(real)
                 yield selection, column, vectors.index_select(0, unpadded) if is_padded else vectors
@@ -216,15 +216,11 @@ class Forward:
     ) -> list[_Overflow]:
         overflows = []
         for selection, column, vectors in found:
-            largest, place = (
-                float(torch.stack(vectors.aminmax()).abs().max()),
-                (shares[selection], column),
-            )
+            largest = float(torch.stack(vectors.aminmax()).abs().max())
+            place = shares[selection], column
             if not np.isfinite(largest):
-                fp16, site = (
-                    self._placement.precision == "fp16",
-                    layer_key(selection.layers[column]),
-                )
+                fp16 = self._placement.precision == "fp16"
+                site = selection.sites[column].name
                 remedy = "use precision=bf16 or fp32" if fp16 else "check the model's weights"
                 raise UserError(f"the encoder's output at {site} holds {largest}; {remedy}")
             if largest > torch.finfo(output[selection].dtype).max:
@@ -247,7 +243,7 @@ class LiveVectors:
     """Vectors computed for each batch, once for all the probes that read it."""
 
     def __init__(self, forward: Forward, texts: Texts, selection: Selection) -> None:
-        self.layers = selection.layers
+        self.sites = selection.sites
         self.dtype: np.dtype = np.dtype(np.float32)
         self._forward = forward
         self._texts = texts

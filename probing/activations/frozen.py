@@ -17,17 +17,17 @@ from filelock import Timeout
 
 from probing import progress
 from probing.activations.chunk import Selection
-from probing.activations.forward import Forward, LiveVectors, Residence, layers_of
+from probing.activations.forward import Forward, LiveVectors, Residence, sites_of
 from probing.activations.resident import Resident
 from probing.activations.store import Store, Vectors
 from probing.activations.workers import Workers
+from probing.core.site import LEXICAL, Site, whole_sites
 from probing.devices.cpu import thread_pool
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts, concatenate, sorted_batches
 from probing.encoder.lazy import derived
 from probing.encoder.saving import load_weights, read_weights
-from probing.encoder.sites import Site
 from probing.errors import UserError
 from probing.files.atomic import DiskFullError, remove
 from probing.files.hashing import digest
@@ -51,16 +51,22 @@ class VectorRequest(NamedTuple):
 
     def parts(self) -> list["VectorRequest"]:
         """As they are stored."""
-        pooling, layers = self.selection
-        poolings = {"lexical": self.lexical_pooling or pooling}
-        return [
-            VectorRequest(self.texts, Selection(poolings.get(group, pooling), tuple(sites)))
-            for group, sites in groupby(layers, lambda number: Site.of(number).group)
-        ]
+        parts = []
+        for group, sites in groupby(self.selection.sites, _stored_with):
+            own_pooling = self.lexical_pooling if group == LEXICAL.name else None
+            selection = Selection(own_pooling or self.selection.pooling, tuple(sites))
+            parts.append(VectorRequest(self.texts, selection))
+        return parts
+
+
+def _stored_with(site: Site) -> str:
+    """Sites that share this are stored together. The lexical layer is apart, so that adding it
+    later takes no pass through the blocks."""
+    return site.name if site == LEXICAL else site.point
 
 
 @dataclass(frozen=True)
-class _Job:
+class _ChunkPlan:
     """The making of one chunk."""
 
     texts: Texts
@@ -187,7 +193,7 @@ class Activations:
     def live(self, texts: Texts, selection: Selection) -> Iterator[torch.Tensor]:
         """[pieces or texts, layers, width], a few batches at a time, with nothing stored."""
         batches = sorted_batches(texts, self._forward.batch_pieces)
-        with self._forward.workers([texts], selection.layers) as workers:
+        with self._forward.workers([texts], selection.sites) as workers:
             for start in range(0, len(batches), 2):
                 some = batches[start : start + 2]
                 yield self._forward.run(texts, some, [selection], workers=workers)[selection]
@@ -199,34 +205,36 @@ class Activations:
     def _free(self) -> int:
         return max(0, shutil.disk_usage(self._store.folder).free - _RESERVE)
 
-    def _plan_within_disk(self, missing: list[VectorRequest]) -> list[_Job]:
+    def _plan_within_disk(self, missing: list[VectorRequest]) -> list[_ChunkPlan]:
         free = self._free()
         missing.sort(
             key=lambda d: self._forward.bytes_per_text(d.texts.lengths, [d.selection]).sum()
         )
         while missing:
-            jobs = self._plan(missing)
-            size = sum(job.size for job in jobs)
+            plans = self._plan(missing)
+            size = sum(plan.size for plan in plans)
             if size <= free:
                 logger.info("storing %s of activations in %s", _gb(size), self._store.folder)
-                return jobs
+                return plans
             self._warn_live(
                 f"the activations need {_gb(size)}, and {self._store.folder.parent} has {_gb(free)}"
             )
             missing.pop()
         return []
 
-    def _plan(self, missing: Sequence[VectorRequest]) -> list[_Job]:
+    def _plan(self, missing: Sequence[VectorRequest]) -> list[_ChunkPlan]:
         """Distinct texts, grouped by what is wanted of them, in chunks of whole batches."""
         texts = concatenate([request.texts for request in missing])
         _, distinct, places = np.unique(texts.keys, return_index=True, return_inverse=True)
-        selections = sorted({request.selection for request in missing}, key=str)
+        selections = sorted(
+            {request.selection for request in missing}, key=lambda each: str(each.numbered())
+        )
         asked = [selections.index(request.selection) for request in missing]
         wants = np.zeros((len(distinct), len(selections)), bool)
         wants[places, np.repeat(asked, [len(request.texts) for request in missing])] = True
         patterns, groups = np.unique(wants, axis=0, return_inverse=True)
 
-        jobs = []
+        plans = []
         for number, pattern in enumerate(patterns):
             group = texts.take(distinct[groups.ravel() == number])
             merged = _merge([s for s, wanted in zip(selections, pattern, strict=True) if wanted])
@@ -235,45 +243,50 @@ class Activations:
             size = 0
             for rows in sorted_batches(group, self._forward.batch_pieces):
                 if size >= _CHUNK_BYTES or len(batches) == _CHUNK_BATCHES:
-                    jobs.append(_Job(group, batches, merged, size))
+                    plans.append(_ChunkPlan(group, batches, merged, size))
                     batches, size = [], 0
                 batches.append(rows)
                 size += int(sizes[rows].sum())
-            jobs.append(_Job(group, batches, merged, size))
-        return jobs
+            plans.append(_ChunkPlan(group, batches, merged, size))
+        return plans
 
-    def _run(self, jobs: Sequence[_Job], requests: Sequence[VectorRequest]) -> None:
+    def _run(self, plans: Sequence[_ChunkPlan], requests: Sequence[VectorRequest]) -> None:
         """Processes that share the cache divide the chunks by their locks: each first takes those
         that are free, then waits for the rest, and makes any whose maker died."""
-        if not jobs:
+        if not plans:
             return
         # By all the texts, and not the missing ones, so that a resumed run rounds in the same way.
         texts = [request.texts for request in requests]
-        layers = layers_of(selection for job in jobs for selection in job.selections)
+        sites = sites_of(selection for plan in plans for selection in plan.selections)
         with (
-            progress.bar("Encoding", sum(job.pieces for job in jobs)) as advance,
-            self._forward.workers(texts, layers) as workers,
+            progress.bar("Encoding", sum(plan.pieces for plan in plans)) as advance,
+            self._forward.workers(texts, sites) as workers,
             thread_pool(2, torch.get_num_threads()) as writers,
         ):
             make = partial(self._make, advance, workers, wait=False)
             # On a GPU, one chunk is written while the next is encoded.
             each = workers.overlap if workers else writers.map if self.placement.gpus else map
-            made = list(each(make, jobs))
-            for job in (job for job, is_made in zip(jobs, made, strict=True) if not is_made):
-                make(job, wait=True)
+            made = list(each(make, plans))
+            for plan in (plan for plan, is_made in zip(plans, made, strict=True) if not is_made):
+                make(plan, wait=True)
 
     def _make(
-        self, advance: Callable[[int], None], workers: Workers | None, job: _Job, *, wait: bool
+        self,
+        advance: Callable[[int], None],
+        workers: Workers | None,
+        plan: _ChunkPlan,
+        *,
+        wait: bool,
     ) -> bool:
-        keys, lengths = job.texts.keys[job.rows], job.texts.lengths[job.rows]
-        name = digest(keys, job.selections)
+        keys, lengths = plan.texts.keys[plan.rows], plan.texts.lengths[plan.rows]
+        name = digest(keys, [selection.numbered() for selection in plan.selections])
         try:
             with self._store.lock(name).acquire(blocking=wait):
                 if self._store.has(name):
-                    advance(job.pieces)
+                    advance(plan.pieces)
                 else:
                     vectors = self._forward.run(
-                        job.texts, job.batches, job.selections, advance, workers
+                        plan.texts, plan.batches, plan.selections, advance, workers
                     )
                     self._store.add(name, keys, lengths, vectors)
         except Timeout:
@@ -291,11 +304,11 @@ class Activations:
 
 
 def _merge(selections: Sequence[Selection]) -> list[Selection]:
-    """One selection for each pooling and `Site.group`."""
-    merged: dict[tuple[str | None, str], set[int]] = {}
-    for pooling, layers in selections:
-        merged.setdefault((pooling, Site.of(layers[0]).group), set()).update(layers)
-    return [Selection(pooling, tuple(sorted(each))) for (pooling, _), each in merged.items()]
+    """One selection for each pooling and each set of sites that are stored together."""
+    merged: dict[tuple[str | None, str], set[Site]] = {}
+    for pooling, sites in selections:
+        merged.setdefault((pooling, _stored_with(sites[0])), set()).update(sites)
+    return [Selection(pooling, whole_sites(sites)) for (pooling, _), sites in merged.items()]
 
 
 def _gb(size: float) -> str:

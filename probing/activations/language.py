@@ -1,12 +1,11 @@
-"""A frozen encoder under its language-model head: log probabilities, under interventions too.
+"""A frozen encoder under its language-model head: log probabilities, under edits too.
 
 It runs in fp32 whatever `precision` says, since the two sentences of a pair differ by less than
 half precision's rounding. Logits are worked out only where they are read, and the blocks below an
-intervention give their outputs from the untouched pass.
+edit give their outputs from the untouched pass.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,24 +14,24 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from probing import progress
 from probing.activations import packed
 from probing.activations.cloze import Cloze
 from probing.activations.forward import Residence
+from probing.core.edit import Edit
 from probing.core.ragged import length_mask, within_budget
 from probing.core.site import RESIDUAL
 from probing.devices.placement import Placement
+from probing.encoder.editing import hook
 from probing.encoder.encoder import Encoder
 from probing.encoder.head import with_head
 from probing.encoder.inputs import Batch, Texts
-from probing.encoder.interventions import Intervention
 from probing.encoder.library import quiet
 from probing.encoder.loading import fits_in_fp32
-from probing.encoder.sites import Site, blocks_of
+from probing.encoder.sites import blocks_of
 from probing.encoder.spread import is_spread, move_around, sharing_weights, weights_of
 from probing.encoder.towers import leading
 from probing.errors import UserError
-from probing.files.hashing import digest_of
+from probing.files.hashing import digest, digest_of
 
 _CPU_PIECES, _GPU_PIECES = 1024, 4096
 _TOLERANCE: dict[str, Any] = {"atol": 1e-3, "rtol": 2e-4}
@@ -42,7 +41,10 @@ alone moves a sentence's score by 6e-5 of it."""
 
 class LanguageModel:
     def __init__(self, encoder: Encoder, placement: Placement, residence: Residence) -> None:
-        self._placement, self._residence = placement.alone(), residence
+        self._placement = placement.alone()
+        self._residence = residence
+        self._tap = encoder.tap
+        self._width = encoder.width
         self._encoder = own = sharing_weights(
             encoder, encoder.tokenizer, encoder.pieces, own_parameters=True
         )
@@ -59,6 +61,8 @@ class LanguageModel:
         self.head_digest = digest_of(weight.float() for _, weight in weights_of(model))
         if not is_spread(model):
             model.to(dtype)
+        self.key = digest(self.head_digest, str(dtype))
+        """With the encoder's fingerprint, all that decides its scores."""
         self._head_parts = list(model.children())
         setattr(model, model.base_model_prefix, own.model)
         model.eval()
@@ -67,6 +71,7 @@ class LanguageModel:
         self._wanted: tuple[Tensor, Tensor] | None = None
         if (output := model.get_output_embeddings()) is not None:
             output.register_forward_pre_hook(self._select)
+        self._is_placed = False
         self._kept: dict[int, Any] = {}
         self._replayed: int | None = None
         """How many blocks give their kept outputs; None while those are kept."""
@@ -76,6 +81,7 @@ class LanguageModel:
 
     def leave(self) -> None:
         self._move(torch.device("cpu"))
+        self._is_placed = False
 
     def agree(self, shortcut: Cloze, plain: Cloze) -> bool:
         """Whether the model takes rows with two endings, and gives them the plain rows' scores."""
@@ -87,44 +93,55 @@ class LanguageModel:
             return False
         return np.allclose(found, self.log_probabilities(plain), **_TOLERANCE)
 
-    @torch.no_grad()
-    def log_probabilities(
-        self, cloze: Cloze, interventions: Sequence[Intervention] = (), label: str = ""
-    ) -> np.ndarray:
-        """[1 + interventions, slots], in nats. The first row is the untouched model's."""
-        self._residence.give_to(self)
-        self._move(self._placement.device)
-        sums = np.zeros((1 + len(interventions), cloze.slots))
-        bar = progress.bar(label, len(cloze.ids)) if label else nullcontext(lambda _: None)
-        with bar as advance, self._encoder.batching.guarding(self._encoder.model):
-            for rows in self._batches(cloze.ids.lengths):
-                places, counts = cloze.reads.locate(rows)
-                position, gold, slots = cloze.reads.values[places].reshape(-1, 3).T
-                owners = np.repeat(np.arange(len(rows)), counts // 3)
-                wanted, which = np.unique([owners, position], axis=1, return_inverse=True)
-                reads = {"rows": wanted[0], "positions": wanted[1], "which": which, "gold": gold}
-                tensors = {key: torch.tensor(each).long().flatten() for key, each in reads.items()}
-                run = partial(self._run, self._inputs(cloze, rows), self._placement.move(tensors))
-                found = [run(None), *(self._intervened(run, each) for each in interventions)]
-                np.add.at(sums.T, slots, torch.stack(found).cpu().numpy().T)
-                advance(len(rows))
-        self._kept.clear()
-        if not np.isfinite(sums).all():
-            raise UserError("the language model's logits hold NaN or infinity; check its weights")
+    def log_probabilities(self, cloze: Cloze) -> np.ndarray:
+        """The untouched model's, for each slot, in nats."""
+        sums = np.zeros(cloze.slots)
+        for rows in self.batches(cloze, np.arange(len(cloze.ids))):
+            slots, values = self.answer(cloze, rows, ())
+            np.add.at(sums, slots, values[0])
         return sums
+
+    @torch.no_grad()
+    def answer(
+        self, cloze: Cloze, rows: np.ndarray, edits: Sequence[Edit]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For one of the `batches`: the slot of each piece that is read, and those pieces' log
+        probabilities as [1 + edits, pieces]. The first row is the untouched model's."""
+        self._residence.give_to(self)
+        if not self._is_placed:
+            self._move(self._placement.device)
+            self._is_placed = True
+        places, counts = cloze.reads.locate(rows)
+        position, gold, slots = cloze.reads.values[places].reshape(-1, 3).T
+        owners = np.repeat(np.arange(len(rows)), counts // 3)
+        wanted, which = np.unique([owners, position], axis=1, return_inverse=True)
+        reads = {"rows": wanted[0], "positions": wanted[1], "which": which, "gold": gold}
+        tensors = {key: torch.tensor(each).long().flatten() for key, each in reads.items()}
+        run = partial(self._run, self._inputs(cloze, rows), self._placement.move(tensors))
+        with self._encoder.batching.guarding(self._encoder.model):
+            passes = [run(None), *(self._edited(run, edit) for edit in edits)]
+        self._kept.clear()
+        values = torch.stack(passes).cpu().numpy()
+        if not np.isfinite(values).all():
+            raise UserError("the language model's logits hold NaN or infinity; check its weights")
+        return slots, values
 
     def _move(self, device: torch.device) -> None:
         for part in *self._head_parts, self._encoder:
             move_around(part, device)
 
-    def _batches(self, lengths: np.ndarray) -> list[np.ndarray]:
-        placement, together = self._placement, self._encoder.batching.together
+    def batches(self, cloze: Cloze, rows: np.ndarray) -> list[np.ndarray]:
+        """Those questions, the longest first. The batches that remain after an interruption are
+        the ones that would have come anyway."""
+        placement = self._placement
+        together = self._encoder.batching.together
+        lengths = cloze.ids.lengths
         pieces = placement.encode_tokens or (_GPU_PIECES if placement.gpus else _CPU_PIECES)
-        order = np.argsort(-lengths, kind="stable")
+        order = rows[np.argsort(-lengths[rows], kind="stable")]
         alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)
         budget = 1 if together == "none" else pieces
         parts = [order] if together == "all" else alike
-        return [rows for part in parts for rows in within_budget(lengths, part, budget)]
+        return [batch for part in parts for batch in within_budget(lengths, part, budget)]
 
     def _inputs(self, cloze: Cloze, rows: np.ndarray) -> Batch:
         inputs = self._encoder.inputs(Texts(cloze.ids).batch(rows))
@@ -140,16 +157,24 @@ class LanguageModel:
             inputs["position_ids"] = torch.from_numpy(sees.sum(axis=2) - 1)
         return self._placement.move(inputs)
 
-    def _intervened(self, run: Callable[[int | None], Tensor], edit: Intervention) -> Tensor:
-        layer, point = Site.of(edit.site)
-        below = layer if point == RESIDUAL else layer - 1
-        with edit.hook(self._encoder.model):
+    def _edited(self, run: Callable[[int | None], Tensor], edit: Edit) -> Tensor:
+        site = edit.site
+        below = site.depth if site.point == RESIDUAL else site.depth - 1
+        change = edit if site.head is None else partial(self._at_head, edit)
+        with hook(self._encoder.model, self._tap(site), change):
             if self._replays is None and below:  # some blocks pass on more than their output
                 try:
                     self._replays = torch.allclose(run(below), run(0), **_TOLERANCE)
                 except (RuntimeError, TypeError, KeyError, AttributeError):
                     self._replays = False
             return run(below if self._replays else 0)
+
+    def _at_head(self, edit: Edit, vectors: Tensor) -> Tensor:
+        """Edit one head's columns of the vectors of all the heads."""
+        columns = edit.site.columns(self._width(edit.site))
+        edited = vectors.clone()
+        edited[..., columns] = edit(vectors[..., columns])
+        return edited
 
     def _run(self, inputs: Batch, reads: Batch, replayed: int | None) -> Tensor:
         self._wanted, self._replayed = (reads["rows"], reads["positions"]), replayed

@@ -21,6 +21,7 @@ import torch
 import transformers
 from torch import nn
 
+from probing.core.site import Site
 from probing.devices.cpu import onednn_linear, prefers_onednn
 from probing.encoder.alterations import process_wide_patches
 from probing.encoder.encoder import Encoder
@@ -54,13 +55,13 @@ def suits(encoder: Encoder) -> bool:
 
 
 @torch.no_grad()
-def copies(encoder: Encoder, count: int, trial: Batch, layers: Sequence[int]) -> list[Encoder]:
+def copies(encoder: Encoder, count: int, trial: Batch, sites: Sequence[Site]) -> list[Encoder]:
     """That many; or none, if a copy's `layers` for the `trial` aren't the encoder's."""
-    expected, mask = encoder(trial, layers), trial["attention_mask"]
+    expected, mask = encoder(trial, sites), trial["attention_mask"]
     try:
         first = encoder.copy()
         replace_kernels(first.backbone)
-        for key, found in first(trial, layers).items():
+        for key, found in first(trial, sites).items():
             own = expected[key][mask]
             if not (found[mask] - own).norm() <= _TOLERANCE * own.norm():
                 raise ArithmeticError(f"its {key} differs")

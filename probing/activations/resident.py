@@ -42,12 +42,12 @@ class Resident:
             for path, vectors in new.items():
                 table.vectors[start : start + len(vectors)].copy_(vectors)
                 table.starts[path], start = start, start + len(vectors)
-        return _OnDevice(stored, table, [held.layers.index(layer) for layer in stored.layers])
+        return _OnDevice(stored, table, [held.sites.index(site) for site in stored.sites])
 
 
 class _OnDevice:
     def __init__(self, stored: StoredVectors, table: _Table, columns: list[int]) -> None:
-        self.layers, self.dtype, self._table = stored.layers, stored.dtype, table
+        self.sites, self.dtype, self._table = stored.sites, stored.dtype, table
         starts = np.array([table.starts[chunk.path] for chunk in stored.chunks])
         self._first_rows, self._columns = starts[stored.chunk_of] + stored.row_of, np.array(columns)
 
@@ -59,4 +59,4 @@ class _OnDevice:
         found = vectors.index_select(
             0, torch.from_numpy(rows).to(vectors.device, non_blocking=True)
         )
-        return found.view(len(texts), len(self.layers), -1)
+        return found.view(len(texts), len(self.sites), -1)

@@ -13,6 +13,7 @@ from filelock import BaseFileLock, FileLock
 
 from probing.activations.chunk import Chunk, Selection
 from probing.activations.inventory import CHUNK_SUFFIX, mark_used
+from probing.core.site import Site
 from probing.files.archive import DamagedArchiveError
 from probing.files.atomic import PARTIAL, remove
 
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 class Vectors(Protocol):
     """A frozen encoder's output for a list of texts, stored or computed on demand."""
 
-    layers: tuple[int, ...]
+    sites: tuple[Site, ...]
     dtype: np.dtype
     """One that holds them all."""
 
@@ -35,7 +36,7 @@ class StoredVectors:
         self, wanted: Selection, chunks: Sequence[Chunk], chunk_of: np.ndarray, row_of: np.ndarray
     ) -> None:
         """For each text: its place in `chunks` (-1 if it isn't stored), and its first row there."""
-        self.layers = wanted.layers
+        self.sites = wanted.sites
         self.missing = np.flatnonzero(chunk_of < 0)
         self.chunk_of = chunk_of
         self.row_of = row_of
@@ -49,14 +50,14 @@ class StoredVectors:
             assert held is not None
             self.held.append(held)
             self._arrays.append(chunk.vectors[held].numpy())
-            columns = np.array([held.layers.index(layer) for layer in wanted.layers])
+            columns = np.array([held.sites.index(site) for site in wanted.sites])
             self._columns.append(None if held == wanted else columns)
         self.dtype = np.result_type(np.float16, *{array.dtype for array in self._arrays})
 
     def read(self, texts: np.ndarray, positions: np.ndarray) -> torch.Tensor:
         """[n, layers, width]: for each pair, that text's vectors at that position."""
         chunks, rows = self.chunk_of[texts], self.row_of[texts] + positions
-        output = np.empty((len(rows), len(self.layers), self._arrays[0].shape[2]), self.dtype)
+        output = np.empty((len(rows), len(self.sites), self._arrays[0].shape[2]), self.dtype)
         changes = np.flatnonzero(chunks[1:] != chunks[:-1]) + 1
         for start, end in pairwise([0, *changes.tolist(), len(rows)]):
             array, columns = self._arrays[chunks[start]], self._columns[chunks[start]]

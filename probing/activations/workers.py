@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from probing.activations import packed
+from probing.core.site import Site
 from probing.devices.cpu import thread_pool
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
@@ -69,7 +70,7 @@ class Workers:
 
 @contextmanager
 def workers_for(
-    encoder: Encoder, texts: Sequence[Texts], layers: Sequence[int]
+    encoder: Encoder, texts: Sequence[Texts], sites: Sequence[Site]
 ) -> Iterator[Workers | None]:
     """For encoding some of these texts; or None, where the encoder itself is to be used."""
     lengths = np.concatenate([each.lengths for each in texts])
@@ -81,7 +82,7 @@ def workers_for(
     count = max(n for n in range(1, cores + 1) if cores % n == 0 and n <= most)
     sample = max(texts, key=len)
     trial = {key: rows[:, :12] for key, rows in sample.batch(np.arange(len(sample))[:2]).items()}
-    if encoders := packed.copies(encoder, count, trial, layers):
+    if encoders := packed.copies(encoder, count, trial, sites):
         each = cores // count
         with thread_pool(count, each) as pool, closing(Workers(encoders, each, pool)) as workers:
             yield workers

@@ -1,14 +1,38 @@
 """What is measured beside the plain probes: a file an analysis."""
 
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from probing.analyses.settings import EditSettings
+from probing.hocon.schema import Settings
+
+
+class Listing(NamedTuple):
+    analysis: Any
+    """The `Analysis` class, or where it lives, as `module:name`."""
+    settings: type[Settings] = Settings
+    """Its own settings. Their fields are config keys, global or in a task's block."""
+
+    @property
+    def analysis_class(self) -> Any:
+        return resolve_name(self.analysis) if isinstance(self.analysis, str) else self.analysis
+
+
 ANALYSES = {
-    "control": "probing.analyses.control:Control",
-    "mdl": "probing.analyses.mdl:CodeLength",
-    "baselines": "probing.analyses.baselines:Baselines",
-    "cumulative": "probing.analyses.cumulative:Cumulative",
-    "transfer": "probing.analyses.transfer:Transfer",
-    "conditional": "probing.analyses.conditional:Conditional",
-    "ranking": "probing.analyses.ranking:Ranking",
-    "erasure": "probing.analyses.erasure:Erasure",
+    "control": Listing("probing.analyses.control:Control"),
+    "mdl": Listing("probing.analyses.mdl:CodeLength"),
+    "baselines": Listing("probing.analyses.baselines:Baselines"),
+    "cumulative": Listing("probing.analyses.cumulative:Cumulative"),
+    "transfer": Listing("probing.analyses.transfer:Transfer"),
+    "conditional": Listing("probing.analyses.conditional:Conditional"),
+    "ranking": Listing("probing.analyses.ranking:Ranking"),
+    "erasure": Listing("probing.analyses.erasure:Erasure", EditSettings),
 }
-"""By its name in a config, where each `Analysis` lives. Listing them imports no torch. Trials and
-rows come in this order, which the digests in saved results depend on: add new ones at the end."""
+"""By their names in a config, and in the order of their rows. Listing them imports no torch, so a
+mistake in a config is reported at once."""
+
+
+def settings_groups() -> tuple[type[Settings], ...]:
+    """Those of all the analyses that have any."""
+    groups = dict.fromkeys(listing.settings for listing in ANALYSES.values())
+    return tuple(group for group in groups if group.model_fields)

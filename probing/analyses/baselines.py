@@ -1,81 +1,98 @@
 """Baselines: the lexical layer, an encoder with random weights, and the majority label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from scipy import sparse
 
 from probing.analyses.base import Analysis
-from probing.analyses.measurements import Key, Measure
-from probing.encoder.encoder import Encoder
-from probing.encoder.loading import randomize
-from probing.encoder.sites import LEXICAL
-from probing.files.hashing import derive_seed
-from probing.probes.examples import Examples
-from probing.probes.fitted import FittedProbes, in_order
-from probing.probes.labelling import LabellingTask
-from probing.probes.specs import ProbeSpec
-from probing.probes.trial import MAIN, Sweep, Trial
+from probing.analyses.measurements import Measure
+from probing.core.job import Job
+from probing.core.scoring import LabelSpace
+from probing.core.site import LEXICAL, NOWHERE, Reading, Site
+from probing.core.splitter import in_order
+from probing.core.targets import Targets
+from probing.core.work import Label, Outcomes
+from probing.files.hashing import derive_seed, digest
+from probing.probes.descent import MAIN_SERIES
 
 _BLOCK = 4096
 
 
 @dataclass(frozen=True)
 class RandomWeights:
+    """An `EncoderChange`: the same architecture, never trained."""
+
     label: ClassVar[str] = "random weights"
     seed: int
 
-    def apply(self, encoder: Encoder) -> Encoder:
+    def apply(self, encoder: Any) -> Any:
+        from probing.encoder.loading import randomize  # Given vectors need no transformers.
+
         return randomize(encoder, derive_seed("encoder", self.seed))
 
 
 class Baselines(Analysis):
-    def trials(self, sweep: Sweep) -> Iterator[Trial]:
-        lexical = [ProbeSpec("only", (LEXICAL,), seed, "lexical") for seed in sweep.seeds]
-        yield Trial(sweep, MAIN, lexical)
-        untrained = RandomWeights(sweep.random_seed)
-        yield Trial(sweep, "random", sweep.specs_for("random"), encoder=untrained)
+    def jobs(self) -> Iterator[Job]:
+        setup = self.setup
+        if setup.model is not None:
+            lexical = Reading(Site("only"), (LEXICAL,))
+            yield from setup.jobs("lexical", [lexical], series=MAIN_SERIES)
+            yield from setup.jobs("random", change=RandomWeights(setup.random_seed))
 
-    def rows(self, fitted: FittedProbes) -> Iterator[Measure]:
-        sweep, task = fitted.sweep, fitted.sweep.probed
+    def rows(self, jobs: Sequence[Job], outcomes: Outcomes) -> Iterator[Measure]:
+        task = self.setup.task
+        yield from self.setup.measure(jobs, outcomes)
         if not task.has_majority:
             return
-        numbers: dict[str, int] = {}
-        words = {
-            split: np.array([numbers.setdefault(word, len(numbers)) for word in task.words(split)])
-            for split in ("train", *task.scored_splits)
-        }
-        for split, by_word in product(task.scored_splits, (False, True)):
-            parts, logits = sweep.partitions(split, sweep.seeds[0]), []
-            for train, scored in ((part["train"], part["next"]) for part in parts):
-                asked = words[split][scored.in_split] if by_word else np.full(scored.count(), -1)
-                logits.append(
-                    guess(task, train, words["train"][train.in_split], asked, len(numbers))
-                )
-            outputs = in_order(logits, [part["next"] for part in parts])
-            key = Key(split, "word_majority" if by_word else "majority", "none", sweep.seeds[0])
-            yield Measure.of(key, task.score_outputs(task.splits[split], outputs))
+        splits = "train", *task.scored_splits
+        # The plain majority is that of one word, which every target has.
+        words = {"majority": {s: np.zeros(len(task.targets[s]), np.int64) for s in splits}}
+        if task.has_words:
+            numbers: dict[str, int] = {}
+            words["word_majority"] = {
+                split: np.array([numbers.setdefault(w, len(numbers)) for w in task.words(split)])
+                for split in splits
+            }
+        for split in task.scored_splits:
+            for condition, its_words in words.items():
+                yield self._majority(split, condition, its_words)
+
+    def _majority(self, split: str, condition: str, words: dict[str, np.ndarray]) -> Measure:
+        task = self.setup.task
+        seed = self.setup.seeds[0]
+        partitions = [each for each in self.setup.splitter.partitions(seed) if split in each.scored]
+        logits = []
+        for partition in partitions:
+            train = task.targets["train"].take(partition.fit.rows)
+            asked = words[split][partition.scored[split].rows]
+            logits.append(guess(task.scheme, train, words["train"][partition.fit.rows], asked))
+        joined = in_order(logits, [partition.scored[split] for partition in partitions])
+        score = task.score(task.targets[split], joined)
+        fitted_on = digest([partition.fit.key for partition in partitions])[:8]
+        measure = Measure.of(split, Label(condition, NOWHERE, seed), score)
+        return measure._replace(signed=f"|rows:{fitted_on}")
 
 
-def guess(
-    task: LabellingTask, train: Examples, words: np.ndarray, asked: np.ndarray, vocabulary: int
-) -> np.ndarray:
+def guess(scheme: LabelSpace, train: Targets, words: np.ndarray, asked: np.ndarray) -> np.ndarray:
     """Logits for the `asked` words' numbers, from the mean gold row of the training targets with
-    each; for a new word, or -1, from that of them all."""
-    owners, columns = np.repeat(words, train.labels.lengths), train.labels.values
+    each; for a new word, from that of them all."""
+    owners = np.repeat(words, train.labels.lengths)
+    columns = train.labels.values
     values = np.ones(len(columns))
     if train.label_values is not None:
-        columns, values = np.arange(len(columns)) % train.outputs, train.label_values[columns]
-    shape = vocabulary + 1, task.scheme.outputs  # the last row stays empty
-    sums = sparse.csr_array((values, (owners, columns)), shape=shape)
-    counts, overall = np.bincount(words, minlength=shape[0]), sums.sum(axis=0) / len(words)
-    found = []
+        values = train.label_values[columns]
+        columns = np.arange(len(columns)) % train.outputs
+    vocabulary = max(words.max(), asked.max()) + 1
+    sums = sparse.csr_array((values, (owners, columns)), shape=(vocabulary, scheme.outputs))
+    counts = np.bincount(words, minlength=vocabulary)
+    overall = sums.sum(axis=0) / len(words)
+    logits = []
     for block in np.split(asked, range(_BLOCK, len(asked), _BLOCK)):
         # A trace of the overall mean fills in for new words, and breaks a word's ties.
         means = (sums[block].toarray() + 1e-6 * overall) / (counts[block, None] + 1e-6)
-        found.append(task.scheme.guess(torch.from_numpy(means)).numpy())
-    return np.concatenate(found)
+        logits.append(scheme.guess(torch.from_numpy(means)).numpy())
+    return np.concatenate(logits)

@@ -2,22 +2,23 @@
 column."""
 
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probing.activations.frozen import Activations
-from probing.analyses.base import Analysis
-from probing.analyses.measurements import Measurements, defined
+from probing.analyses.measurements import Measure, defined
 from probing.core.intervals import estimate
+from probing.core.splitter import Splitter
+from probing.core.targets import Targets, groups_of
 from probing.errors import UserError
-from probing.probes.examples import Examples
-from probing.probes.labelling import LabellingTask
-from probing.probes.trial import Sweep
-from probing.results.uncertainty import groups_of
 
+if TYPE_CHECKING:  # Probes on given vectors need no transformers.
+    from probing.tasks.tokenized import TextTask
+
+Bins = dict[str, np.ndarray]
+"""For each bin that has any, in order: which of a split's targets are in it."""
 _EDGES = {
     "frequency": (0, 1, 3, 10, 100, 1000),
     "distance": (0, 1, 2, 3, 5, 9),
@@ -28,64 +29,90 @@ _MOST_VALUES = 50
 """A column's rarer values share one bin."""
 
 
-class Breakdowns(Analysis):
-    def check(self, sweep: Sweep, activations: Activations) -> None:
-        for name, split in product(sweep.probed.settings.breakdowns, sweep.task.scored_splits):
-            _bins(sweep, name, split, sweep.seeds[0])
+@dataclass(frozen=True, eq=False)
+class Breakdowns:
+    task: "TextTask"
+    splitter: Splitter
+    _known: dict[tuple[str, str, int], Bins] = field(default_factory=dict)
 
-    def summarize(self, found: Measurements, seeds: Sequence[int]) -> dict[str, Any]:
-        task = found.sweep.probed
-        for name, split, seed in product(task.settings.breakdowns, task.scored_splits, seeds):
-            bins = _bins(found.sweep, name, split, seed)
-            parts = {label: task.splits[split].keeping(kept) for label, kept in bins.items()}
-            for key, outputs in found.outputs.items():
-                if (key.split, key.seed) == (split, seed) and outputs is not None:
-                    scores = [_score(task, x, part, outputs[bins[x]]) for x, part in parts.items()]
-                    found.rows[key].setdefault("breakdowns", {})[name] = scores
-        return {}
+    def check(self, seed: int) -> None:
+        """Refuse, before anything is trained, a breakdown that the data can't give."""
+        for name, split in product(self.task.settings.breakdowns, self.task.scored_splits):
+            self._bins(name, split, seed)
+
+    def added_to(self, measure: Measure) -> Measure:
+        """A plain probe's row, with each bin's score."""
+        if not self.task.settings.breakdowns:
+            return measure
+        assert measure.score is not None and measure.score.outputs is not None
+        targets = self.task.targets[measure.split]
+        breakdowns: dict[str, list[dict[str, Any]]] = {}
+        for name in self.task.settings.breakdowns:
+            breakdowns[name] = []
+            for title, is_in in self._bins(name, measure.split, measure.label.seed).items():
+                part = targets.take(np.flatnonzero(is_in))
+                score = self._score(part, measure.score.outputs[is_in])
+                breakdowns[name].append({"bin": title, **score})
+        return measure._replace(fields={**(measure.fields or {}), "breakdowns": breakdowns})
+
+    def _score(self, part: Targets, logits: np.ndarray) -> dict[str, Any]:
+        score = self.task.score(part, logits)
+        metrics = defined(score.metrics)
+        fields: dict[str, Any] = {"n": score.n, "metrics": metrics}
+        if (main := metrics[self.task.metric]) is not None:
+            groups = groups_of(part.unit_keys())
+            if interval := estimate([score.statistics], self.task.metric, groups).interval:
+                fields["interval"] = min(interval[0], main), max(interval[1], main)
+        return fields
+
+    def _bins(self, name: str, split: str, seed: int) -> Bins:
+        if (name, split, seed) not in self._known:
+            if name in _EDGES:
+                bins = _by_amount(self._amounts(name, split, seed), _EDGES[name])
+            else:
+                bins = _by_value(list(self.task.column(split, name, "breakdowns")))
+            self._known[name, split, seed] = {x: is_in for x, is_in in bins.items() if is_in.any()}
+        return self._known[name, split, seed]
+
+    def _amounts(self, name: str, split: str, seed: int) -> np.ndarray:
+        task = self.task
+        if name == "length":
+            return np.array(list(task.sentence_lengths(split)))
+        if name == "distance":
+            if task.schema.get("spans") != 2:
+                raise UserError(f"{task.name}: breakdowns = distance needs targets with two spans")
+            spans = np.array([quote["spans"] for quote in task.quote(split)])
+            return (spans[..., 0].max(axis=1) - spans[..., 1].min(axis=1) + 1).clip(min=0)
+        return self._frequencies(split, seed)
+
+    def _frequencies(self, split: str, seed: int) -> np.ndarray:
+        """How often each target's word is among the rows that its own probe was fitted on."""
+        task = self.task
+        if "train" not in task.splits:
+            raise UserError(
+                f"{task.name}: breakdowns = frequency counts words in `train`; set that"
+            )
+        trained = np.array(list(task.words("train")), object)
+        asked = np.array(list(task.words(split)), object)
+        frequencies = np.zeros(len(asked), np.int64)
+        for partition in self.splitter.partitions(seed):
+            if split in partition.scored:
+                counts = Counter(trained[partition.fit.rows])
+                rows = partition.scored[split].rows
+                frequencies[rows] = [counts[word] for word in asked[rows]]
+        return frequencies
 
 
-def _score(task: LabellingTask, label: str, part: Examples, logits: np.ndarray) -> dict[str, Any]:
-    score = task.score_outputs(part, logits)
-    found = {"bin": label, "n": score.n, "metrics": (metrics := defined(score.metrics))}
-    if (main := metrics[task.metric]) is not None:
-        interval = estimate([score.statistics], task.metric, groups_of(part.unit_keys())).interval
-        found |= {"interval": (min(interval[0], main), max(interval[1], main))} if interval else {}
-    return found
+def _by_amount(amounts: np.ndarray, edges: tuple[int, ...]) -> Bins:
+    numbers = (np.searchsorted(edges, amounts, "right") - 1).clip(min=0)
+    titles = [f"{low}-{high - 1}" if high > low + 1 else str(low) for low, high in pairwise(edges)]
+    titles.append(f"{edges[-1]}+")
+    return {title: numbers == number for number, title in enumerate(titles)}
 
 
-def _bins(sweep: Sweep, name: str, split: str, seed: int) -> dict[str, np.ndarray]:
-    """For each bin that has any, in order: which of the split's targets are in it."""
-    if name in _EDGES:
-        edges = _EDGES[name]
-        numbers = np.searchsorted(edges, _amounts(sweep, name, split, seed), "right") - 1
-        ends = [f"-{upper - 1}" * (upper > lower + 1) for lower, upper in pairwise(edges)]
-        bins = {
-            f"{low}{end}": numbers.clip(min=0) == i
-            for i, (low, end) in enumerate(zip(edges, [*ends, "+"], strict=True))
-        }
-    else:
-        values = np.array(list(sweep.probed.column(split, name, "breakdowns")), object)
-        common = [value for value, _ in Counter(values).most_common(_MOST_VALUES)]
-        bins = {value or "(none)": values == value for value in common}
-        bins["(others)"] = ~np.any(list(bins.values()), axis=0)
-    return {label: kept for label, kept in bins.items() if kept.any()}
-
-
-def _amounts(sweep: Sweep, name: str, split: str, seed: int) -> Any:
-    task = sweep.probed
-    if name == "length":
-        return list(task.sentence_lengths(split))
-    if name == "distance":
-        if task.schema.get("spans") != 2:
-            raise UserError(f"{task.name}: breakdowns = distance needs targets with two spans")
-        spans = np.array([quote["spans"] for quote in task.quote(split)])
-        return (spans[..., 0].max(axis=1) - spans[..., 1].min(axis=1) + 1).clip(min=0)
-    if "train" not in task.splits:
-        raise UserError(f"{task.name}: breakdowns = frequency counts words in `train`; set that")
-    known, asked = (np.array(list(task.words(each)), object) for each in ("train", split))
-    found = np.zeros(len(asked), np.int64)
-    for part in sweep.partitions(split, seed):
-        counts, own = Counter(known[part["train"].in_split]), part["next"].in_split
-        found[own] = [counts[word] for word in asked[own]]
-    return found
+def _by_value(column: list[str]) -> Bins:
+    values = np.array(column, object)
+    common = [value for value, _ in Counter(column).most_common(_MOST_VALUES)]
+    bins = {value or "(none)": values == value for value in common}
+    bins["(others)"] = ~np.any(list(bins.values()), axis=0)
+    return bins

@@ -1,56 +1,59 @@
 """Conditional probing (Hewitt et al. 2021): what a layer tells of the label beyond layer 0."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from probing.analyses.base import Analysis
 from probing.analyses.mdl import target_bits
-from probing.analyses.measurements import Key, Measure
+from probing.analyses.measurements import Measure
 from probing.core.intervals import estimate
+from probing.core.job import Job, Predictor
+from probing.core.site import Reading, Site
+from probing.core.targets import groups_of
+from probing.core.work import Outcomes
 from probing.errors import UserError
-from probing.probes.fitted import FittedProbes
-from probing.probes.specs import ProbeSpec
-from probing.probes.trial import Sweep, Trial
-from probing.results.uncertainty import groups_of
 
-_NAME, _METRIC = "conditional", "conditional_bits"
+_BESIDE = "conditional"
+_ALONE = "unconditional"
+_METRIC = "conditional_bits"
+_BASE = Site(0)
 
 
 class Conditional(Analysis):
     """A probe on layer 0 alone, and one on layer 0 beside each layer."""
 
-    def trials(self, sweep: Sweep) -> Iterator[Trial]:
-        if not sweep.probed.labels or any(spec.mixes for spec in sweep.specs):
+    def check(self) -> None:
+        task = self.setup.task
+        is_mixed = any(reading.mixes for reading in self.setup.readings)
+        if is_mixed or not (task.labels and task.has_site(_BASE)):
             raise UserError(
-                f"{sweep.task.name}: the conditional analysis needs classes, and layers that "
+                f"{task.name}: the conditional analysis needs classes, a layer 0, and layers that "
                 "aren't mixed; leave it out of this task's `analyses`"
             )
-        alone = [ProbeSpec(0, (0,), seed, "unconditional") for seed in sweep.seeds]
-        beside = [replace(spec, layers=(0, *spec.layers)) for spec in sweep.specs_for(_NAME)]
-        yield Trial(sweep, _NAME, alone + beside, is_scored=False)
 
-    def rows(self, fitted: FittedProbes) -> Iterator[Measure]:
-        task, trial = fitted.sweep.probed, next(t for t in fitted.trials if t.name == _NAME)
+    def jobs(self) -> Iterator[Job]:
+        setup = self.setup
+        beside = [Reading(each.site, (_BASE, *each.sources)) for each in setup.readings]
+        yield from setup.jobs(_ALONE, [Reading.at(_BASE)], series=_BESIDE)
+        yield from setup.jobs(_BESIDE, beside)
+
+    def rows(self, jobs: Sequence[Job], outcomes: Outcomes) -> Iterator[Measure]:
+        task = self.setup.task
         for split in task.scored_splits:
-            examples = task.splits[split]
-            groups = groups_of(examples.unit_keys())
-            for seed, specs in trial.by_seed().items():
-                bits = {
-                    spec: target_bits(logits, examples, task.schema)
-                    for group in fitted.groups(specs)
-                    for spec, logits in zip(
-                        group, fitted.held_out(trial, group, split), strict=True
-                    )
-                }
-                alone = bits.pop(specs[0])
-                for spec, own in bits.items():
-                    terms = examples.by_unit(np.stack([alone - own, np.ones(len(own))], axis=1))
-                    key, found = (
-                        Key.at(split, _NAME, spec.place, seed),
-                        estimate([terms], _METRIC, groups),
-                    )
-                    yield Measure.of_estimate(
-                        key, len(own), _METRIC, found, layer_0_bits=alone.mean()
-                    )
+            targets = task.targets[split]
+            groups = groups_of(targets.unit_keys())
+            # By seed, the probes on layer 0 alone, and their bits. They come first in `jobs`.
+            alone: dict[int, tuple[list[Predictor], np.ndarray]] = {}
+            for label, makers, logits in self.setup.predict(jobs, outcomes, split):
+                bits = target_bits(logits, targets, task.schema)
+                if label.condition == _ALONE:
+                    alone[label.seed] = makers, bits
+                    continue
+                base_makers, base_bits = alone[label.seed]
+                terms = targets.by_unit(np.stack([base_bits - bits, np.ones(len(bits))], axis=1))
+                gain = estimate([terms], _METRIC, groups)
+                made_by = [*makers, *base_makers]
+                yield Measure.of_estimate(
+                    split, label, len(bits), _METRIC, gain, made_by, layer_0_bits=base_bits.mean()
+                )

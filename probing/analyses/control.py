@@ -1,8 +1,7 @@
 """Control tasks (Hewitt and Liang 2019): labels that can only be memorised."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,43 +9,42 @@ import xxhash
 
 from probing.analyses.base import Analysis
 from probing.analyses.measurements import Measurements
-from probing.probes.examples import Examples
-from probing.probes.trial import Splits, Sweep, Trial
+from probing.core.job import Job
+from probing.core.targets import Targets
+from probing.core.work import PLAIN
+
+_CONDITION = "control"
 
 
 class Control(Analysis):
-    def trials(self, sweep: Sweep) -> Iterator[Trial]:
-        task = sweep.probed
+    def jobs(self) -> Iterator[Job]:
+        task = self.setup.task
+        real = task.targets
+        for seed in self.setup.seeds:
+            targets = {
+                split: control_targets(real[split], task.words(split), real["train"], seed)
+                for split in ("train", *task.scored_splits)
+            }
+            yield from self.setup.jobs(_CONDITION, seeds=[seed], targets=targets)
 
-        @cache
-        def relabelled(seed: int) -> Splits:
-            train, names = task.splits["train"], ["train", *task.scored_splits]
-            return sweep.trimmed(
-                {s: control_examples(task.splits[s], task.words(s), train, seed) for s in names}
-            )
-
-        yield Trial(sweep, "control", sweep.specs_for("control"), relabelled, relabels=True)
-
-    def summarize(self, found: Measurements, seeds: Sequence[int]) -> dict[str, Any]:
+    def summarize(self, measurements: Measurements) -> dict[str, Any]:
         """Selectivity is the plain probe's score less the control's."""
-        metric = found.task.metric
-        for key, row in found.rows.items():
-            if key.condition == "control":
-                real = found.rows[key._replace(condition="probe")]["metrics"][metric]
-                own = row["metrics"][metric]
-                row["metrics"]["selectivity"] = None if None in (real, own) else real - own
+        metric = self.setup.task.metric
+        for (split, label), row in measurements.rows.items():
+            if label.condition == _CONDITION:
+                real = measurements.rows[split, label._replace(condition=PLAIN)]["metrics"][metric]
+                control = row["metrics"][metric]
+                row["metrics"]["selectivity"] = None if None in (real, control) else real - control
         return {}
 
 
-def control_examples(
-    examples: Examples, words: Iterable[str], train: Examples, seed: int
-) -> Examples:
+def control_targets(targets: Targets, words: Iterable[str], train: Targets, seed: int) -> Targets:
     """Each word takes the labels of one training target, drawn by a hash of the word and the seed:
     so they follow the task's label distribution, and are the same in every split."""
     hashes = (xxhash.xxh3_64_intdigest(word.encode(errors="replace"), seed) for word in words)
-    drawn = (np.fromiter(hashes, np.uint64) % np.uint64(train.count())).astype(np.int64)
+    drawn = (np.fromiter(hashes, np.uint64) % np.uint64(len(train))).astype(np.int64)
     return replace(
-        examples,
+        targets,
         labels=train.labels.take(drawn),
         label_names=train.label_names,
         label_values=train.label_values,

@@ -2,181 +2,100 @@
 model's behaviour is measured, beside that under as many random directions (Elazar et al. 2021)."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import groupby
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
-import torch
 from torch import Tensor
 
-from probing.activations.chunk import Selection
-from probing.activations.frozen import Activations
-from probing.analyses.base import Analysis
-from probing.analyses.behaviours import behaviours_of
-from probing.analyses.measurements import Key, Measure, Measurements
-from probing.analyses.refits import Refits, Transform
-from probing.core.intervals import estimate
-from probing.core.site import Place
-from probing.encoder.interventions import Intervention
-from probing.encoder.sites import LEXICAL, Site
-from probing.encoder.sublayers import Tap
+from probing.analyses.edits import EditAnalysis
+from probing.analyses.measurements import Measure, Measurements
+from probing.core.edit import AffineEdit, Edit
+from probing.core.job import Job, Transform
+from probing.core.site import Reading, Site
+from probing.core.work import Label, Outcome, Outcomes, Work
 from probing.errors import UserError
-from probing.files.hashing import derive_seed
-from probing.probes.eraser import SavedEraser, Whitening
-from probing.probes.examples import Examples
-from probing.probes.fitted import FittedProbes
-from probing.probes.specs import ProbeSpec
-from probing.probes.trial import Sweep
-from probing.results.uncertainty import groups_of
+from probing.interventions.erasers import CONCEPT, Erasers, SavedEraser, control_name, eraser_in
+from probing.interventions.passes import LearntEdit
 
 
-class Erasure(Analysis):
-    def __init__(self) -> None:
-        self._erasers: dict[str, SavedEraser] = {}
-        self._notices: list[str] = []
-
-    def check(self, sweep: Sweep, activations: Activations) -> None:
-        name, encoder = sweep.task.name, activations.encoder
-        if any(spec.layers[1:] or spec.layers == (LEXICAL,) for spec in sweep.specs):
-            raise UserError(f"{name}: erasure is at single layers; set `layers`")
-        if sweep.probed.pooling == "max":
+class Erasure(EditAnalysis):
+    def check(self) -> None:
+        task = self.setup.task
+        if task.pooling == "max":
             raise UserError(
-                f"{name}: what is erased from each piece isn't erased from their maximum; "
+                f"{task.name}: what is erased from each piece isn't erased from their maximum; "
                 "set pool_type to mean, first or final"
             )
-        for number in {spec.layers[0] for spec in sweep.specs}:
-            encoder.tap(number)
-        if not (encoder.windows.causal or encoder.tokenizer.mask_token_id is not None):
-            raise UserError(f"{name}: erasure needs a decoder, or a model with a mask token")
-        _ = activations.language_model  # which refuses a model without its head
+        super().check()
 
-    def rows(self, fitted: FittedProbes) -> Iterator[Measure]:
-        sweep, activations, first = fitted.sweep, fitted.activations, fitted.sweep.seeds[0]
-        edits: dict[tuple[str, Place, int], Intervention] = {}
-        for refits in Refits.in_rounds(fitted):
-            fits = _Fits(fitted, refits)
-            for spec in refits.specs:
-                whitening, mean, cross = fits.moments(spec, sweep.splits["train"])
-                place, maps = _place(spec), whitening.concept(cross)
-                eraser = edits["erased", place, first] = fits.on_pieces(spec, maps, mean)
-                self._erasers[place.name] = SavedEraser(
-                    eraser, activations.encoder.model.config.model_type
+    def jobs(self) -> Iterator[Work]:
+        yield from self._guarded
+        yield from super().jobs()
+
+    def edits(self) -> Iterator[tuple[Label, LearntEdit]]:
+        seeds = self.setup.seeds
+        for eraser in self._on_all_rows:
+            site = eraser.label.site
+            yield Label("erased", site, seeds[0]), _learnt(eraser, CONCEPT)
+            for seed in seeds:
+                yield Label("erased_control", site, seed), _learnt(eraser, control_name(seed))
+
+    def describe(self, edit: Edit) -> dict[str, Any]:
+        return {"rank": len(cast(AffineEdit, edit).reads)}
+
+    def rows(self, jobs: Sequence[Any], outcomes: Outcomes) -> Iterator[Measure]:
+        yield from self.setup.measure(self._guarded, outcomes)
+        yield from super().rows(jobs, outcomes)
+
+    def summarize(self, measurements: Measurements) -> dict[str, Any]:
+        encoder = self.model.encoder
+        for job in self._on_all_rows:
+            site = job.label.site
+            tap = encoder.tap(site)
+            edit = eraser_in(measurements.outcomes[job.key], site).on_whole_site(tap.width)
+            measurements.erasers[site.name] = SavedEraser(
+                edit, tap, encoder.model.config.model_type
+            )
+        return super().summarize(measurements) | {"erasers": list(measurements.erasers)}
+
+    @cached_property
+    def _erasers(self) -> list[Job]:
+        """At each site: one that is fitted on all the training rows, and one for each fold."""
+        setup = self.setup
+        device = setup.recipe.placement.for_probes().device
+        is_sentence = "spans" not in setup.task.schema
+        estimator = Erasers(device, setup.seeds, whitens_pieces=is_sentence)
+        readings = [Reading.at(site) for site in self.sites]
+        jobs = setup.jobs("eraser", readings, setup.seeds[:1], estimator=estimator)
+        return [job.scoring({}) for job in jobs]
+
+    @property
+    def _on_all_rows(self) -> list[Job]:
+        return [job for job in self._erasers if not job.partition.fold]
+
+    @cached_property
+    def _guarded(self) -> list[Job]:
+        """New linear probes on the erased vectors, which show that the concept is gone."""
+        setup = self.setup
+        jobs = []
+        for eraser in self._erasers:
+            if "val" in eraser.partition.scored:
+                site = eraser.label.site
+                width = eraser.fit.features.width(site)
+                job = setup.job(
+                    eraser.label._replace(condition="guarded"),
+                    eraser.reading,
+                    eraser.partition,
+                    estimator=setup.linear,
+                    transform=Transform("erased", width, partial(_erased, site), eraser),
                 )
-                for seed in sweep.seeds:
-                    random = whitening.random(
-                        len(maps[0]), derive_seed("erasure", seed, place.name)
-                    )
-                    edits["erased_control", place, seed] = fits.on_pieces(spec, random, mean)
-            for split, scores in refits.scores(first, fits.transforms):
-                for spec, score in zip(refits.specs, scores, strict=True):
-                    if split == "val":
-                        yield Measure.of(Key.at(split, "guarded", _place(spec), first), score)
-        self._notices += activations.language_model.notices
-        yield from activations.placement.world.on_rank_zero(lambda: [*_effects(fitted, edits)])
-
-    def summarize(self, found: Measurements, seeds: Sequence[int]) -> dict[str, Any]:
-        found.erasers |= self._erasers
-        found.notices += (f"{found.task.name}: {notice}" for notice in self._notices)
-        return {"erasers": list(self._erasers)}
+                jobs.append(job.scoring({"val": job.scored["val"]}))
+        return jobs
 
 
-class _Fits:
-    """The erasers of some probes' vectors."""
-
-    def __init__(self, fitted: FittedProbes, refits: Refits) -> None:
-        self._refits, self._encoder = refits, fitted.activations.encoder
-        self._known: dict[ProbeSpec, tuple[Whitening, Tensor, Tensor]] = {}
-        self._train = train = fitted.sweep.splits["train"]
-        # A few hundred sentence vectors say little of how the pieces vary, which are all edited.
-        is_sentence = "spans" not in fitted.sweep.task.schema
-        numbers = sorted({spec.layers[0] for spec in refits.specs})
-        self._of_pieces = (
-            _piece_covariances(fitted.activations, train, numbers) if is_sentence else {}
-        )
-
-    def moments(self, spec: ProbeSpec, train: Examples) -> tuple[Whitening, Tensor, Tensor]:
-        """The whitening, the mean, and Cov(x, z). Where a target has several vectors, such as two
-        spans', the labels' covariance with each of them is erased."""
-        if train is self._train and spec in self._known:
-            return self._known[spec]
-        width, pieces = spec.widths(self._encoder)[0], self._of_pieces.get(spec.layers[0])
-        found = self._refits.moments(spec, train, full=pieces is None)
-        parts = [slice(start, start + width) for start in range(0, len(found.mean), width)]
-        if pieces is None:
-            covariance = torch.stack([found.covariance[own, own] for own in parts]).mean(dim=0)
-        else:
-            covariance = pieces[self._columns(spec), self._columns(spec)]
-        cross = torch.cat([found.cross[own] for own in parts], dim=1)
-        made = Whitening(covariance), found.mean.view(-1, width).mean(dim=0), cross
-        if train is self._train:
-            self._known[spec] = made
-        return made
-
-    def on_pieces(self, spec: ProbeSpec, maps: tuple[Tensor, Tensor], mean: Tensor) -> Intervention:
-        """For the whole site, of which a head is a part."""
-        tap, own = self._encoder.tap(spec.layers[0]), self._columns(spec)
-        padding = own.start, tap.width - own.stop
-        reads, writes, centre = (torch.nn.functional.pad(x, padding) for x in (*maps, mean))
-        return Intervention(spec.layers[0], tap, reads, writes, centre, torch.zeros_like(centre))
-
-    def transforms(self, train: Examples) -> list[Transform]:
-        found = []
-        for spec in self._refits.specs:
-            whitening, mean, cross = self.moments(spec, train)
-            maps, tap = whitening.concept(cross), Tap("", False, len(mean))
-            eraser = Intervention(spec.layers[0], tap, *maps, mean, torch.zeros_like(mean))
-            found.append(Transform(spec, self._refits.width(spec), partial(_erased, eraser)))
-        return found
-
-    def _columns(self, spec: ProbeSpec) -> slice:
-        width, head = spec.widths(self._encoder)[0], spec.head or 0
-        return slice(head * width, (head + 1) * width)
+def _learnt(eraser: Job, name: str) -> LearntEdit:
+    return LearntEdit(eraser, name, partial(eraser_in, site=eraser.label.site, name=name))
 
 
-def _erased(eraser: Intervention, vectors: Tensor) -> Tensor:
-    return eraser(vectors.float().unflatten(1, (-1, eraser.tap.width))).flatten(1)
-
-
-def _place(spec: ProbeSpec) -> Place:
-    return spec.place._replace(layer=Site.of(spec.layers[0]).layer)
-
-
-def _piece_covariances(
-    activations: Activations, train: Examples, numbers: list[int]
-) -> dict[int, Tensor]:
-    """By site, over all the pieces of the training texts, from a pass that stores nothing."""
-    found: dict[int, Tensor] = {}
-    device = activations.placement.for_probes().device
-    for _, alike in groupby(numbers, activations.encoder.width):
-        own, count = tuple(alike), 0
-        totals: list[Tensor] = []
-        for block in activations.live(train.texts, Selection(None, own)):
-            for part in block.split(1024):
-                x = part.to(device).transpose(0, 1).double()  # [sites, pieces, width]
-                if not totals:
-                    origin = x.mean(dim=1, keepdim=True)
-                    totals = [torch.zeros_like(origin), x.new_zeros(len(own), *x.shape[2:] * 2)]
-                x, count = x - origin, count + len(part)
-                totals[0] += x.sum(dim=1, keepdim=True)
-                totals[1].baddbmm_(x.mT, x)
-        covariances = (totals[1] - totals[0].mT @ totals[0] / count) / max(count - 1, 1)
-        found |= dict(zip(own, covariances.cpu(), strict=True))
-    return found
-
-
-def _effects(
-    fitted: FittedProbes, edits: dict[tuple[str, Place, int], Intervention]
-) -> Iterator[Measure]:
-    sweep, activations = fitted.sweep, fitted.activations
-    for name, metric, n, terms, keys, signed in behaviours_of(
-        sweep, activations, [*edits.values()]
-    ):
-        untouched, *others = (estimate([each], metric, groups_of(keys)) for each in terms)
-        key = Key.at("val", "untouched", Place("top"), sweep.seeds[0], behaviour=name)
-        yield Measure.of_estimate(key, n, metric, untouched, signature=signed)
-        for ((condition, place, seed), edit), found in zip(edits.items(), others, strict=True):
-            fields: dict[str, Any] = {"rank": len(edit.reads)}
-            if test := found.minus(untouched):
-                fields["against_untouched"] = test._asdict()
-            key = Key.at("val", condition, place, seed, behaviour=name)
-            yield Measure.of_estimate(key, n, metric, found, **fields, signature=signed)
+def _erased(site: Site, eraser: Outcome, vectors: Tensor) -> Tensor:
+    return eraser_in(eraser, site).side_by_side(vectors.float())

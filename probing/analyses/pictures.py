@@ -4,37 +4,37 @@ from typing import Any
 
 import numpy as np
 
+from probing.core.features import Features
+from probing.core.site import Reading
+from probing.core.targets import Targets
 from probing.files.hashing import derive_seed
-from probing.probes.examples import Examples
-from probing.probes.fitted import FittedProbes
-from probing.probes.solvers.pooled import pool_targets
-from probing.probes.specs import ProbeSpec
+from probing.tasks.labelling import LabellingTask
 
-_ROC_POINTS, _PROJECTED = 100, 300
+_ROC_POINTS = 100
+_PROJECTED = 300
 
 
-def pictures(fitted: FittedProbes, spec: ProbeSpec, logits: np.ndarray) -> dict[str, Any]:
-    """For the task's entry, from the probe's logits on validation, if each target has one class."""
-    task, saved = fitted.sweep.probed, fitted.saved[spec]
-    examples = task.splits["val"]
-    found: dict[str, Any] = {}
-    if task.schema.get("multi_label", True) or (examples.labels.lengths != 1).any():
+def pictures(
+    task: LabellingTask[Any], reading: Reading, logits: np.ndarray, features: Features | None
+) -> dict[str, Any]:
+    """For the task's entry, from the probe's logits on validation, if each target has one class.
+    `features` are those of validation, unless the encoder was trained with the probe."""
+    targets = task.targets["val"]
+    if task.schema.get("multi_label", True) or not targets.is_single_label:
         return {}
-    if (positive := getattr(task.scheme, "positive", None)) is not None:
-        found |= {
-            "positive_label": task.labels[positive],
-            "roc": roc_curve(logits, examples, positive),
-        }
-    # A head from outside may read anything.
-    if saved.frozen and not spec.mixes and type(task).__module__.startswith("probing."):
-        found["projection"] = projection(fitted, spec, examples)
-    return {key: value for key, value in found.items() if value is not None}
+    drawn: dict[str, Any] = {}
+    if (positive := task.scheme.positive) is not None:
+        drawn["positive_label"] = task.labels[positive]
+        drawn["roc"] = roc_curve(logits, targets, positive)
+    if features is not None and not reading.mixes:
+        drawn["projection"] = projection(features, reading, targets)
+    return {name: picture for name, picture in drawn.items() if picture is not None}
 
 
-def roc_curve(logits: np.ndarray, examples: Examples, positive: int) -> list[list[float]] | None:
+def roc_curve(logits: np.ndarray, targets: Targets, positive: int) -> list[list[float]] | None:
     """Pairs of a false and a true positive rate; None if the split has one class."""
     scores = logits[:, positive] - logits[:, 1 - positive]
-    gold = examples.gold_rows()[:, positive].numpy() > 0
+    gold = targets.gold_rows()[:, positive].numpy() > 0
     if gold.all() or not gold.any():
         return None
     thresholds = np.unique(scores)[::-1]
@@ -46,13 +46,15 @@ def roc_curve(logits: np.ndarray, examples: Examples, positive: int) -> list[lis
     return [[0.0, 0.0], *np.stack(rates, axis=1).round(4).tolist()]
 
 
-def projection(fitted: FittedProbes, spec: ProbeSpec, examples: Examples) -> dict[str, Any] | None:
+def projection(features: Features, reading: Reading, targets: Targets) -> dict[str, Any] | None:
     """A sample of the targets, on the first two principal components of their standardised vectors.
     No label takes part, so a picture that parts the classes isn't the probe's doing."""
-    order = np.random.default_rng(derive_seed("projection")).permutation(examples.count())
-    some = examples.keeping(order < _PROJECTED)
-    (source,) = pool_targets(fitted.sweep, fitted.activations, some, [spec])
-    vectors = source.read(slice(None)).cpu().double().numpy()
+    order = np.random.default_rng(derive_seed("projection")).permutation(len(targets))
+    rows = np.flatnonzero(order < _PROJECTED)
+    some = targets.take(rows)
+    held = features.hold(reading.sources, rows)
+    by_site = [held.read(site, slice(None)) for site in reading.sources]
+    vectors = held.side_by_side(by_site).cpu().double().numpy()
     vectors -= vectors.mean(axis=0)
     vectors /= np.where((spread := vectors.std(axis=0)) > 1e-6, spread, np.inf)
     variances, axes = np.linalg.eigh(vectors @ vectors.T)

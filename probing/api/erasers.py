@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from probing.core.site import HEADS, RESIDUAL, Place
+from probing.core.site import HEADS, RESIDUAL, Site
+from probing.encoder.editing import applied
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
-from probing.probes.eraser import SavedEraser
+from probing.interventions.erasers import SavedEraser
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,21 +24,22 @@ class Eraser:
     def __call__(self, vectors: Any) -> Any:
         """Erase the concept from raw vectors: an array or a tensor of [..., width], or with two
         spans side by side. The result is of the same kind."""
-        edit, is_tensor = self._saved.intervention, isinstance(vectors, torch.Tensor)
+        edit = self._saved.edit
+        is_tensor = isinstance(vectors, torch.Tensor)
         given = vectors if is_tensor else torch.tensor(np.asarray(vectors))
-        if not given.ndim or given.shape[-1] % edit.tap.width:
+        if not given.ndim or given.shape[-1] % edit.width:
             raise UserError(
-                f"this eraser is for vectors of width {edit.tap.width}, not of shape "
-                f"{[*given.shape]}"
+                f"this eraser is for vectors of width {edit.width}, not of shape {[*given.shape]}"
             )
         given = given if given.is_floating_point() else given.double()
-        erased = edit(given.unflatten(-1, (-1, edit.tap.width))).flatten(-2)
+        erased = edit.side_by_side(given)
         return erased if is_tensor else erased.numpy()
 
     def applied(self, model: Any) -> AbstractContextManager[None]:
         """While in use, erase the concept from every piece at its layer of `model`, the run's model
         as transformers loads it. That is as it was afterwards, even after an error."""
-        return self._saved.intervention.applied(model, self._saved.model_type)
+        saved = self._saved
+        return applied(model, saved.model_type, saved.tap, saved.edit)
 
 
 def load_eraser(
@@ -57,7 +59,8 @@ def load_eraser(
         >>> with probing.load_eraser(results.folder, "ewt-number", 3).applied(model):
         ...     model.generate(**inputs)
     """
-    folder, place = RunFolder(Path(run)), Place(layer, site if head is None else HEADS, head)
+    folder = RunFolder(Path(run))
+    place = Site(layer, site if head is None else HEADS, head)
     if not (path := folder.eraser(task, place.name)).exists():
         present = ", ".join(
             sorted(each.stem for each in folder.erasers(task).glob("*.safetensors"))

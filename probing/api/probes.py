@@ -1,20 +1,17 @@
-"""Finding one of a run's probes, and the encoder that it was trained on."""
+"""Finding one of a run's probes."""
 
 import logging
-from copy import deepcopy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from probing.api.experiments import configure
-from probing.api.trained import TrainedProbe
-from probing.core.site import HEADS, RESIDUAL, Place
-from probing.encoder.encoder import Encoder
+from probing.api.keywords import configure
+from probing.api.vector_probe import VectorProbe
+from probing.core.site import HEADS, RESIDUAL, Site
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
-from probing.experiment.startup import after_pretraining, open_encoder
 from probing.probes.saved import SavedProbe
+from probing.results.file import Results
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +27,7 @@ def load_probe(
     model: Any = None,
     tokenizer: Any = None,
     cuda: Any = "auto",
-) -> TrainedProbe:
+) -> Any:
     """Load one of a run's probes, with its encoder.
 
     Args:
@@ -44,7 +41,8 @@ def load_probe(
         cuda: As the config key.
 
     Returns:
-        A probe that can `predict` and `score` new sentences, and `steer` or `ablate` a model.
+        A probe that can `predict` and `score` new sentences, and `steer` or `ablate` a model. One
+        that was trained on given vectors takes vectors.
 
     Example:
         >>> probing.load_probe(results.folder, "reviews").predict(["A dull book."])
@@ -52,87 +50,113 @@ def load_probe(
     folder = RunFolder(Path(run))
     if not (params := folder.root / "params.conf").exists():
         raise UserError(f"{run} is not a run's folder: it has no params.conf")
-    files = folder.target_files(task)
-    files = files if files.files() else folder.pretraining_files(task)
     settings = {"run_dir": folder.root.resolve(), "cuda": cuda}
     config, encoder = configure(params, "", model, tokenizer, None, settings, task)
-    own = config.tasks[task]
-    if own.head_in_model:
-        raise UserError(f"{task} is of kind {own.kind}; load its model's folder with transformers")
-    seed = (own.sweep.seeds or [config.run.random_seed])[0] if seed is None else seed
-    names = files.probes.glob(f"*_seed{seed}.safetensors")
-    found = {path: SavedProbe.load(path) for path in sorted(names) if path.stem.count("_") == 1}
-    plain = {
-        saved.spec.place: path for path, saved in found.items() if path.stem == saved.spec.name
-    }
-    scores = {place: found[path].standing.get("best_score", 0) for place, path in plain.items()}
-    if (place := _chosen(folder, task, seed, scores, layer, site, head)) is None:
-        asked = Place("any" if layer is None else layer, site or RESIDUAL, head)
+    task_config = config.tasks[task]
+    if task_config.head_in_model:
         raise UserError(
-            f"{run} has no probe for {task} at layer {asked} with seed {seed}; with that seed it "
-            f"has the layers {list(dict.fromkeys(each.layer for each in plain))}, at the sites "
-            f"{list(dict.fromkeys(each.site for each in plain))}"
+            f"{task} is of kind {task_config.kind}; load its model's folder with transformers"
         )
-    path, saved = plain[place], found[plain[place]]
-    own.check_structure(path, saved.checked_with(files.encoder(path.stem)).settings)
-    with open_encoder(config, encoder, is_trained=not saved.frozen) as read:
-        tuned = None if saved.frozen else read.with_weights(files.encoder(path.stem))
-        encoder = (tuned or after_pretraining(config, read)).encoder.loaded
-    return TrainedProbe(own, saved, _as_trained(encoder, saved, path), read.placement.alone())
+    if seed is None:
+        seed = (task_config.sweep.seeds or [config.run.random_seed])[0]
+    files = folder.target_files(task)
+    if not files.files():
+        files = folder.pretraining_files(task)
+    # The name of an analysis's probe, or of a fold's, has a further part before the site's.
+    paths = [
+        path for path in files.probes.glob(f"*_seed{seed}.safetensors") if path.stem.count("_") == 1
+    ]
+    probes = {path.stem: SavedProbe.load(path) for path in sorted(paths)}
+    saved = _chosen(folder.load_results(), str(run), task, probes, seed, layer, site, head)
+    path = files.probe(saved.plain_name)
+    task_config.check_structure(path, saved.checked_with(files.encoder(path.stem)).settings)
+    if not task_config.needs_model:
+        return VectorProbe(task, saved, getattr(task_config.head, "positive_label", None))
+    from probing.api.trained import TrainedProbe  # which imports transformers
+
+    return TrainedProbe.open(config, task, saved, files, encoder)
+
+
+def probe_of(
+    results: Results, task: str, layer: int | str | None, seed: int | None, **options: Any
+) -> Any:
+    """`Results.probe`."""
+    if results.folder is not None:
+        return load_probe(results.folder, task, layer, seed, **results.held.model | options)
+    if unusable := sorted(options.keys() - {"site", "head"}):
+        raise UserError(f"a probe on given vectors takes no `{unusable[0]}`; leave it out")
+    settings = results.tasks[task]["settings"]
+    seed = settings["seeds"][0] if seed is None else seed
+    probes = results.held.probes[task]
+    saved = _chosen(
+        results, "this run", task, probes, seed, layer, options.get("site"), options.get("head")
+    )
+    return VectorProbe(task, saved, settings["positive_label"])
 
 
 def _chosen(
-    folder: RunFolder,
+    results: Results,
+    run: str,
+    task: str,
+    probes: Mapping[str, SavedProbe],
+    seed: int,
+    layer: int | str | None,
+    point: str | None,
+    head: int | None,
+) -> SavedProbe:
+    """Of the task's `probes`, by name, the plain one that the arguments ask for."""
+    plain = {
+        saved.site: saved
+        for name, saved in probes.items()
+        if name == saved.plain_name and saved.seed == seed
+    }
+    merits = {site: saved.merit or 0 for site, saved in plain.items()}
+    site = _best_allowed(results, task, seed, merits, layer, point, head)
+    if site not in plain:
+        asked = Site("any" if layer is None else layer, point or RESIDUAL, head)
+        layers = list(dict.fromkeys(each.layer for each in plain))
+        points = list(dict.fromkeys(each.point for each in plain))
+        raise UserError(
+            f"{run} has no probe for {task} at layer {asked} with seed {seed}; with that seed it "
+            f"has the layers {layers}, at the sites {points}"
+        )
+    return plain[site]
+
+
+def _best_allowed(
+    results: Results,
     task: str,
     seed: int,
-    scores: dict[Place, float],
+    merits: dict[Site, float],
     layer: int | str | None,
-    site: str | None,
+    point: str | None,
     head: int | None,
-) -> Place | None:
-    """Of the places that have a probe, each with its score in training."""
-    results = folder.load_results()
+) -> Site | None:
+    """`merits` has each site that has a probe, with its score in training."""
     entry = results.tasks.get(task, {})
-    if (layer, site, head) == (None, None, None) and (best := entry.get("best")):
-        if (first := Place.of(best)) != (overall := results.best_place(task)):
+    if (layer, point, head) == (None, None, None) and "best" in entry:
+        of_first_seed = Site.of(entry["best"])
+        if of_first_seed != (overall := results.best_place(task)):
+            arguments = ", ".join(f"{name}={value!r}" for name, value in overall.fields().items())
             logger.warning(
                 "%s: this is the first seed's best layer, %s; pass %s for the best by the mean "
                 "over the seeds, which tables show",
-                *(task, first, ", ".join(f"{k}={v!r}" for k, v in overall.fields().items())),
+                *(task, of_first_seed, arguments),
             )
-        return first if first in scores else None
+        return of_first_seed
     if isinstance(layer, int) and layer < 0:
-        layer += 1 + max((each.layer for each in scores if isinstance(each.layer, int)), default=0)
-    site = site or (HEADS if head is not None else None)
-    if layer is not None and site is None and Place(layer) in scores:
-        return Place(layer)
-    asked = layer, site, head
-    allowed = [p for p in scores if all(a in (None, b) for a, b in zip(asked, p, strict=True))]
-    rows = (row for row in results.rows(task, "val") if row["seed"] == seed)
-    scores = scores | {Place.of(row): row["metrics"][entry["metric"]] or 0 for row in rows}
+        layer += 1 + max((site.layer for site in merits if isinstance(site.layer, int)), default=0)
+    if head is not None:
+        point = point or HEADS
+    if layer is not None and point is None and Site(layer) in merits:
+        return Site(layer)
+    allowed = [
+        site
+        for site in merits
+        if layer in (None, site.layer) and point in (None, site.point) and head in (None, site.head)
+    ]
+    scores = dict(merits)
+    for row in results.rows(task, "val"):
+        if row["seed"] == seed:
+            scores[Site.of(row)] = row["metrics"][entry["metric"]] or 0
     return max(allowed, key=scores.__getitem__, default=None)
-
-
-def _as_trained(encoder: Encoder, saved: SavedProbe, path: Path) -> Encoder:
-    """The encoder, in the number type that the probe was trained on, if it is the probe's."""
-    if saved.described_encoder and encoder.fingerprint(unique=False) == saved.described_encoder:
-        logger.warning("only you can tell that the model's hooks or patches do what they did")
-        return encoder
-    if encoder.fingerprint() == saved.encoder:
-        return encoder
-    if encoder.alterations.code or saved.described_encoder:
-        raise UserError(
-            f"{path} was trained on a model with other hooks or patches than this one "
-            f"({', '.join(encoder.alterations.code) or 'it has none'}); give the model as it was"
-        )
-    dtype = encoder.model.dtype
-    if (
-        dtype != torch.float32
-        and (wide := deepcopy(encoder).float()).fingerprint() == saved.encoder
-    ):
-        return wide
-    raise UserError(
-        f"{path} was trained on other weights than this model's, which are {dtype}. If it is the "
-        "run's checkpoint, load it in the type that the run had (dtype=torch.float32, unless the "
-        "run had a model in memory or a half `precision`), or leave `model` out"
-    )

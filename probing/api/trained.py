@@ -1,35 +1,43 @@
 """A trained probe, applied to new sentences."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
 
+from probing.api.directions import no_direction, weight_and_bias
+from probing.core.edit import AffineEdit
+from probing.core.scoring import positive_class
+from probing.core.site import LEXICAL, Site, whole_sites
 from probing.data.corpus import GivenCorpus
 from probing.data.notices import log_notices
 from probing.devices.placement import Placement
+from probing.encoder.editing import applied
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import sorted_batches
-from probing.encoder.interventions import Intervention
-from probing.encoder.sites import LEXICAL, Site
 from probing.encoder.task_module import ProbeSet
 from probing.errors import UserError
-from probing.experiment.config import TaskConfig
+from probing.estimators.linear.map import LinearMap
+from probing.experiment.config import ExperimentConfig, TaskConfig
+from probing.experiment.folder import ProbeFiles
 from probing.experiment.kinds import KINDS
+from probing.experiment.startup import after_pretraining, open_encoder
 from probing.probes import span_options
-from probing.probes.edge import each_word
 from probing.probes.heads import Probe
-from probing.probes.labelling import LabellingTask
-from probing.probes.labels import positive_class
-from probing.probes.linear import LinearMap, raw_map
+from probing.probes.recipe import build_probe
 from probing.probes.saved import SavedProbe
-from probing.probes.specs import build_probe
+from probing.tasks.tokenized import TextTask
 from probing.training.evaluation import compute_outputs
 from probing.training.feeds import TokenFeed
+
+logger = logging.getLogger(__name__)
 
 _PIECES = 2048
 
@@ -43,6 +51,25 @@ class TrainedProbe:
     _encoder: Encoder
     _placement: Placement
 
+    @classmethod
+    def open(
+        cls,
+        config: ExperimentConfig,
+        task: str,
+        saved: SavedProbe,
+        files: ProbeFiles,
+        given: Encoder | None,
+    ) -> "TrainedProbe":
+        """With the encoder that it was trained on. A `given` one stands for `input_module`."""
+        with open_encoder(config, given, is_trained=not saved.frozen) as loaded:
+            if saved.frozen:
+                model = after_pretraining(config, loaded)
+            else:
+                model = loaded.with_weights(files.encoder(saved.plain_name))
+            encoder = model.encoder.loaded
+        encoder = _as_trained(encoder, saved, files.probe(saved.plain_name))
+        return cls(config.tasks[task], saved, encoder, loaded.placement.alone())
+
     @property
     def labels(self) -> list[str]:
         """The columns of `predict_proba`; none if the labels are real values."""
@@ -50,15 +77,15 @@ class TrainedProbe:
 
     @property
     def layer(self) -> int | str:
-        return self._saved.layer
+        return self._saved.site.layer
 
     @property
     def site(self) -> str:
-        return self._saved.spec.place.site
+        return self._saved.site.point
 
     @property
     def head(self) -> int | None:
-        return self._saved.head
+        return self._saved.site.head
 
     @property
     def weight(self) -> np.ndarray:
@@ -72,7 +99,7 @@ class TrainedProbe:
         return self._map[1]
 
     def __repr__(self) -> str:
-        return f"<Probe for {self._config.name} at layer {self._saved.spec.place}>"
+        return f"<Probe for {self._config.name} at layer {self._saved.site}>"
 
     def predict(self, sentences: Sequence[Any], spans: Sequence[Any] | None = None) -> list[Any]:
         """Apply the probe to new text.
@@ -92,7 +119,7 @@ class TrainedProbe:
             >>> probe.predict(["the dogs bark"], [[(1, 2), (2, 3)]])
         """
         task = self._task(sentences, spans)
-        return task.answers(task.splits["test"], self._logits(task, self._module(task)))
+        return task.answers(task.targets["test"], self._logits(task, self._module(task)))
 
     def predict_proba(
         self, sentences: Sequence[Any], spans: Sequence[Any] | None = None
@@ -124,14 +151,15 @@ class TrainedProbe:
             >>> list(zip(probe.pieces([chat])[0], probe.score([chat], per_token=True)[0]))
         """
         task = self._task(texts, spans, reads_all=per_token, every_word=True)
-        probe, examples = self._module(task), task.splits["test"]
+        probe = self._module(task)
+        targets = task.targets["test"]
         if isinstance(classifier := getattr(probe.head, "classifier", None), LinearMap):
             classifier.floor_from = 0
         if not per_token:
-            return task.measures(examples, self._logits(task, probe))
+            return task.measures(targets, self._logits(task, probe))
         if self._saved.schema.get("spans", 1) > 1 or not task.has_majority:
             raise UserError("this probe reads two spans or a tree, so a piece alone has no score")
-        return [task.measures(examples, each) for each in self._by_piece(task, probe)]
+        return [task.measures(targets, each) for each in self._by_piece(task, probe)]
 
     def pieces(self, texts: Sequence[Any]) -> list[list[str]]:
         """For each text or chat, the pieces that the model reads, as text."""
@@ -155,59 +183,57 @@ class TrainedProbe:
             ...     model.generate(**inputs)
         """
         site, unit = self._direction(label)
-        edit = Intervention.steering(site, self._encoder.tap(site), scale * unit)
-        return edit.applied(model, self._encoder.model.config.model_type)
+        return self._applied(model, AffineEdit.steering(site, scale * unit))
 
     def ablate(self, model: Any, *, label: str | int | None = None) -> AbstractContextManager[None]:
         """Like `steer`, but project the direction out."""
         site, unit = self._direction(label)
-        edit = Intervention.ablation(site, self._encoder.tap(site), unit)
-        return edit.applied(model, self._encoder.model.config.model_type)
+        return self._applied(model, AffineEdit.ablation(site, unit))
+
+    def _applied(self, model: Any, edit: AffineEdit) -> AbstractContextManager[None]:
+        model_type = self._encoder.model.config.model_type
+        return applied(model, model_type, self._encoder.tap(edit.site), edit)
 
     @property
-    def _positive(self) -> int | None:
-        named = getattr(self._config.head, "positive_label", None)
-        return positive_class(self._saved.schema, named)
+    def _positive_label(self) -> str | None:
+        return getattr(self._config.head, "positive_label", None)
 
     @cached_property
     def _map(self) -> tuple[np.ndarray, np.ndarray]:
-        config, saved, schema = self._config, self._saved, self._saved.schema
-        obstacle = "it learns a mix of layers" if saved.spec.mixes else config.head.why_not_linear()
-        if obstacle or not isinstance(KINDS[config.kind].task, str):
-            raise UserError(
-                f"this probe has no single direction, as {obstacle or 'its kind is not built in'}; "
-                "train one with classifier = log_reg or mass_mean"
-            )
+        config = self._config
+        saved = self._saved
+        if not saved.reading.mixes and (obstacle := config.head.why_not_linear()):
+            raise no_direction(obstacle)
+        if not KINDS[config.kind].is_built_in:
+            raise no_direction("its kind is not built in")
         terms = span_options.terms(getattr(config.head, "classifier_span_pooling", "")) or ("x",)
-        terms *= schema.get("spans", 1)
-        weight, bias = (each.numpy() for each in raw_map(saved.weights, terms))
-        if (i := self._positive) is not None:
-            weight, bias = (each[[i]] - each[[1 - i]] for each in (weight, bias))
-        elif not self.labels:
-            deviation = np.atleast_1d(schema["deviation"])
-            weight, bias = weight * deviation[:, None], bias * deviation + schema["mean"]
-        if saved.head is not None:
-            heads = self._encoder.head_count(Site.of(saved.layers[0]).layer)
+        terms *= saved.schema.get("spans", 1)
+        weight, bias = weight_and_bias(saved, terms, self._positive_label)
+        if saved.site.head is not None:
+            heads = self._encoder.head_count(saved.site.depth)
             whole = np.zeros((len(weight), len(terms), heads, weight.shape[1] // len(terms)))
-            whole[:, :, saved.head] = weight.reshape(len(weight), len(terms), -1)
+            whole[:, :, saved.site.head] = weight.reshape(len(weight), len(terms), -1)
             weight = whole.reshape(len(weight), -1)
         return weight, bias
 
-    def _direction(self, label: str | int | None) -> tuple[int, torch.Tensor]:
-        """The probe's site, and its unit vector there."""
-        (site, *others), weight = self._saved.layers, self.weight
+    def _direction(self, label: str | int | None) -> tuple[Site, torch.Tensor]:
+        """The probe's whole site, and its unit vector there."""
+        weight = self.weight
+        site, *others = whole_sites(self._saved.reading.sources)
         if others or site == LEXICAL or weight.shape[1] != self._encoder.width(site):
             raise UserError(
                 "this probe reads two spans, two ends of one, or more than one of the model's "
                 "layers, so it has no direction in a layer; train one on single spans, with "
                 "`layers`"
             )
-        names, positive = self.labels or list(map(str, range(len(weight)))), self._positive
+        names = self.labels or list(map(str, range(len(weight))))
         if (label is None and len(weight) > 1) or (label is not None and str(label) not in names):
             raise UserError(f"`label` is {label!r}; give one of {names}")
         row = 0 if label is None else names.index(str(label))
-        sign = -1 if label is not None and positive not in (None, row) else 1
-        direction = sign * torch.from_numpy(weight[row if positive is None else 0])
+        positive = positive_class(self._saved.schema, self._positive_label)
+        direction = torch.from_numpy(weight[row if positive is None else 0])
+        if label is not None and positive not in (None, row):  # Two classes share one direction.
+            direction = -direction
         if not direction.any():
             raise UserError(
                 "this probe's weights are all 0, so it has no direction; try another layer"
@@ -221,16 +247,17 @@ class TrainedProbe:
         *,
         reads_all: bool = False,
         every_word: bool = False,
-    ) -> LabellingTask:
+    ) -> TextTask:
         if isinstance(sentences, str | Mapping) or not len(sentences):
             raise UserError("`sentences` must be a list of one or more sentences")
         sentences = list(sentences)
         if isinstance(sentences[0], Mapping):
             raise UserError("`sentences` is one chat; give a list of chats, as [chat]")
-        config, schema = self._config, self._saved.schema
+        config = self._config
+        schema = self._saved.schema
         kind = KINDS[config.kind].task_class
-        if every_word and spans is None and config.records == "edge" and schema["spans"] == 1:
-            spans = each_word(sentences)
+        if every_word and spans is None:
+            spans = kind.default_spans(sentences, schema)
         # Records need a label, which takes no part in the logits.
         records = kind.make_records(sentences, spans, (self.labels or ["0"])[0])
         whole = {"pool_over": "all", "pool_type": "mean"} if reads_all else {}
@@ -243,27 +270,34 @@ class TrainedProbe:
         log_notices(task.notices)
         return task
 
-    def _module(self, task: LabellingTask) -> Probe:
+    def _module(self, task: TextTask) -> Probe:
         saved = self._saved
-        probe = build_probe(task, saved.spec, self._config.view, self._encoder, saved.frozen)
+        encoder = self._encoder
+        view = self._config.view
+        probe = build_probe(
+            task, saved.reading, saved.seed, view, encoder.width, encoder, saved.frozen
+        )
         saved.restore(probe)
         return cast(Probe, probe)
 
-    def _logits(self, task: LabellingTask, probe: Probe) -> np.ndarray:
+    def _logits(self, task: TextTask, probe: Probe) -> np.ndarray:
         feed = TokenFeed(task, task.splits["test"], self._placement)
         module = self._placement.wrap(ProbeSet([probe], self._encoder))
         batches = feed.scoring_batches(self._config.training)
         return compute_outputs(module, feed, batches, self._placement.world)
 
     @torch.no_grad()
-    def _by_piece(self, task: LabellingTask, probe: Probe) -> list[np.ndarray]:
+    def _by_piece(self, task: TextTask, probe: Probe) -> list[np.ndarray]:
         """Each piece stands for a text of its own, which has that one vector."""
-        placement, texts = self._placement, task.splits["test"].texts
-        found: dict[int, np.ndarray] = {}
-        encoder, head = placement.wrap(self._encoder).eval(), placement.wrap(probe).eval()
+        placement = self._placement
+        texts = task.splits["test"].texts
+        encoder = placement.wrap(self._encoder).eval()
+        head = placement.wrap(probe).eval()
+        by_text: dict[int, np.ndarray] = {}
         for rows in sorted_batches(texts, _PIECES):
             batch = placement.move(texts.batch(rows))
-            layers, count = encoder(batch, probe.view.layers), int(texts.lengths[rows].sum())
+            layers = encoder(batch, whole_sites(probe.view.sites))
+            count = int(texts.lengths[rows].sum())
             ones = torch.ones(count, 1, dtype=torch.bool)
             alone = {"attention_mask": ones, "target_mask": ones}
             alone |= {
@@ -272,7 +306,32 @@ class TrainedProbe:
             }
             vectors = {key: each[batch["attention_mask"]][:, None] for key, each in layers.items()}
             logits = head(placement.move(alone) | vectors, None)["logits"][:, 0].cpu().numpy()
-            found |= dict(
+            by_text |= dict(
                 zip(rows, np.split(logits, np.cumsum(texts.lengths[rows])[:-1]), strict=True)
             )
-        return [found[row] for row in range(len(texts))]
+        return [by_text[row] for row in range(len(texts))]
+
+
+def _as_trained(encoder: Encoder, saved: SavedProbe, path: Path) -> Encoder:
+    """The encoder, in the number type that the probe was trained on, if it is the probe's."""
+    if saved.described_encoder and encoder.fingerprint(unique=False) == saved.described_encoder:
+        logger.warning("only you can tell that the model's hooks or patches do what they did")
+        return encoder
+    if encoder.fingerprint() == saved.encoder:
+        return encoder
+    if encoder.alterations.code or saved.described_encoder:
+        raise UserError(
+            f"{path} was trained on a model with other hooks or patches than this one "
+            f"({', '.join(encoder.alterations.code) or 'it has none'}); give the model as it was"
+        )
+    dtype = encoder.model.dtype
+    if (
+        dtype != torch.float32
+        and (wide := deepcopy(encoder).float()).fingerprint() == saved.encoder
+    ):
+        return wide
+    raise UserError(
+        f"{path} was trained on other weights than this model's, which are {dtype}. If it is the "
+        "run's checkpoint, load it in the type that the run had (dtype=torch.float32, unless the "
+        "run had a model in memory or a half `precision`), or leave `model` out"
+    )

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from probing.api.experiments import Files, configure
+from probing.api.keywords import Files, configure
+from probing.core.site import Site, whole_sites
+from probing.core.targets import Targets, groups_of
+from probing.data.corpus import Corpus
 from probing.data.opening import open_corpus
-from probing.data.records import LABELLED
-from probing.encoder.sites import Site, layer_key
 from probing.errors import UserError
-from probing.experiment.startup import after_pretraining, build_tasks, open_encoder
-from probing.probes.examples import Examples
-from probing.probes.feed import VectorFeed, request_for
-from probing.probes.labelling import LabellingTask
-from probing.probes.specs import plan_probes
+from probing.experiment.building import build_tasks
+from probing.experiment.config import ExperimentConfig
+from probing.experiment.kinds import KINDS
+from probing.experiment.startup import after_pretraining, open_encoder
+from probing.tasks.pooled import PooledFeatures, Pooling
+from probing.tasks.tokenized import TextTask
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Vectors:
     """[targets]: a number shared by the targets of one sentence, for grouped cross-validation."""
     rows: np.ndarray
     """[targets]: the number of each one's record in its file, from 0."""
+    groups: np.ndarray
+    """[targets]: a number shared by the targets that a run keeps in one fold: those of one value of
+    `group_column`, or else of one text and its copies."""
 
 
 def get_vectors(
@@ -62,78 +67,93 @@ def get_vectors(
     loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings, task)
     if loaded.phases.target_tasks != (task,):
         raise UserError(f"{task} is a group; name one task")
-    own, paths = loaded.tasks[task], loaded.paths
-    if own.records not in LABELLED:
-        raise UserError(f"{task} is of kind {own.kind}; only edge and sentence tasks have vectors")
-    if own.view.sites[1:]:
+    task_config = loaded.tasks[task]
+    if not KINDS[task_config.kind].has_labelled_text:
         raise UserError(
-            f"get_vectors takes one site, and `sites` is {list(own.view.sites)}; set one"
+            f"{task} is of kind {task_config.kind}; only edge and sentence tasks have vectors"
         )
-    corpus = open_corpus(task, own.records, own.data, paths.data_dir)
-    if split == "all" and corpus.holds_out:  # cross-validation holds nothing out
-        corpus = open_corpus(
-            task, own.records, own.data.model_copy(update={"folds": 2}), paths.data_dir
-        )
-    splits = (
-        [each for each in corpus.splits if each != "val" or not corpus.folds]
-        if split == "all"
-        else [split]
-    )
-    if splits[0] not in corpus.splits:
-        raise UserError(
-            f"{task} has no split {split!r}; it has {', '.join(corpus.splits)}, and all"
-        )
+    view = task_config.view
+    if view.sites[1:]:
+        raise UserError(f"get_vectors takes one site, and `sites` is {list(view.sites)}; set one")
+    corpus, splits = _open(loaded, task, split)
     with open_encoder(loaded, encoder) as unshaped:
-        read = after_pretraining(loaded, unshaped)
-        if read is unshaped and loaded.pretrains_encoder:
+        model = after_pretraining(loaded, unshaped)
+        if model is unshaped and loaded.pretrains_encoder:
             raise UserError(
-                f"{paths.run_dir} has no pretrained encoder yet; run the config first, or pass "
-                "pretrain_tasks=[] for the vectors of input_module itself"
+                f"{loaded.paths.run_dir} has no pretrained encoder yet; run the config first, or "
+                "pass pretrain_tasks=[] for the vectors of input_module itself"
             )
-        built = cast(LabellingTask, build_tasks(loaded, {task: corpus}, read.encoder, {})[task])
-        specs = plan_probes(
-            own.view.model_copy(update={"layers": own.view.layers or "all"}), [0], read.encoder
-        )
-        parts = [built.splits[each] for each in splits]
-        requests = [request_for(built, examples, specs) for examples in parts]
-        read.prepare(requests)
-        found: dict[int, list[np.ndarray]] = {n: [] for n in requests[0].selection.layers}
-        for examples, request in zip(parts, requests, strict=True):
-            feed = VectorFeed(built, examples, read, request)
-            for batch in map(feed.batch, feed.scoring_batches(own.training)):
-                for number, blocks in found.items():
-                    vectors = built.represent(batch[layer_key(number)].float(), batch)
-                    blocks.append(vectors[batch["target_mask"]].cpu().numpy())
-    lengths = np.concatenate([examples.targets.lengths for examples in parts])
-    layers = {Site.of(n).layer: np.concatenate(found.pop(n)) for n in list(found)}
-    names = tuple(dict.fromkeys(name for examples in parts for name in examples.label_names))
+        built: TextTask = build_tasks(loaded, {task: corpus}, model.encoder, {})[task]
+        view = view.model_copy(update={"layers": view.layers or "all"})
+        sites = whole_sites(reading.site for reading in built.readings(view, model.encoder))
+        mean = Pooling("mean", built.schema.get("spans", 1), built.represent)
+        parts = [PooledFeatures(built, built.splits[each], mean, model) for each in splits]
+        layers = _read(parts, sites)
+    targets = [built.targets[each] for each in splits]
+    names = tuple(dict.fromkeys(name for part in targets for name in part.label_names))
+    lengths = np.concatenate([part.lengths for part in targets])
+    sentences = np.repeat(np.arange(len(lengths)), lengths)
     rows = [
-        i if record.number < 0 else record.number
+        place if record.number < 0 else record.number
         for each in splits
-        for i, record in enumerate(corpus.read(each))
+        for place, record in enumerate(corpus.read(each))
         for _ in getattr(record, "targets", [record])
     ]
-    sentences = np.repeat(np.arange(len(lengths)), lengths)
-    return Vectors(layers, _labels(built, parts, names), names, sentences, np.array(rows))
+    labels = _labels(built, targets, names)
+    return Vectors(layers, labels, names, sentences, np.array(rows), _groups(targets))
 
 
-def _labels(task: LabellingTask, parts: list[Examples], names: tuple[str, ...]) -> np.ndarray:
+def _open(config: ExperimentConfig, task: str, split: str) -> tuple[Corpus, list[str]]:
+    """The task's corpus, and those of its splits that `split` stands for."""
+    task_config = config.tasks[task]
+    data_dir = config.paths.data_dir
+    corpus = open_corpus(task, task_config.records, task_config.data, data_dir)
+    if split != "all":
+        if split not in corpus.splits:
+            raise UserError(
+                f"{task} has no split {split!r}; it has {', '.join(corpus.splits)}, and all"
+            )
+        return corpus, [split]
+    if corpus.holds_out:  # Cross-validation holds nothing out.
+        folded = task_config.data.model_copy(update={"folds": 2})
+        corpus = open_corpus(task, task_config.records, folded, data_dir)
+    return corpus, [each for each in corpus.splits if each != "val" or not corpus.folds]
+
+
+def _read(parts: list[PooledFeatures], sites: tuple[Site, ...]) -> dict[int, np.ndarray]:
+    needs = [(part, sites, np.arange(part.examples.count())) for part in parts]
+    PooledFeatures.prepare(needs)
+    blocks: dict[Site, list[np.ndarray]] = {site: [] for site in sites}
+    for part, _, rows in needs:
+        for block in part.blocks(sites, rows):
+            for site, vectors in block.items():
+                blocks[site].append(vectors.cpu().numpy())
+    return {site.depth: np.concatenate(blocks.pop(site)) for site in sites}
+
+
+def _groups(parts: list[Targets]) -> np.ndarray:
+    """A test set without labels has no groups, so its texts are groups of their own."""
+    keys = [
+        part.copies[part.owners] if part.groups is None else part.groups.astype("S20")
+        for part in parts
+    ]
+    return groups_of(np.concatenate(keys))
+
+
+def _labels(task: TextTask, parts: list[Targets], names: tuple[str, ...]) -> np.ndarray:
     """Beside labelled splits, an unlabelled one has empty names, NaN, or no 1."""
-    labelled = [each for each in parts if not each.notes.get("unlabelled")]
+    labelled = [part for part in parts if part.is_labelled]
     if not labelled:
         return np.empty(0, str if task.labels else float)
     if not task.labels:
-        values = [each.gold_rows().numpy() * (1 if each.label_names else np.nan) for each in parts]
-        return (
-            np.concatenate(values).squeeze(1)
-            if task.scheme.outputs == 1
-            else np.concatenate(values)
-        )
-    if task.schema["multi_label"] or any((each.labels.lengths != 1).any() for each in labelled):
-        return np.concatenate([each.relabel(names).gold_rows().numpy() for each in parts]).astype(
-            np.int8
-        )
-    spelt = (np.array(each.label_names)[each.labels.values] for each in parts)
-    return np.concatenate(
-        [x if len(x) else [""] * each.count() for x, each in zip(spelt, parts, strict=True)]
-    )
+        values = [part.gold_rows().numpy() * (1 if part.is_labelled else np.nan) for part in parts]
+        joined = np.concatenate(values)
+        return joined.squeeze(1) if task.scheme.outputs == 1 else joined
+    if task.schema["multi_label"] or not all(part.is_single_label for part in labelled):
+        columns = [part.relabel(names).gold_rows().numpy() for part in parts]
+        return np.concatenate(columns).astype(np.int8)
+    spelt = [
+        np.array(part.label_names)[part.labels.values] if part.is_labelled else [""] * len(part)
+        for part in parts
+    ]
+    return np.concatenate(spelt)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from probing.cli.console import print_table
-from probing.core.site import Place
+from probing.core.site import Site
 from probing.errors import UserError
 from probing.report.table import UNDEFINED, caveat, shown_p
 from probing.results.comparison import Comparison
@@ -83,7 +83,7 @@ def _show_scores(comparison: Comparison, split: str) -> None:
 
     lines = []
     for task, name, results, row in sorted(headlines, key=lambda headline: headline[0]):
-        cells = [task, name, results.tasks[task]["devices"], str(Place.of(row))]
+        cells = [task, name, results.tasks[task]["devices"], str(Site.of(row))]
         cells.append(_shown(results.averages(split)["macro_avg"]))
         for metric in metrics:
             cells.append(_shown(row["metrics"][metric]) if metric in row["metrics"] else "")

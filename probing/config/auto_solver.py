@@ -1,8 +1,6 @@
 """What `solver = auto` means for a task."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
@@ -16,10 +14,10 @@ OF_GRADIENT_DESCENT = (
 """The keys that the exact solver doesn't read."""
 
 
-def with_solver(task: TaskConfig, recorded: Mapping[str, Any], reuses_head: bool) -> TaskConfig:
-    """The task with its solver settled. `recorded` has the settings that the run's folder trained
-    it with, if it did."""
-    solver, obstacle = task.sweep.solver, _obstacle(task, reuses_head)
+def with_solver(task: TaskConfig, reuses_head: bool) -> TaskConfig:
+    """The task with its solver settled. With `reuses_head`, its probes start from pretraining's."""
+    solver = task.sweep.solver
+    obstacle = _obstacle(task, reuses_head)
     if solver == "exact" and obstacle:
         if not task.sweep.use_classifier:
             raise UserError(
@@ -37,8 +35,6 @@ def with_solver(task: TaskConfig, recorded: Mapping[str, Any], reuses_head: bool
     if solver == "auto":
         is_asked = any(group.model_fields_set & {*OF_GRADIENT_DESCENT} for group in task.groups)
         solver = "sgd" if obstacle or is_asked else "exact"
-        if recorded and not obstacle:
-            solver = recorded.get("solver", "sgd")
     l2 = task.training.l2 if solver == "exact" else task.training.l2 or 0.0
     return replace(
         task,
@@ -61,7 +57,7 @@ def _obstacle(task: TaskConfig, reuses_head: bool) -> str | None:
         return "it borrows its probes"
     if not task.frozen:
         return "it is fine-tuned"
-    if not isinstance(KINDS[task.kind].task, str):
+    if not KINDS[task.kind].is_built_in:
         return "its kind is not built in"
     if reuses_head:
         return "its probes start from pretraining's"

@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from probing.config import jiant, keys
 from probing.config.auto_solver import unread_keys, with_solver
 from probing.config.given import Given, check_global_names, read_given
 from probing.config.paths import absolute, chosen_paths, made_absolute, read_folders, read_paths
 from probing.config.resolved import (
-    as_released,
     default_run_name,
-    later_defaults,
     pretraining_values,
     resolved_tree,
     task_identity,
@@ -22,9 +19,7 @@ from probing.config.selection import expand, near_misses
 from probing.config.task import global_task_entries, read_tasks
 from probing.devices.settings import DeviceSettings
 from probing.errors import UserError, did_you_mean
-from probing.experiment.claim import recorded_tasks
 from probing.experiment.config import ExperimentConfig, Identity, TaskConfig, trains_encoder
-from probing.experiment.folder import RunFolder
 from probing.experiment.kinds import KINDS
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
 from probing.hocon.document import Setting
@@ -42,13 +37,13 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
     devices = validate(DeviceSettings, entries)
     shared_entries = global_task_entries(given)
     shared = [validate(group, shared_entries) for group in keys.task_groups(KINDS)]
-    encoder = read_encoder(given, entries)
     phases = _read_phases(given)
     pretraining = read_pretraining(given, entries, phases)
     if devices.offload_dir:
         devices = devices.model_copy(update={"offload_dir": absolute(entries["offload_dir"])})
     mixture = _read_mixture(entries, phases.pretrain_tasks)
     tasks = read_tasks(given, dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
+    encoder = read_encoder(given, entries, any(task.needs_model for task in tasks.values()))
 
     trained = values_of(encoder, run) | {
         "precision": devices.precision,
@@ -60,44 +55,14 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         trained["pretraining trains the encoder"] = trains_encoder(
             tasks[name] for name in phases.pretrain_tasks
         )
-    later = later_defaults(
-        *(encoder, run, mixture, pretraining),
-        *(group for task in tasks.values() for group in task.groups),
-    )
-
-    def identify(tasks: Mapping[str, TaskConfig]) -> Identity:
-        data_dir, seed = folders["data_dir"], run.random_seed
-        return Identity(
-            trained, {k: task_identity(t, data_dir, seed) for k, t in tasks.items()}, later
-        )
-
-    def settle(recorded: Mapping[str, Mapping[str, Any]]) -> dict[str, TaskConfig]:
-        reused = phases.pretrain_tasks if run.allow_reuse_of_pretraining_parameters else ()
-        return {k: with_solver(t, recorded.get(k, {}), k in reused) for k, t in tasks.items()}
-
-    # The usual name is that of 0.1.0, which doesn't tell `auto` from `sgd`, nor an unset `l2` from
-    # 0. Where another run has taken it, a name that does tell them apart serves.
-    usual = default_run_name(as_released(identify(tasks)), phases)
-    paths = read_paths(given, folders, usual)
-    recorded = recorded_tasks(RunFolder(paths.run_dir))
-    if paths.run_dir.name == usual:
-        other = default_run_name(identify(settle({})), phases, spell_out=True)
-        is_taken = any(
-            _fitting(recorded[name]) != _fitting(values)
-            for name, values in identify(settle(recorded)).tasks.items()
-            if name in recorded
-        )
-        if is_taken or paths.run_dir.with_name(other).exists():
-            paths = read_paths(given, folders, other)
-            recorded = recorded_tasks(RunFolder(paths.run_dir))
-    unbound, tasks = settle({}), settle(recorded)
-    given.notices += [
-        f"{name}: solver = auto is {task.sweep.solver} here, which trained it in this folder; "
-        f"for {unbound[name].sweep.solver}, choose another run_name"
+    reused = phases.pretrain_tasks if run.allow_reuse_of_pretraining_parameters else ()
+    tasks = {name: with_solver(task, name in reused) for name, task in tasks.items()}
+    identities = {
+        name: task_identity(task, folders["data_dir"], run.random_seed)
         for name, task in tasks.items()
-        if task.sweep.solver != unbound[name].sweep.solver
-    ]
-    identity = identify(tasks)
+    }
+    identity = Identity(trained, identities)
+    paths = read_paths(given, folders, default_run_name(identity, phases))
     run_wide = chosen_paths(paths) | values_of(phases, encoder, run, devices, mixture)
     return ExperimentConfig(
         paths=paths,
@@ -112,10 +77,6 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         resolved=resolved_tree(run_wide, pretraining, shared, tasks, given.catalogue),
         notices=_notices(given, phases, tasks),
     )
-
-
-def _fitting(settings: Mapping[str, Any]) -> tuple[str, float | None]:
-    return settings.get("solver", "sgd"), settings.get("l2")
 
 
 def load_tasks(

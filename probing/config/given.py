@@ -11,7 +11,6 @@ from probing.errors import UserError, did_you_mean
 from probing.experiment.kinds import KINDS
 from probing.hocon.document import Document, Setting, Value
 from probing.hocon.parse import read
-from probing.hocon.released import FIRST_KEYS
 from probing.hocon.schema import is_none
 
 DEFAULT_CONFIG = "base.conf"
@@ -29,7 +28,7 @@ class Given:
     def entries(self, names: set[str]) -> dict[str, Setting]:
         """Those of the global keys that are set."""
         found = (self.document.entry(name) for name in sorted(names))
-        entries = {entry.key: entry for entry in found if entry and not self._is_users(entry)}
+        entries = {entry.key: entry for entry in found if entry}
         return self._with_blocks(entries)
 
     def block(self, task: str) -> dict[str, Setting]:
@@ -43,13 +42,6 @@ class Given:
             key: self.document.whole(entry, *path, key) if key in keys.BLOCK_VALUED else entry
             for key, entry in entries.items()
         }
-
-    def _is_users(self, entry: Setting) -> bool:
-        """Release 0.1.0 left the names of later keys free, for tasks and for blocks to build on."""
-        if not isinstance(entry.value, dict) or entry.key in FIRST_KEYS:
-            return False
-        is_later = entry.key in keys.keys_of([*keys.RUN_GROUPS, *keys.task_groups(KINDS)])
-        return is_later and (entry.key not in keys.BLOCK_VALUED or "kind" in entry.value)
 
     def defines(self, name: str) -> bool:
         return name in self.catalogue.tasks or self.document.entry(name, "kind") is not None

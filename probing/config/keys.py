@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from probing.analyses import settings_groups
 from probing.data.settings import DataSettings, RowSettings
 from probing.devices.settings import DeviceSettings
 from probing.encoder.settings import EncoderSettings, ViewSettings
@@ -39,7 +40,7 @@ def keys_of(groups: Iterable[type[Settings]]) -> set[str]:
 def task_groups(kinds: Iterable[str]) -> tuple[type[Settings], ...]:
     """The groups that a task of one of these kinds takes from its block or from global keys."""
     heads = [KINDS[kind].settings for kind in kinds]
-    return (RowSettings, ViewSettings, SweepSettings, TrainingSettings, *heads)
+    return (RowSettings, ViewSettings, SweepSettings, TrainingSettings, *settings_groups(), *heads)
 
 
 def block_only_keys() -> set[str]:

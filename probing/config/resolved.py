@@ -5,7 +5,6 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,6 @@ from probing.hocon.schema import Settings
 def values_of(*groups: Settings) -> dict[str, Any]:
     """The groups' settings as JSON values."""
     return {key: value for group in groups for key, value in group.model_dump(mode="json").items()}
-
-
-def later_defaults(*groups: Settings) -> dict[str, Any]:
-    return {key: value for group in groups for key, value in group.later_defaults().items()}
 
 
 def task_values(task: TaskConfig) -> dict[str, Any]:
@@ -47,18 +42,8 @@ def task_identity(task: TaskConfig, data_dir: Path, random_seed: int) -> dict[st
     return values
 
 
-def as_released(identity: Identity) -> Identity:
-    """With the values that release 0.1.0 had for an unset `solver` and `l2`."""
-    tasks = {name: {**values, "l2": values["l2"] or 0.0} for name, values in identity.tasks.items()}
-    for values in tasks.values():
-        if values.get("solver") == "auto":
-            values["solver"] = "sgd"
-    return replace(identity, tasks=tasks)
-
-
-def default_run_name(identity: Identity, phases: PhaseSettings, *, spell_out: bool = False) -> str:
-    """The model, the task if there is just one, and a hash of everything that is trained. With
-    `spell_out`, a hash that no name without it has."""
+def default_run_name(identity: Identity, phases: PhaseSettings) -> str:
+    """The model, the task if there is just one, and a hash of everything that is trained."""
     # Without pretraining, evaluating alone reads the probes of the run that trained them.
     only_pretrains = bool(phases.pretrain_tasks) and not phases.do_target_task_training
     # Whether or not such a run then scores its own tasks, it is the same run.
@@ -68,12 +53,12 @@ def default_run_name(identity: Identity, phases: PhaseSettings, *, spell_out: bo
         if not (only_pretrains and name in phases.pretrain_tasks)
     ]
     facts = {
-        "run": identity.stated(identity.run),
-        "tasks": {name: identity.stated(values) for name, values in identity.tasks.items()},
+        "run": identity.run,
+        "tasks": identity.tasks,
         "targets": targets,
         "checkpoints": [phases.load_target_train_checkpoint, phases.load_eval_checkpoint],
         "only_pretrains": only_pretrains,
-    } | ({"spelt out": True} if spell_out else {})
+    }
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
     model = re.sub(r"[^\w.-]+", "-", Path(identity.run["input_module"]).name)[:40].lstrip(".")
     tasks = targets or phases.pretrain_tasks
@@ -100,7 +85,7 @@ def resolved_tree(
     if own := {k: v for k, v in values_of(pretraining).items() if plain.get(k, v) != v}:
         tree[keys.PRETRAINING_BLOCK] = {key: _written(value) for key, value in own.items()}
     for name, task in tasks.items():
-        implied = _defaults(DataSettings, *keys.task_groups([task.kind])) | inherited
+        implied = _defaults(DataSettings) | inherited
         if task.sweep.solver == "sgd":
             implied["l2"] = implied["l2"] or 0.0
         listed = catalogue.tasks.get(name, {})

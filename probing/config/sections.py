@@ -8,6 +8,7 @@ from probing.config.given import Given, renamed, unknown_setting
 from probing.config.paths import is_local, made_absolute
 from probing.encoder.settings import (
     DECODER_KEYS,
+    GIVEN_VECTORS,
     SCRATCH_BERT,
     SCRATCH_MODELS,
     SIZE_KEYS,
@@ -22,9 +23,11 @@ from probing.hocon.validation import validate
 from probing.training.settings import TrainingSettings
 
 
-def read_encoder(given: Given, entries: Mapping[str, Setting]) -> EncoderSettings:
+def read_encoder(given: Given, entries: Mapping[str, Setting], is_needed: bool) -> EncoderSettings:
     model = entries.get("input_module")
     if model is None or is_none(model.value):
+        if not is_needed:
+            return EncoderSettings(input_module=GIVEN_VECTORS)
         raise UserError(
             f"{model.place if model else 'the config'}: input_module is not set; name a Hugging "
             "Face model or its folder, as in input_module=bert-base-uncased"

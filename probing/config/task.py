@@ -1,8 +1,10 @@
 """One task's settings: its block, over the global keys, over the catalogue, over the defaults."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from probing.analyses import ANALYSES, settings_groups
+from probing.analyses.settings import OWN_LOSS, EditSettings
 from probing.config import jiant, keys
 from probing.config.given import Given, renamed, unknown_setting
 from probing.config.selection import expand
@@ -11,7 +13,7 @@ from probing.encoder.settings import ViewSettings
 from probing.errors import UserError, did_you_mean
 from probing.experiment.config import TaskConfig
 from probing.experiment.kinds import KINDS
-from probing.experiment.settings import OWN_LOSS, SweepSettings
+from probing.experiment.settings import SweepSettings
 from probing.hocon.document import Setting
 from probing.hocon.schema import is_none
 from probing.hocon.validation import validate
@@ -20,12 +22,15 @@ from probing.training.settings import TrainingSettings
 
 def read_tasks(given: Given, names: Iterable[str]) -> dict[str, TaskConfig]:
     """The named tasks, and those whose probes they borrow with `use_classifier`, or whose pairs
-    show what their erasure does."""
+    show what their edits do."""
     shared = global_task_entries(given)
     tasks = {name: _read_task(given, name, shared) for name in names}
     for task in list(tasks.values()):
-        if "erasure" in task.sweep.analyses:
-            tasks[task.name] = replace(task, behaviours=_behaviours(given, task, tasks, shared))
+        groups = (ANALYSES[analysis].settings for analysis in task.sweep.analyses)
+        for settings in map(task.analysis_settings, groups):
+            if isinstance(settings, EditSettings):
+                behaviours = _behaviours(given, task.name, settings.behaviours, tasks, shared)
+                tasks[task.name] = replace(task, behaviours=behaviours)
         lender = task.sweep.use_classifier
         if lender is None:
             continue
@@ -43,24 +48,29 @@ def read_tasks(given: Given, names: Iterable[str]) -> dict[str, TaskConfig]:
 
 
 def _behaviours(
-    given: Given, task: TaskConfig, tasks: dict[str, TaskConfig], shared: Mapping[str, Setting]
+    given: Given,
+    task: str,
+    names: Sequence[str],
+    tasks: dict[str, TaskConfig],
+    shared: Mapping[str, Setting],
 ) -> dict[str, tuple[str, ...]]:
-    """Their tasks join `tasks`."""
-    place, found = f"{task.name}.behaviours", {}
-    if not task.sweep.behaviours:
+    """For each name, the `pairs` tasks that it stands for. They join `tasks`."""
+    place = f"{task}.behaviours"
+    members = {}
+    if not names:
         raise UserError(
             f"{place}: it is empty, and erasure measures these; name a pairs task, or lm"
         )
-    for name in task.sweep.behaviours:
-        found[name] = () if name == OWN_LOSS else expand(given, [name], place)
-        for member in found[name]:
+    for name in names:
+        members[name] = () if name == OWN_LOSS else expand(given, [name], place)
+        for member in members[name]:
             if member not in tasks:
                 tasks[member] = _read_task(given, member, shared)
-            if KINDS[tasks[member].kind].trains:
+            if tasks[member].trains:
                 raise UserError(
                     f"{place}: {member!r} is not of kind pairs; name one that is, or lm"
                 )
-    return found
+    return members
 
 
 def global_task_entries(given: Given) -> dict[str, Setting]:
@@ -107,6 +117,7 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
         view=validate(ViewSettings, entries, owner),
         sweep=validate(SweepSettings, entries, owner),
         training=validate(TrainingSettings, entries, owner),
+        of_analyses=tuple(validate(group, entries, owner) for group in settings_groups()),
     )
     for key in ("analyses", "lr_grid", "l2_grid", "folds"):
         if getattr(task.data if key == "folds" else task.sweep, key) and not task.frozen:

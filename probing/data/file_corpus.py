@@ -68,8 +68,7 @@ class FileCorpus(Corpus):
         if split not in self._digests:
             stored = self._stored_in(split)
             paths, settings = self._parts[stored]
-            unread = {*SPLITS, "file"} | (set() if self._is_divided(stored) else {"val_fraction"})
-            reading = settings.stated(exclude=unread, exclude_none=True)
+            reading = settings.of_reading(holds_out=self._is_divided(stored))
             # Where one file gives several splits, which of them this is matters too.
             shared = self._is_divided(stored) or settings.format == "senteval"
             content = [reading, split if shared else None, *self._files.digests(paths)]

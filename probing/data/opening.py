@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from probing.data.array_corpus import ARRAYS, open_arrays
 from probing.data.corpus import Corpus
 from probing.data.detect import detect_format
 from probing.data.file_corpus import FileCorpus, Part
@@ -19,6 +20,8 @@ from probing.errors import UserError
 def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path) -> Corpus:
     """Find a task's files and their format, without reading them through. `records` is what
     they are read as: the name of the built-in kind of task that takes such records."""
+    if records == ARRAYS:
+        return open_arrays(name, settings, data_dir)
     if records == "edge" and settings.format in AS_EDGES:
         settings = settings.model_copy(update={"format": AS_EDGES[settings.format]})
     if settings.format and records not in FORMATS[settings.format].records:

@@ -106,6 +106,16 @@ class DataSettings(RowSettings):
             [self.label_column] if isinstance(self.label_column, str) else self.label_column or []
         )
 
+    def of_reading(self, *, holds_out: bool) -> dict[str, Any]:
+        """What decides a split's records beside its files' bytes. `probing compare` matches two
+        runs' data by a digest of this, so a key counts only once it leaves its default: then a new
+        key changes no digest."""
+        changed = self.model_dump(exclude_defaults=True).keys()
+        counted = changed - {"train", "val", "test", "file", "val_fraction"}
+        if holds_out:
+            counted.add("val_fraction")
+        return self.model_dump(mode="json", include=counted)
+
     @property
     def trims_texts(self) -> bool:
         """Whether a reader may. A range of characters counts the spaces before a text too."""

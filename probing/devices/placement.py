@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from probing.core.world import SOLO, World, joined
 from probing.devices.memory import explaining_memory
 from probing.devices.settings import DeviceSettings
-from probing.devices.world import SOLO, World, joined
 from probing.encoder.inputs import Batch
 from probing.encoder.spread import Spread, is_spread, move_around
 from probing.errors import UserError

@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from probing.core.site import HEADS, RESIDUAL
-from probing.encoder import sites, sublayers, towers
+from probing.core.site import HEADS, LEXICAL, RESIDUAL, Site
+from probing.encoder import sublayers, towers
 from probing.encoder.alterations import Alterations, process_wide_patches
+from probing.encoder.editing import residual_tap
 from probing.encoder.inputs import Batch
-from probing.encoder.interventions import Intervention, residual_tap
 from probing.encoder.memo import Memos
 from probing.encoder.origins import Origin
 from probing.encoder.pieces import PieceEncoder
 from probing.encoder.selfcheck import examine
-from probing.encoder.sites import LEXICAL, Site, layer_key
+from probing.encoder.sites import library_states, states_up_to
 from probing.encoder.spread import input_device, sharing_weights, weights_of
-from probing.encoder.sublayers import Tap
+from probing.encoder.towers import Tap
 from probing.encoder.windows import Windows
 from probing.errors import UserError
 from probing.files.hashing import digest_of
@@ -77,7 +77,6 @@ class Encoder(nn.Module):
         self.widths = found.widths
         self.memos = Memos()
         self._residual_taps: dict[int, Tap | None] = {}
-        self.interventions: tuple[Intervention, ...] = ()
         self.batching = found.batching
         self.windows = Windows(
             found.limit, len(self.pieces.prefix), len(self.pieces.suffix), found.causal
@@ -125,19 +124,21 @@ class Encoder(nn.Module):
         heads = getattr(self.config, "num_attention_heads", None)
         return {"taps": taps, "heads": heads, "model_type": self.config.model_type}
 
-    def width(self, number: int) -> int:
-        """Of the site with this number, which is refused if the model has none such."""
-        if (site := Site.of(number)).point == RESIDUAL:
-            return self.widths[number]
-        if isinstance(tap := self.inner_sites["taps"][number], str):
+    def width(self, site: Site) -> int:
+        """Of a site's vectors. A site that the model lacks is refused."""
+        if site.point == RESIDUAL:
+            return self.widths[site.depth]
+        if isinstance(tap := self.inner_sites["taps"][site.whole.name], str):
             raise UserError(
                 f"the site {site.point} can't be found in block {site.layer} of this "
                 f"{self.inner_sites['model_type']} model, as {tap}; leave it out of `sites`"
             )
-        return Tap(*tap).width
+        heads = 1 if site.head is None else self.head_count(site.depth)
+        return Tap(*tap).width // heads
 
     def head_count(self, layer: int) -> int:
-        width, heads = self.width(Site(layer, HEADS).number), self.inner_sites["heads"]
+        width = self.width(Site(layer, HEADS))
+        heads = self.inner_sites["heads"]
         if not isinstance(heads, int) or width % heads:
             raise UserError(
                 f"the {width} inputs of attention's output map in block {layer} don't divide among "
@@ -145,41 +146,34 @@ class Encoder(nn.Module):
             )
         return heads
 
-    def get_output_dim(self, layers: Sequence[int]) -> int:
-        widths = {layer_key(layer): self.width(layer) for layer in layers}
+    def get_output_dim(self, sites: Sequence[Site]) -> int:
+        widths = {site.name: self.width(site) for site in sites}
         if len(set(widths.values())) > 1:
             raise UserError(
                 f"this model's layers differ in width ({widths}); "
                 "choose layers of one width with `layers`"
             )
-        return self.width(layers[0])
+        return self.width(sites[0])
 
-    def tap(self, number: int) -> Tap:
-        """Where an `Intervention` edits that site."""
-        if Site.of(number).point != RESIDUAL:
-            self.width(number)
-            found = self.inner_sites["taps"][number]
-        elif (found := self._residual_taps.get(number)) is None:
+    def tap(self, site: Site) -> Tap:
+        """Where the site's vectors can be edited: for a head, those of all the heads."""
+        if site.point != RESIDUAL:
+            self.width(site)
+            tap = self.inner_sites["taps"][site.whole.name]
+        elif (tap := self._residual_taps.get(site.depth)) is None:
             with self.batching.guarding(self.model):
-                found = residual_tap(self.backbone, self._trial(), number)
-            self._residual_taps[number] = found
-        if found is None:
+                tap = residual_tap(self.backbone, self._trial(), site.depth)
+            self._residual_taps[site.depth] = tap
+        if tap is None:
             raise UserError(
-                f"no module of this {self.config.model_type} model gives layer {number} alone, so "
+                f"no module of this {self.config.model_type} model gives layer {site} alone, so "
                 "that layer can't be edited; choose another, or another model"
             )
-        return found._replace(module=".".join(filter(None, (self._found.tower, found.module))))
+        return tap._replace(module=".".join(filter(None, (self._found.tower, tap.module))))
 
     def copy(self) -> "Encoder":
         """With modules of its own and the same weights, so that it can be hooked or patched."""
         return sharing_weights(self, self.tokenizer, self.pieces, *self.origins)
-
-    def intervened(self, intervention: Intervention) -> "Encoder":
-        """One that computes its sites, and all above, under that edit too."""
-        encoder = self.copy()
-        encoder.interventions = (*self.interventions, intervention)
-        intervention.hook(encoder.model)
-        return encoder
 
     def _trial(self) -> Batch:
         ids = torch.tensor([self.pieces.encode_words("abc")[0][: self.windows.size]] * 2)
@@ -206,9 +200,8 @@ class Encoder(nn.Module):
         weights = (w for name, w in weights_of(self.model) if not in_pooler(name))
         described, code = self.alterations.described, self.alterations.code
         altered = [*described, *code, *([self.alterations.mark] if code and unique else [])]
-        if self.batching.together != "all":  # 0.1.0 padded such a model, and stored wrong vectors
+        if self.batching.together != "all":  # padding would give such a model other vectors
             altered.append("unpadded")
-        altered += map(repr, self.interventions)
         return digest_of(chain([config, vars(self.windows)], weights, altered))
 
     def inputs(self, batch: Batch) -> Batch:
@@ -220,30 +213,31 @@ class Encoder(nn.Module):
             inputs["token_type_ids"] = batch["token_type_ids"]
         return inputs
 
-    def forward(self, batch: Batch, layers: Sequence[int]) -> Batch:
-        """The layers by `layer_key`, [batch, pieces, width] each."""
+    def forward(self, batch: Batch, sites: Sequence[Site]) -> Batch:
+        """By its name, [batch, pieces, width] for each of these whole sites."""
         anchor_replica(self.model)
         inputs = self.inputs(batch)
-        contextual = [layer for layer in layers if layer != LEXICAL]
-        for number in contextual:
-            self.width(number)  # which makes a site inside a block readable
+        contextual = [site for site in sites if site != LEXICAL]
+        for site in contextual:
+            self.width(site)  # which makes a site inside a block readable
 
         def run(part: Batch) -> list[torch.Tensor]:
             with sublayers.recording(contextual, part) as inner:
                 if self._found.stops_early:
-                    last = max(Site.of(number).layer for number in contextual)
-                    hidden = sites.states_up_to(self.backbone, part, last)
+                    last = max(site.depth for site in contextual)
+                    layers = states_up_to(self.backbone, part, last)
                 else:
-                    hidden = sites.library_states(self.backbone, part)
+                    layers = library_states(self.backbone, part)
             device = part["input_ids"].device  # a spread model's layers lie on several
-            return [(inner[n] if n in inner else hidden[n]).to(device) for n in contextual]
+            return [inner.get(site.name, layers[site.depth]).to(device) for site in contextual]
 
         safely = partial(self.batching.run, self.model, run)
-        found = self.windows.encode(safely, inputs) if contextual else []
-        output = dict(zip(map(layer_key, contextual), found, strict=True))
-        if LEXICAL in layers:
-            steps, ids = self._found.lexical_steps, inputs["input_ids"]
-            output[layer_key(LEXICAL)] = towers.lexical(self.backbone, steps, ids).to(ids.device)
+        vectors = self.windows.encode(safely, inputs) if contextual else []
+        output = {site.name: each for site, each in zip(contextual, vectors, strict=True)}
+        if LEXICAL in sites:
+            ids = inputs["input_ids"]
+            lexical = towers.lexical(self.backbone, self._found.lexical_steps, ids)
+            output[LEXICAL.name] = lexical.to(ids.device)
         return output
 
 

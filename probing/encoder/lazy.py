@@ -68,7 +68,7 @@ def open_frozen(
 
     def scoped(files: dict[str, str]) -> Memos:
         room = device_memory(device) if precision == "auto" else None
-        return Memos(cache_dir, digest(settings.stated(), precision, room, files))
+        return Memos(cache_dir, digest(settings.model_dump(mode="json"), precision, room, files))
 
     before = _checksums(settings, {}, ask_hub=True)
     if before and (known := _recalled(scoped(before), load)):

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from probing.core.site import RESIDUAL, SITES
+from probing.core.site import POINTS, RESIDUAL
 from probing.data.limits import MAX_COUNT, MAX_POSITIONS, MAX_WIDTH
 from probing.hocon.schema import DISTINCT, OneOf, Settings, is_none, split_list
 
+GIVEN_VECTORS = "given-vectors"
+"""What stands for the model of a task that has none."""
 SCRATCH_BERT = "scratch-bert"
 SCRATCH_MODELS = (SCRATCH_BERT, "scratch-transformer")
 SIZE_KEYS = ("encoder_layers", "model_width", "ffn_width", "attention_heads", "max_positions")
@@ -54,7 +56,7 @@ class ViewSettings(Settings):
     layers: Literal["all"] | Annotated[tuple[int, ...], DISTINCT] | None = None
     """`all`, or a list: one probe per layer, 0 being the embedding output and -1 the last. `4-8` is
     a range, with both ends. Unset: one probe, as `transformers_output_mode` says."""
-    sites: Annotated[tuple[Annotated[str, OneOf(SITES)], ...], DISTINCT] = (RESIDUAL,)
+    sites: Annotated[tuple[Annotated[str, OneOf(POINTS)], ...], DISTINCT] = (RESIDUAL,)
     """Where in each block to read. `residual` is its output; `attention` and `mlp` are what those
     sublayers' last linear maps give; `mlp_hidden` is what the feed-forward's takes; and `heads` is
     what attention's takes, with a probe for each head."""

@@ -1,49 +1,14 @@
-"""The places in an encoder that a probe can read, computed no deeper than needed."""
+"""An encoder's layers, computed no deeper than needed."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 
-from probing.core.site import RESIDUAL, SITES
 from probing.encoder.inputs import Batch
 from probing.encoder.towers import leading
-
-LEXICAL = -1
-"""The layer of word embeddings without positions. Layer 0 is the embedding output, with them."""
-_NUMBERS_A_POINT = 100_000
-
-
-class Site(NamedTuple):
-    """A layer, and a point in its block. Lists of `layers`, in files too, hold sites' numbers."""
-
-    layer: int
-    point: str = RESIDUAL
-
-    @classmethod
-    def of(cls, number: int) -> "Site":
-        point = max(number, 0) // _NUMBERS_A_POINT
-        return cls(number - point * _NUMBERS_A_POINT, SITES[point])
-
-    @property
-    def number(self) -> int:
-        """For a block's output, its layer."""
-        return self.layer + _NUMBERS_A_POINT * SITES.index(self.point)
-
-    @property
-    def group(self) -> str:
-        """Sites that share this are stored together. The lexical layer is apart, so that adding it
-        later takes no pass through the blocks."""
-        return "lexical" if self.layer == LEXICAL else self.point
-
-
-def layer_key(number: int) -> str:
-    """The name of a site's vectors in a batch."""
-    layer, point = Site.of(number)
-    return "lexical" if layer == LEXICAL else f"{'layer' if point == RESIDUAL else point}{layer}"
-
 
 # Per thread, since DataParallel's replicas share their hooks.
 _capture: ContextVar[tuple[list[torch.Tensor], int] | None] = ContextVar("capture", default=None)

@@ -14,20 +14,13 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from probing.core.site import HEADS, RESIDUAL
+from probing.core.site import HEADS, RESIDUAL, Site
 from probing.encoder.inputs import Batch
-from probing.encoder.sites import Site, blocks_of, library_states
+from probing.encoder.sites import blocks_of, library_states
+from probing.encoder.towers import Tap
 
 # Per thread, since DataParallel's replicas share their hooks.
-_recorded: ContextVar[dict[int, Any] | None] = ContextVar("recorded", default=None)
-
-
-class Tap(NamedTuple):
-    """Where a site's vectors pass: into or out of the module of this name."""
-
-    module: str
-    is_input: bool
-    width: int
+_recorded: ContextVar[dict[str, Any] | None] = ContextVar("recorded", default=None)
 
 
 class _Call(NamedTuple):
@@ -41,12 +34,10 @@ class _UnclearError(Exception):
 
 
 @torch.no_grad()
-def find_taps(backbone: nn.Module, inputs: Batch, widths: list[int]) -> dict[int, Tap | str]:
-    """For each site's number: its tap, or why it has none. `widths` are the layers', from 0."""
-    blocks, names = (
-        blocks_of(backbone, len(widths) - 1),
-        {m: n for n, m in backbone.named_modules()},
-    )
+def find_taps(backbone: nn.Module, inputs: Batch, widths: list[int]) -> dict[str, Tap | str]:
+    """By each site's name: its tap, or why it has none. `widths` are the layers', from 0."""
+    blocks = blocks_of(backbone, len(widths) - 1)
+    names = {module: name for name, module in backbone.named_modules()}
     calls: dict[nn.Module, list[_Call]] = {block: [] for block in blocks}
 
     def note(block: nn.Module, module: nn.Module, args: Any, output: Tensor) -> None:
@@ -57,7 +48,7 @@ def find_taps(backbone: nn.Module, inputs: Batch, widths: list[int]) -> dict[int
             for linear in _linear_maps(block):
                 hooks.enter_context(linear.register_forward_hook(partial(note, block)))
         library_states(backbone, inputs)
-    found: dict[int, Tap | str] = {}
+    found: dict[str, Tap | str] = {}
     for layer, width in enumerate(widths[1:], 1):
         for find, (inner, outer) in (
             (_output_map, (HEADS, "attention")),
@@ -74,36 +65,37 @@ def find_taps(backbone: nn.Module, inputs: Batch, widths: list[int]) -> dict[int
                 ]
             except _UnclearError as error:
                 taps = [str(error)] * 2
-            found[Site(layer, inner).number], found[Site(layer, outer).number] = taps
+            found[Site(layer, inner).name], found[Site(layer, outer).name] = taps
     return found
 
 
-def install(backbone: nn.Module, taps: dict[int, Tap | str]) -> None:
-    for number, tap in taps.items():
+def install(backbone: nn.Module, taps: dict[str, Tap | str]) -> None:
+    for name, tap in taps.items():
         if isinstance(tap, Tap):
-            hook = partial(_record, number, tap.is_input)
+            hook = partial(_record, name, tap.is_input)
             backbone.get_submodule(tap.module).register_forward_hook(hook)
 
 
 @contextmanager
-def recording(numbers: Iterable[int], inputs: Batch) -> Iterator[dict[int, Tensor]]:
-    """After a pass within this, what it yields has those sites' [batch, pieces, width]."""
-    found: dict[int, Any] = {n: None for n in numbers if Site.of(n).point != RESIDUAL}
-    token = _recorded.set(found)
+def recording(sites: Iterable[Site], inputs: Batch) -> Iterator[dict[str, Tensor]]:
+    """After a pass within this, what it yields has [batch, pieces, width] for each of those sites
+    that is inside a block, by its name."""
+    recorded: dict[str, Any] = {site.name: None for site in sites if site.point != RESIDUAL}
+    token = _recorded.set(recorded)
     try:
-        yield found
+        yield recorded
     finally:
         _recorded.reset(token)
     rows, length = inputs["input_ids"].shape
-    for number, vectors in found.items():  # some models flatten the pieces, or pad them
-        found[number] = vectors.reshape(rows, -1, vectors.shape[-1])[:, :length]
+    for name, vectors in recorded.items():  # some models flatten the pieces, or pad them
+        recorded[name] = vectors.reshape(rows, -1, vectors.shape[-1])[:, :length]
 
 
-def _record(number: int, is_input: bool, _: nn.Module, args: Any, output: Tensor) -> None:
-    if (found := _recorded.get()) and number in found:
-        if found[number] is not None:
+def _record(name: str, is_input: bool, _: nn.Module, args: Any, output: Tensor) -> None:
+    if (recorded := _recorded.get()) and name in recorded:
+        if recorded[name] is not None:
             raise RuntimeError("a sublayer ran twice in one pass, as with a chunked feed-forward")
-        found[number] = (args[0] if is_input else output).clone()  # the model may add in place
+        recorded[name] = (args[0] if is_input else output).clone()  # the model may add in place
 
 
 def _linear_maps(module: nn.Module) -> Iterator[nn.Module]:

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
-from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch
+
+if TYPE_CHECKING:  # Probes on given vectors need no transformers.
+    from probing.encoder.encoder import Encoder
 
 
 class TaskModule(nn.Module, ABC):
@@ -18,7 +20,7 @@ class TaskModule(nn.Module, ABC):
     """How a probe's lexical layer is pooled; None if like its other layers, or if it has none."""
 
     @abstractmethod
-    def forward(self, batch: Batch, encoder: Encoder | None) -> Batch:
+    def forward(self, batch: Batch, encoder: "Encoder | None") -> Batch:
         """Batch-first tensors. `loss`, [1], is the sum over the targets; a `text_loss`, if there is
         one, is a further sum over the texts."""
 
@@ -38,7 +40,7 @@ class TaskModule(nn.Module, ABC):
 class ProbeSet(nn.Module):
     """Modules that take turns. With an encoder they read token ids; without, stored layers."""
 
-    def __init__(self, probes: Sequence[TaskModule], encoder: Encoder | None) -> None:
+    def __init__(self, probes: Sequence[TaskModule], encoder: "Encoder | None") -> None:
         super().__init__()
         self.probes = nn.ModuleList(probes)
         self.encoder = encoder

@@ -2,7 +2,7 @@
 
 import inspect
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -18,6 +18,14 @@ _AFTER_EMBEDDINGS = (
     "encoder.embedding_hidden_mapping_in",  # ALBERT
     "decoder.project_in",  # OPT
 )
+
+
+class Tap(NamedTuple):
+    """Where a site's vectors pass: into or out of the module of this name."""
+
+    module: str
+    is_input: bool
+    width: int
 
 
 def candidates(model: Any) -> list[str]:

@@ -5,11 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import nn
 
+from probing.core.site import Reading, Site
 from probing.encoder.inputs import Batch
-from probing.encoder.sites import layer_key
-
-Moments = Mapping[int, tuple[torch.Tensor, torch.Tensor]]
-"""By layer, each feature's mean and standard deviation."""
 
 
 class ScalarMix(nn.Module):
@@ -37,9 +34,7 @@ class Standardizer(nn.Module):
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("shift", torch.zeros(width))
 
-    def fit(self, mean: torch.Tensor, deviation: torch.Tensor) -> None:
-        # A feature that varies by no more than fp16's rounding is constant: don't magnify noise.
-        varies = deviation > 1e-3 * mean.abs() + 1e-8
+    def fit(self, mean: torch.Tensor, deviation: torch.Tensor, varies: torch.Tensor) -> None:
         self.scale.copy_(torch.where(varies, 1 / deviation, 0))
         self.shift.copy_(-mean * self.scale)
 
@@ -49,46 +44,40 @@ class Standardizer(nn.Module):
         return torch.addcmul(self.shift, wide, self.scale, out=wide if spare else None)
 
 
+Scales = Mapping[Site, tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
+"""By whole site: each feature's mean, its standard deviation, and whether it varies."""
+
+
 class LayerView(nn.Module):
     def __init__(
-        self,
-        layers: Sequence[int],
-        widths: Sequence[int],
-        *,
-        mix: bool,
-        dropout: float,
-        standardize: bool,
-        head: int | None = None,
+        self, reading: Reading, widths: Sequence[int], *, dropout: float, standardize: bool
     ) -> None:
-        """With `head`, only that part of the last of `layers` is read, and `widths` has its
-        width."""
+        """`widths` are those of the reading's sources."""
         super().__init__()
-        self.columns = [slice(None)] * len(layers)
-        if head is not None:
-            self.columns[-1] = slice(head * widths[-1], (head + 1) * widths[-1])
-        self.layers = tuple(layers)
-        self.mix = ScalarMix(len(layers)) if mix else None
+        self.sites = reading.sources
+        self.widths = tuple(widths)
+        self.mix = ScalarMix(len(self.sites)) if reading.mixes else None
         self.standardizers = nn.ModuleList([Standardizer(w) for w in widths if standardize])
         self.dropout = dropout
-        self._output_dim = widths[0] if mix else sum(widths)
 
     def get_output_dim(self) -> int:
-        return self._output_dim
+        return sum(self.widths) if self.mix is None else self.widths[0]
 
-    def fit(self, moments: Moments) -> None:
-        for layer, own, standardizer in zip(
-            self.layers, self.columns, self.standardizers, strict=False
+    def fit(self, scales: Scales) -> None:
+        for site, width, standardizer in zip(
+            self.sites, self.widths, self.standardizers, strict=False
         ):
             assert isinstance(standardizer, Standardizer)
-            standardizer.fit(*(each[own] for each in moments[layer]))
+            standardizer.fit(*(part[site.columns(width)] for part in scales[site.whole]))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        hidden = self.join([self.read(batch, i) for i in range(len(self.layers))])
+        hidden = self.join([self.read(batch, i) for i in range(len(self.sites))])
         return nn.functional.dropout(hidden, self.dropout, self.training)  # [batch, pieces, width]
 
     def read(self, batch: Batch, i: int) -> torch.Tensor:
-        """Its ith layer, standardised."""
-        vectors = batch[layer_key(self.layers[i])][..., self.columns[i]]
+        """Its ith site, standardised."""
+        site = self.sites[i]
+        vectors = batch[site.whole.name][..., site.columns(self.widths[i])]
         return self.standardizers[i](vectors) if self.standardizers else vectors.float()
 
     def join(self, layers: list[torch.Tensor]) -> torch.Tensor:

@@ -9,11 +9,12 @@ from typing import Any
 from probing.errors import UserError
 from probing.experiment.config import Identity
 from probing.experiment.folder import PRETRAINING, RunFolder
+from probing.files import upgrade
 from probing.files.atomic import write_text
 from probing.files.stored import read_json
 from probing.hocon.parse import dump
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD = "settings.json"
 _START = "load_target_train_checkpoint"
 _PHASES = ("do_pretrain", "do_target_task_training", "do_full_eval")
@@ -25,13 +26,13 @@ def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
     run = dict(identity.run)
     if not run["pretrain_tasks"]:
         del run["pretrain_tasks"]  # do_pretrain=0 goes on from the pretraining that was done
-    changes = _changes({**identity.later_defaults, **earlier["run"]}, run)
+    changes = _changes(earlier["run"], run)
     begun = (
         earlier["run"]["pretrain_tasks"] if folder.checkpoint(None, PRETRAINING).exists() else ()
     )
     for name, settings in identity.tasks.items():
         if name in earlier["tasks"] and (name in begun or folder.holds(name)):
-            recorded = {**identity.later_defaults, **earlier["tasks"][name]}
+            recorded = earlier["tasks"][name]
             changes += [f"{name}.{each}" for each in _changes(recorded, settings)]
     if changes:
         raise UserError(
@@ -58,7 +59,12 @@ def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) 
     try:
         refuse_other_settings(folder, identity)
         folder.tidy()
-        record = {"run": identity.run, "tasks": identity.tasks, "params": resolved}
+        record: dict[str, Any] = {
+            "run": identity.run,
+            "tasks": identity.tasks,
+            "params": resolved,
+            "inherited": [],
+        }
         if earlier := _earlier(folder):
             record = _extend(earlier, identity, resolved)
         write_text(folder.root / "params.conf", dump(record["params"]))
@@ -76,14 +82,19 @@ def recorded_tasks(folder: RunFolder) -> dict[str, Mapping[str, Any]]:
     return {name: settings for name, settings in tasks.items() if folder.holds(name)}
 
 
+def inherited_tasks(folder: RunFolder) -> list[str]:
+    """The tasks whose files may be of an earlier format, with the settings of this record."""
+    return (_earlier(folder) or {}).get("inherited", [])
+
+
 def _earlier(folder: RunFolder) -> dict[str, Any] | None:
     """The recorded settings. A run that failed before it saved anything binds no one."""
     path = folder.root / _RECORD
     if not (path.exists() and folder.holds()):
         return None
-    match record := read_json(path, FORMAT_VERSION):
+    match record := read_json(path, FORMAT_VERSION, upgrade.settings):
         case {"run": {"pretrain_tasks": [*_]}, "tasks": {}, "params": {"data_dir": _, **params}}:
-            if params.keys() >= {*_PHASES}:
+            if params.keys() >= {*_PHASES} and "inherited" in record:
                 return record
     raise UserError(f"{path} is damaged; delete it, and it is written again")
 
@@ -110,13 +121,14 @@ def _extend(
     for key in ("target_tasks", "write_preds"):
         params[key] = list(dict.fromkeys([*params.get(key, ()), *resolved.get(key, ())]))
     for name, settings in identity.tasks.items():
-        if identity.stated(earlier["tasks"].get(name, {})) != identity.stated(settings):
+        if earlier["tasks"].get(name) != settings:
             # In full, since the global keys are the first command's.
             params[name] = _block(settings, params["data_dir"])
     return {
         "run": earlier["run"],
         "tasks": {**earlier["tasks"], **identity.tasks},
         "params": params,
+        "inherited": earlier["inherited"],
     }
 
 

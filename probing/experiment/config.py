@@ -1,7 +1,7 @@
 """A validated experiment: every group of settings, resolved for each task."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,38 @@ class TaskConfig:
     sweep: SweepSettings
     training: TrainingSettings
     """For target training."""
+    of_analyses: tuple[Settings, ...]
+    """The settings of each analysis that has any."""
     behaviours: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """If it is erased: the `pairs` tasks that each of its `behaviours` stands for."""
+    """If an analysis edits the model: the `pairs` tasks of each of its `behaviours`."""
 
     @property
     def groups(self) -> tuple[Settings, ...]:
-        return self.data, self.head, self.view, self.sweep, self.training
+        return self.data, self.head, self.view, self.sweep, self.training, *self.of_analyses
+
+    def analysis_settings(self, group: type[Settings]) -> Settings:
+        return next((each for each in self.of_analyses if type(each) is group), Settings())
+
+    def with_values(self, values: Mapping[str, Any]) -> "TaskConfig":
+        """With these settings, which are JSON values, in place of its own."""
+        changed = {}
+        for name in "head", "view", "sweep", "training":
+            group = getattr(self, name)
+            update = {
+                key: tuple(value) if isinstance(value, list) else value
+                for key, value in values.items()
+                if key in type(group).model_fields
+            }
+            changed[name] = group.model_copy(update=update)
+        return replace(self, **changed)
+
+    @property
+    def trains(self) -> bool:
+        return KINDS[self.kind].trains
+
+    @property
+    def needs_model(self) -> bool:
+        return KINDS[self.kind].needs_model
 
     @property
     def records(self) -> str:
@@ -55,10 +81,9 @@ class TaskConfig:
 
     def check_structure(self, path: Path, recorded: Mapping[str, Any]) -> None:
         """The config builds the probe, and the file only fills it: it can't name code to run."""
-        later = self.head.later_defaults()
-        then, now = {**later, **recorded}, later | self.structure
-        if changed := [key for key, value in then.items() if now.get(key) != value]:
-            values = ", ".join(f"{key} = {then[key]}" for key in changed)
+        now = self.structure
+        if changed := [key for key, value in recorded.items() if now.get(key) != value]:
+            values = ", ".join(f"{key} = {recorded[key]}" for key in changed)
             raise UserError(f"{path} was trained with {values}; set the same to evaluate it")
 
 
@@ -73,13 +98,6 @@ class Identity:
 
     run: Mapping[str, Any]
     tasks: Mapping[str, Mapping[str, Any]]
-    later_defaults: Mapping[str, Any]
-    """The defaults of those of their keys that came after release 0.1.0."""
-
-    def stated(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The run's or a task's values, for a hash: without the later keys at their default."""
-        later = self.later_defaults
-        return {k: value for k, value in values.items() if k not in later or value != later[k]}
 
 
 @dataclass(frozen=True)
@@ -115,7 +133,7 @@ class ExperimentConfig:
     def trained_targets(self) -> tuple[str, ...]:
         names = self.phases.target_tasks if self.phases.do_target_task_training else ()
         own = (name for name in names if not self.tasks[name].sweep.use_classifier)
-        return tuple(name for name in own if KINDS[self.tasks[name].kind].trains)
+        return tuple(name for name in own if self.tasks[name].trains)
 
     @property
     def behaviour_tasks(self) -> tuple[str, ...]:

@@ -1,205 +1,186 @@
-"""Evaluation: saved probes are scored on whole splits, and the results are written."""
+"""Evaluation: a task's finished work becomes its entry and its rows of results. No file is read or
+written here."""
 
-import json
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
-from itertools import product
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from probing import progress
-from probing.analyses.base import measure
-from probing.analyses.measurements import Key, Measurements
-from probing.analyses.pictures import pictures
-from probing.analyses.transfer import transferred
-from probing.core.site import RESIDUAL
+from probing.analyses.measurements import Measurements
+from probing.core.site import RESIDUAL, Site
+from probing.core.work import PLAIN, Label, Outcomes
 from probing.data.notices import log_notices
-from probing.encoder.encoder import Encoder
-from probing.encoder.sites import LEXICAL
+from probing.encoder.settings import GIVEN_VECTORS
 from probing.errors import UserError
-from probing.experiment import provenance
-from probing.experiment.plan import TaskPlan
-from probing.experiment.restoring import restore
+from probing.experiment.assessment import Assessment
+from probing.experiment.planning import Planner
+from probing.experiment.scheduler import with_needs
 from probing.experiment.signatures import sign
-from probing.experiment.stale import scores_stand
-from probing.files.atomic import replacing
-from probing.files.checksums import checksums
-from probing.files.hashing import digest
-from probing.files.provenance import Provenance
-from probing.probes.fitted import FittedProbes
 from probing.probes.saved import SavedProbe
-from probing.probes.specs import ProbeSpec
 from probing.results.steps import step_of
 
 logger = logging.getLogger(__name__)
 
 _PREDICTIONS_VERSION = 1
+_MOST_NAMED = 5
 
 
-def evaluate(plan: TaskPlan, loaded: Encoder) -> None:
-    """`loaded` is `input_module`'s encoder, as it was before any pretraining."""
-    config, task, name, origin = plan.experiment, plan.task, plan.name, plan.origin
-    read, seeds, world = plan.activations, plan.sweep.seeds, plan.activations.placement.world
-    if origin.files is None:
+@dataclass(frozen=True)
+class Evaluation:
+    entry: dict[str, Any]
+    """What results.json says of the task, beside its rows."""
+    measurements: Measurements
+    predictions: dict[str, np.ndarray]
+    """By split, the best probe's outputs that were asked for."""
+
+
+def evaluate(
+    assessment: Assessment, planner: Planner, outcomes: Outcomes, chosen: Site | None = None
+) -> Evaluation:
+    """`chosen` is the best site, if other data than the task's own validation set chose it."""
+    task = assessment.task
+    name = task.name
+    config = planner.config
+    origin = planner.origins[name]
+    if assessment.paradigm == "given":
         logger.info("%s is scored with the head that its model came with", name)
-    fitted = restore(plan)
-    probes = list(fitted.saved.values())
-    if world.on_rank_zero(lambda: scores_stand(plan, probes)):
-        logger.info("%s is already evaluated", name)
-        return
-    if any(LEXICAL in each.layers and not each.lexical_pooling for each in probes):
-        earlier = len(task.notices)
-        task.check_layer(LEXICAL)
-        log_notices(task.notices[earlier:])
-    notices = [*_unused_settings(plan), *_other_training(plan, fitted.saved)]
-    notices += dict.fromkeys(notice for probe in probes for notice in probe.notices)
-
-    said, sources = (
-        task.notices,
-        {source.name: (source, restore(source)) for source in plan.sources},
-    )
+    notices = [*_unused_settings(assessment, planner), *_notices_of_work(assessment, outcomes)]
+    earlier_notices = task.notices
+    seeds = assessment.seeds
+    names_points = config.tasks[origin.owner].view.sites != (RESIDUAL,) and origin.is_target
+    measurements = Measurements(task, seeds, outcomes, names_points, chosen)
     with progress.bar(f"Evaluating {name}", 1) as advance:
-        # Nothing may be chosen on a test set, nor on the data of a task that borrows.
-        chosen = None
-        if origin.owner != name or "val" not in task.splits:
-            chosen = world.on_rank_zero(lambda: origin.best_place(probes))
-        borrowed = (
-            row for _, own in sources.values() for row in transferred(own, plan.sweep.probed)
-        )
-        found, summaries = measure(fitted, plan.analyses, chosen, borrowed)
-        first, overall = found.best_place(seeds[:1]), found.best_place(seeds)
-        best = next(spec for spec in plan.specs if spec.place == first)
-        review = _predict(plan, found, fitted, best)
+        assessment.measure(measurements)
+        measurements.add_uncertainty()
+        summaries = assessment.summarize(measurements)
+        is_trained = any(outcomes[probe.key].merit is not None for probe in assessment.probes)
+        measurements.mark_optimistic(is_trained=is_trained)
+        best = Label(PLAIN, measurements.best_site(seeds[:1]), seeds[0])
+        wanted = [split for split in task.splits if split in config.phases.write_preds]
+        outputs = {
+            split: assessment.outputs(outcomes, best, split)
+            for split in task.splits
+            if split == "val" or split in wanted
+        }
+        if "val" in outputs and assessment.placement.world.rank == 0:
+            summaries |= task.review("val", outputs["val"])
+            summaries |= assessment.pictures(best.site, outputs["val"])
         advance(1)
-    if first != overall:
+    overall = measurements.best_site()
+    if best.site != overall:
         notices.append(
             f"{name}: the best layer is {overall}, by the mean over the seeds; "
-            f"predictions, errors and load_probe's default follow the first seed's, {first}"
+            f"predictions, errors and load_probe's default follow the first seed's, {best.site}"
         )
-    log_notices(notice for notice in task.notices if notice not in said)
-    log_notices(notices := [*notices, *found.notices, *_transfer_notices(plan)])
-    earlier_notices = [*config.notices, *loaded.notices, *task.corpus.notices, *task.notices]
-    splits = {split: task.describe(split) for split in task.splits}
-    made_from = world.on_rank_zero(lambda: provenance.of_scores(plan, probes, splits))
-    named = config.encoder.revision or config.encoder.input_module
+    notices += [*measurements.notices, *_transfer_notices(name, planner)]
+    log_notices(notice for notice in task.notices if notice not in earlier_notices)
+    log_notices(notices)
+    sign(measurements, assessment, config)
+
+    model = assessment.model
+    first_probe = outcomes[assessment.probes[0].key]
     entry = {
         **task.schema,
         "metric": task.metric,
-        "best": {**first.fields(), "seed": best.seed},
+        "best": {**best.site.fields(), "seed": best.seed},
         **{f"best_{key}": value for key, value in overall.fields().items()},
         **({} if origin.owner == name else {"probes_of": origin.owner}),
-        "model": read.name,
-        "step": step_of(named if read.encoder is loaded else Path(read.name).name),
+        "model": model.name if model else GIVEN_VECTORS,
+        "weights": model.fingerprint[:8] if model else "",
+        "step": _step(model.name, planner) if model else None,
         "is_target": name in config.phases.target_tasks,
-        "devices": read.placement.describe(),
-        "notices": [*earlier_notices, *read.notices, *notices],
-        "splits": splits,
-        "settings": config.identity.stated({**config.identity.tasks[name], **origin.trained_with}),
-        "inputs": made_from.inputs,
-        "trained_from": probes[0].signature if origin.is_target else None,
-        "origin": made_from.origin,
-        "provenance": replace(made_from, inputs=None, origin=None).record(),
+        "devices": assessment.placement.describe(),
+        "notices": [
+            *config.notices,
+            *(model.encoder.notices if model else ()),
+            *task.corpus.notices,
+            *task.notices,
+            *(model.notices if model else ()),
+            *notices,
+        ],
+        "splits": {split: task.describe(split) for split in task.splits},
+        "settings": {**config.identity.tasks[name], **origin.trained_with},
+        "trained_from": _trained_on(first_probe) if origin.is_target else None,
+        "from_this_folder": not config.phases.load_eval_checkpoint,
         "predictions_format_version": _PREDICTIONS_VERSION,
-        **review,
         **summaries,
     }
-    sign((row for row in found.rows.values() if "trained_on" not in row), plan, probes, loaded)
-    for source, own in sources.values():
-        rows = [row for row in found.rows.values() if row.get("trained_on") == source.name]
-        for row in rows:
-            data = splits[row["split"]]["data"], task.splits[row["split"]].digest()
-            row["signature"] = f"|scored_on:{digest(*data, task.metric)[:8]}"
-        sign(rows, source, list(own.saved.values()), loaded)
-    world.on_rank_zero(lambda: _record(plan, found, entry))
+    return Evaluation(entry, measurements, {split: outputs[split] for split in wanted})
 
 
-def _predict(
-    plan: TaskPlan, found: Measurements, fitted: FittedProbes, best: ProbeSpec
-) -> dict[str, Any]:
-    """Write the best probe's predictions, and return the task's review of those on validation."""
-    task, world, review = plan.task, plan.activations.placement.world, {}
-    for split in (split for split in task.splits if split == "val" or split in plan.predictions):
-        if (outputs := found.outputs.get(Key.at(split, "probe", best.place, best.seed))) is None:
-            (outputs,) = fitted.outputs(plan.trials[0], [best], task.splits[split])
-        if split == "val":
-            review = world.on_rank_zero(partial(task.review, split, outputs))
-            review |= pictures(fitted, best, outputs)
-        if split in plan.predictions:
-            world.on_rank_zero(partial(_write_predictions, plan, split, outputs))
-    return review
+def check_same_training(assessment: Assessment, planner: Planner) -> list[str]:
+    """If the task's own probes were loaded, and weren't trained on the data that this config names:
+    a notice. That is refused where other probes would be compared with them."""
+    name = assessment.name
+    loaded = [probe.given for probe in assessment.probes if probe.given is not None]
+    if not planner.has_own_probes(name):
+        return []
+    if all(_trained_on(probe) == planner.trained_on(name) for probe in loaded):
+        return []
+    if assessment.config.sweep.analyses or assessment.task.corpus.folds:
+        raise UserError(
+            f"{name}: folds and the analyses need the training and validation data that its probes "
+            "were trained on; give that data, train them again with do_target_task_training=1, or "
+            "set analyses=none"
+        )
+    return [
+        f"{name}: its probes were trained on other training or validation data than is named here"
+    ]
 
 
-def _transfer_notices(plan: TaskPlan) -> Iterator[str]:
-    is_asked = "transfer" in plan.config.sweep.analyses and plan.has_own_probes
-    if is_asked and not any(plan in other.sources for other in plan.peers.values()):
-        yield f"{plan.name}: no other target task has its labels, so its probes aren't transferred"
-    for source, split in product(plan.sources, plan.task.scored_splits):
-        seen = np.isin(plan.task.overlap_keys(split), source.task.overlap_keys("train")).mean()
-        if seen >= 0.01:
-            yield f"{plan.name}: {source.name} was trained on {seen:.1%} of the texts in {split}"
+def _step(model_name: str, planner: Planner) -> int | None:
+    """The training step that the model's revision or folder is named after, if any."""
+    if planner.is_shaped:
+        return step_of(Path(model_name).name)
+    return step_of(planner.config.encoder.revision or planner.config.encoder.input_module)
 
 
-def _unused_settings(plan: TaskPlan) -> Iterator[str]:
-    view, sweep = plan.config.view, plan.config.sweep
-    unused: dict[str, Any] = {} if plan.has_own_probes else {"analyses": sweep.analyses}
-    if not plan.origin.is_target:
+def _trained_on(probe: Any) -> str | None:
+    return probe.trained_on if isinstance(probe, SavedProbe) else None
+
+
+def _unused_settings(assessment: Assessment, planner: Planner) -> Iterator[str]:
+    name = assessment.name
+    view = assessment.config.view
+    sweep = assessment.config.sweep
+    unused: dict[str, Any] = {}
+    if not planner.has_own_probes(name):
+        unused["analyses"] = sweep.analyses
+    if not planner.origins[name].is_target:
         unused |= {"layers": view.layers, "sites": view.sites != (RESIDUAL,)}
         unused |= {key: getattr(sweep, key) for key in ("seeds", "lr_grid", "l2_grid")}
     if keys := [key for key, value in unused.items() if value]:
         yield (
-            f"{plan.name}: it is scored with probes that target training didn't train on it, so "
+            f"{name}: it is scored with probes that target training didn't train on it, so "
             f"these have no effect: {', '.join(keys)}"
         )
+    yield from check_same_training(assessment, planner)
 
 
-def _other_training(plan: TaskPlan, saved: Mapping[ProbeSpec, SavedProbe]) -> Iterator[str]:
-    """A notice, if the task's own probes weren't trained on what this config names."""
-    pairs = [
-        (Provenance(training=now.training, labels=now.labels), saved[spec].made_from)
-        for trial in (plan.trials if plan.has_own_probes else ())
-        for spec, now in provenance.of_probes(plan, trial).items()
-    ]
-    if any(now.changes_since(then) or now.corrects(then) for now, then in pairs):
-        if plan.config.sweep.analyses or plan.sweep.fold_count:
-            raise UserError(
-                f"{plan.name}: the analyses need the training and validation data, and the control "
-                "labels, that its probes were trained on; give that data, train them again with "
-                "do_target_task_training=1, or set analyses=none"
-            )
-        yield (
-            f"{plan.name}: its probes were trained on other training or validation data than is "
-            "named here"
-        )
+def _notices_of_work(assessment: Assessment, outcomes: Outcomes) -> Iterator[str]:
+    work = with_needs(assessment.work)
+    yield from dict.fromkeys(notice for each in work for notice in outcomes[each.key].notices)
+    unconverged = [each for each in work if not outcomes[each.key].converged]
+    if unconverged:
+        is_unpenalised = any(outcomes[each.key].chosen.get("l2") == 0 for each in unconverged)
+        remedy = "give `l2` a value above 0" if is_unpenalised else "try a larger `l2`"
+        verb = "have" if unconverged[1:] else "has"
+        names = _listed([each.name for each in unconverged])
+        yield f"{assessment.name}: {names} {verb} not converged; {remedy}"
 
 
-def _write_predictions(plan: TaskPlan, split: str, outputs: np.ndarray) -> None:
-    with replacing(plan.predictions[split]) as path, path.open("w", encoding="utf-8") as file:
-        for record in plan.task.annotate(split, outputs):
-            file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        return f"{', '.join(names[:_MOST_NAMED])} and {len(names) - _MOST_NAMED} more"
+    return ", ".join(names)
 
 
-def _record(plan: TaskPlan, found: Measurements, entry: dict[str, Any]) -> None:
-    config, name, folder = plan.experiment, plan.name, plan.folder
-    found.save_statistics(folder.statistics(name))
-    for place, eraser in found.erasers.items():
-        eraser.save(folder.eraser(name, place))
-    results = folder.load_results()
-    results.drop(name)
-    results.run, results.settings = (
-        config.paths.run_name,
-        results.settings or {**config.identity.run},
-    )
-    results.tasks[name] = entry
-    results.results += found.rows.values()
-    # In the config's order, whichever of its tasks had to be scored again.
-    order = [*(each for each in results.tasks if each not in config.tasks), *config.tasks]
-    results.tasks = {each: results.tasks[each] for each in order if each in results.tasks}
-    results.results.sort(key=lambda row: order.index(row["task"]))
-    files = [folder.statistics(name), *plan.predictions.values()]
-    files += (folder.eraser(name, each) for each in found.erasers)
-    folder.amend(results, name, checksums=checksums(folder.root, files))
-    folder.summarize(results)
+def _transfer_notices(name: str, planner: Planner) -> Iterator[str]:
+    is_asked = "transfer" in planner.config.tasks[name].sweep.analyses
+    is_used = any(planner.transfers(name, other) for other in planner.origins)
+    if is_asked and planner.has_own_probes(name) and not is_used:
+        yield f"{name}: no other target task has its labels, so its probes aren't transferred"

@@ -1,7 +1,6 @@
 """A run's folder: where each thing is, and the care that nothing in it is lost."""
 
 import glob
-import json
 import logging
 import shutil
 from collections.abc import Iterable
@@ -10,17 +9,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from probing.data.locate import SPLITS
 from probing.errors import UserError
 from probing.files.atomic import PARTIAL, remove
+from probing.files.checksums import entry_checksum
 from probing.results.file import FILE_NAME, Results, update_summary
 
 logger = logging.getLogger(__name__)
 
 PRETRAINING = "pretrain"
 """The name of pretraining's checkpoint."""
+_CHANGED = "what was saved is damaged, or can't be shown to follow from today's data and weights"
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class ProbeFiles:
 
     probes: Path
     encoders: Path
+    kept_steps: Path
     shared: bool
     """Whether they come from pretraining, and so have one encoder between them."""
 
@@ -37,6 +37,10 @@ class ProbeFiles:
 
     def encoder(self, name: str) -> Path:
         return self.encoders if self.shared else self.encoders / name
+
+    def steps(self, name: str) -> Path:
+        """For the models that are kept as the encoder trains."""
+        return self.kept_steps if self.shared else self.kept_steps / name
 
     def files(self) -> list[Path]:
         return sorted(self.probes.glob("*.safetensors"))
@@ -72,15 +76,26 @@ class RunFolder:
     def pretrained(self) -> Path:
         return self.root / "pretrain" / "encoder"
 
-    def steps(self, task: str | None) -> Path:
-        """For the models kept along the way: with no task, pretraining's; else a folder a probe."""
-        return self.root / "steps" / task if task else self.root / "pretrain" / "steps"
+    @property
+    def pretraining_steps(self) -> Path:
+        return self.root / "pretrain" / "steps"
 
     def target_files(self, task: str) -> ProbeFiles:
-        return ProbeFiles(self.root / "probes" / task, self.root / "encoders" / task, shared=False)
+        root = self.root
+        return ProbeFiles(
+            root / "probes" / task, root / "encoders" / task, root / "steps" / task, False
+        )
 
     def pretraining_files(self, task: str) -> ProbeFiles:
-        return ProbeFiles(self.root / "pretrain" / "probes" / task, self.pretrained, shared=True)
+        probes = self.root / "pretrain" / "probes" / task
+        return ProbeFiles(probes, self.pretrained, self.pretraining_steps, shared=True)
+
+    def jobs(self, task: str) -> Path:
+        """For the outcomes of the task's jobs that aren't probes to load."""
+        return self.root / "jobs" / task
+
+    def job(self, task: str, name: str) -> Path:
+        return self.jobs(task) / f"{name}.safetensors"
 
     def checkpoint(self, task: str | None, job: str) -> Path:
         """With no task, for pretraining."""
@@ -111,8 +126,7 @@ class RunFolder:
         """Save the results, with these fields added to the task's entry."""
         entry = results.tasks[task]
         entry |= fields
-        if "provenance" in entry:
-            entry["checksum"] = entry_checksum(results, task)
+        entry["checksum"] = _checksum(results, task)
         results.save(self.results)
 
     def summarize(self, results: Results) -> None:
@@ -131,19 +145,15 @@ class RunFolder:
         scored = self.load_results().tasks
         return task in scored if task else bool(scored)
 
-    def supersede(
-        self,
-        paths: list[Path],
-        tasks: list[str],
-        cause: str = "the data or the weights have changed",
-    ) -> None:
-        """Move aside what is stale, with those tasks' scores."""
-        reason = (
-            f"{cause} since this run's {', '.join(tasks)} was made; its earlier scores and files "
-            "are moved to"
+    def supersede(self, paths: list[Path], tasks: list[str], cause: str = _CHANGED) -> None:
+        """Move these files, and these tasks' scores with theirs, to `superseded/`."""
+        if not (paths or tasks):
+            return
+        what = (
+            f"the scores and files of {', '.join(tasks)}" if tasks else f"{paths[0]} and its like"
         )
-        aside = self._new_aside(reason)
-        if self.results.exists():
+        aside = self._new_aside(f"{cause}, so {what} are moved to")
+        if tasks and self.results.exists():
             shutil.copyfile(self.results, aside / FILE_NAME)
             results = self.load_results()
             for task in tasks:
@@ -152,22 +162,24 @@ class RunFolder:
             self.summarize(results)
         predictions = (self.predictions(task, split) for task in tasks for split in SPLITS)
         kept = [*map(self.statistics, tasks), *map(self.erasers, tasks)]
-        self._move([self.report, *predictions, *kept, *paths], aside)
+        report = [self.report] if tasks else []
+        self._move([*report, *predictions, *kept, *paths], aside)
 
     def set_aside(self, paths: list[Path], reason: str) -> None:
         """The `reason` is logged, and ends with the new place."""
         self._move(paths, self._new_aside(reason))
 
     def delete_weights(self, tasks: Iterable[str]) -> None:
-        for files in map(self.target_files, tasks):
-            remove(files.probes)
-            remove(files.encoders)
+        for task in tasks:
+            remove(self.target_files(task).probes)
+            remove(self.target_files(task).encoders)
+            remove(self.jobs(task))
 
     def tidy(self) -> None:
         """Remove what a killed process left half-written, and folders with nothing in them."""
         for leftover in list(self.root.rglob(f".*{PARTIAL}")):
             remove(leftover)
-        for pattern in ("checkpoints/*", "checkpoints", "probes", "encoders"):
+        for pattern in ("checkpoints/*", "checkpoints", "probes", "encoders", "jobs"):
             for folder in self.root.glob(pattern):
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()
@@ -186,15 +198,10 @@ class RunFolder:
             path.rename(destination)
 
 
-def entry_checksum(results: Results, task: str) -> str:
-    """Of all that results.json says of the task."""
-    entry = {key: value for key, value in results.tasks[task].items() if key != "checksum"}
-    rows = [row for row in results.results if row["task"] == task]
-    return xxhash.xxh3_128_hexdigest(json.dumps([task, entry, rows]).encode())
-
-
 def is_entry_intact(results: Results, task: str) -> bool:
-    entry = results.tasks.get(task)
-    if entry is None or ("checksum" in entry) != ("provenance" in entry):
-        return False
-    return "checksum" not in entry or entry["checksum"] == entry_checksum(results, task)
+    return task in results.tasks and results.tasks[task].get("checksum") == _checksum(results, task)
+
+
+def _checksum(results: Results, task: str) -> str:
+    rows = [row for row in results.results if row["task"] == task]
+    return entry_checksum(task, results.tasks[task], rows)

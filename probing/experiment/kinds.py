@@ -1,10 +1,10 @@
 """The task kinds that a config can name. Looking one up imports no model code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
-from probing.data.records import LABELLED
+from probing.analyses import settings_groups
 from probing.data.settings import RowSettings
 from probing.encoder.settings import ViewSettings
 from probing.errors import UserError
@@ -15,6 +15,7 @@ from probing.probes.settings import (
     SentenceSettings,
     SolverSettings,
     StructuralSettings,
+    VectorsSettings,
 )
 from probing.shaping.mlm.settings import MlmSettings
 from probing.shaping.qa.settings import QaSettings
@@ -24,8 +25,8 @@ from probing.training.settings import KindSettings
 if TYPE_CHECKING:
     from probing.training.task import Task
 
-Records = Literal["edge", "sentence", "mlm", "qa", "translation", "tree", "pairs"]
-_OF_PROBES = {*ViewSettings.model_fields, "analyses", "behaviours", *SolverSettings.model_fields}
+Records = Literal["edge", "sentence", "mlm", "qa", "translation", "tree", "pairs", "vectors"]
+_OF_PROBES = {*ViewSettings.model_fields, "analyses", *SolverSettings.model_fields}
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,41 @@ class Kind:
     encoder, and may come with a checkpoint. If not, its head is a probe on the layers."""
     trains: bool = True
     """False if it only scores the model as it is."""
+    needs_model: bool = True
+    """False if its data are vectors already."""
+    has_rows: bool = False
+    """Whether its records are rows with labels, which can be selected, grouped and folded."""
     analyses: tuple[str, ...] | None = None
     """Those that apply to it, if not all."""
 
     @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.task, str)
+
+    @property
+    def has_labelled_text(self) -> bool:
+        """Whether it labels spans or sentences, whose vectors an encoder gives."""
+        return self.has_rows and self.needs_model
+
+    @property
     def fixed(self) -> list[tuple[str, str, str]]:
         """The config keys that it sets itself, each with its value and the reason."""
-        tuned = ("transfer_paradigm", "finetune", "trains the encoder")
-        fixed = tuned if self.trains else ("transfer_paradigm", "frozen", "trains nothing")
-        return [fixed] if self.head_in_model else []
+        if not self.needs_model:
+            return [("transfer_paradigm", "frozen", "has no encoder to train")]
+        if not self.trains:
+            return [("transfer_paradigm", "frozen", "trains nothing")]
+        if self.head_in_model:
+            return [("transfer_paradigm", "finetune", "trains the encoder")]
+        return []
 
     @property
     def ignored(self) -> set[str]:
         """The config keys that mean nothing to it."""
-        of_rows = set() if self.records in LABELLED else {*RowSettings.model_fields}
-        return of_rows | (_OF_PROBES if self.head_in_model else set())
+        ignored = set() if self.has_rows else {*RowSettings.model_fields}
+        if self.head_in_model:
+            ignored |= _OF_PROBES
+            ignored.update(key for group in settings_groups() for key in group.model_fields)
+        return ignored
 
     @property
     def task_class(self) -> Any:
@@ -62,16 +83,29 @@ class Kind:
 
 
 KINDS = {
-    "edge": Kind("probing.probes.edge:EdgeTask", EdgeSettings, "edge"),
-    "sentence": Kind("probing.probes.sentence:SentenceTask", SentenceSettings, "sentence"),
+    "edge": Kind("probing.tasks.edge:EdgeTask", EdgeSettings, "edge", has_rows=True),
+    "sentence": Kind(
+        "probing.tasks.sentence:SentenceTask", SentenceSettings, "sentence", has_rows=True
+    ),
     "structural": Kind(
-        "probing.probes.structural:StructuralTask",
+        "probing.tasks.structural:StructuralTask",
         StructuralSettings,
         "tree",
         analyses=("baselines",),
     ),
+    "vectors": Kind(
+        "probing.tasks.precomputed:VectorsTask",
+        VectorsSettings,
+        "vectors",
+        needs_model=False,
+        has_rows=True,
+    ),
     "pairs": Kind(
-        "probing.probes.pairs:PairsTask", PairsSettings, "pairs", head_in_model=True, trains=False
+        "probing.interventions.pairs:PairsTask",
+        PairsSettings,
+        "pairs",
+        head_in_model=True,
+        trains=False,
     ),
     "mlm": Kind("probing.shaping.mlm.task:MlmTask", MlmSettings, "mlm", head_in_model=True),
     "qa": Kind("probing.shaping.qa.task:QaTask", QaSettings, "qa", head_in_model=True),
@@ -85,8 +119,6 @@ KINDS = {
 
 
 _BUILT_IN = dict(KINDS)
-_LATER_KINDS = ("structural", "pairs")
-"""Release 0.1.0 left these names free, so a program may still register its own under them."""
 
 
 def register_kind(
@@ -102,12 +134,12 @@ def register_kind(
     Example:
         >>> probing.register_kind("narrow", NarrowTask, NarrowSettings)
     """
-    if name in _BUILT_IN and name not in _LATER_KINDS:
+    if name in _BUILT_IN:
         raise UserError(f"the kind {name!r} is built in; choose another name")
-    for base in (kind for kind in _BUILT_IN.values() if kind.records in LABELLED):
+    for base in (kind for kind in _BUILT_IN.values() if kind.has_labelled_text):
         if isinstance(task, type) and issubclass(task, base.task_class):
             if settings is not None and not issubclass(settings, base.settings):
                 raise UserError(f"{settings.__name__} must subclass {base.settings.__name__}")
-            KINDS[name] = Kind(task, settings or base.settings, base.records)
+            KINDS[name] = replace(base, task=task, settings=settings or base.settings)
             return
     raise UserError(f"{task!r} must be a subclass of probing.EdgeTask or probing.SentenceTask")

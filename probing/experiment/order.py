@@ -3,127 +3,204 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from probing.activations.frozen import Activations
+from probing.core.job import Job
+from probing.core.site import Site
+from probing.core.work import Outcomes, Work
 from probing.data.corpus import Corpus
 from probing.data.notices import log_notices
-from probing.encoder.encoder import Encoder
+from probing.devices.placement import placed
 from probing.experiment import logfile
-from probing.experiment.claim import claimed
+from probing.experiment.assessment import Assessment
+from probing.experiment.building import build_tasks
+from probing.experiment.claim import claimed, inherited_tasks
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.evaluate import evaluate
-from probing.experiment.plan import TaskPlan
-from probing.experiment.pretrain import pretrain
-from probing.experiment.saved_weights import ProbeOrigin, find_origins, starting_point
-from probing.experiment.stale import retire
-from probing.experiment.startup import after_pretraining, build_tasks, open_encoder
-from probing.experiment.train import train_targets
+from probing.experiment.evaluate import check_same_training, evaluate
+from probing.experiment.planning import Planner
+from probing.experiment.saved_weights import (
+    as_trained,
+    find_origins,
+    probes_folder,
+    starting_point,
+)
+from probing.experiment.scheduler import Scheduler, with_needs
+from probing.experiment.scores import SavedScores
+from probing.experiment.shelves import FolderShelves
+from probing.files.upgrade import Inheritance
 from probing.probes.saved import SavedProbe
-from probing.probes.specs import build_probe
 from probing.report.html import write_report
 from probing.results.file import Results
 from probing.training.log import TrainingLog
-from probing.training.task import Task
 from probing.version import VERSION
 
 logger = logging.getLogger(__name__)
 
 
 def run_experiment(
-    config: ExperimentConfig, corpora: Mapping[str, Corpus], encoder: Encoder | None = None
+    config: ExperimentConfig, corpora: Mapping[str, Corpus], encoder: Any = None
 ) -> Results:
     """`corpora` is what `preflight` returned, and an `encoder` takes `input_module`'s place.
 
     Nothing is written to the run's folder until the model and all the data have loaded, and what
     the folder already holds isn't done again.
     """
-    folder, phases = config.folder, config.phases
-    is_trained = config.pretrains_encoder or not all(t.frozen for t in config.tasks.values())
+    folder = config.folder
+    phases = config.phases
     with ExitStack() as stack:
         open_log = stack.enter_context(logfile.recording())
         log_notices(config.notices)
-        loaded = stack.enter_context(open_encoder(config, encoder, is_trained=is_trained))
-        placement, world = loaded.placement, loaded.placement.world
-        origins = world.on_rank_zero(lambda: find_origins(config))
-        schemas = {origin.owner: origin.schema for origin in origins.values() if origin.schema}
-        tasks = build_tasks(config, corpora, loaded.encoder, schemas)
-        shaping = [
-            TaskPlan(config, tasks[n], loaded, ProbeOrigin(n, folder, folder.pretraining_files(n)))
-            for n in config.pretrained_tasks
-        ]
-        plans = _plan(config, tasks, loaded, origins, {})
-        _rehearse([*shaping, *(plans[name] for name in config.trained_targets)])
-        for plan in (plans[name] for name in config.evaluated_tasks):
-            plan.task.given_head(loaded)
-            for analysis in plan.analyses:
-                analysis.check(plan.sweep, loaded)
-        if phases.load_target_train_checkpoint:
-            world.on_rank_zero(lambda: starting_point(config))
+        planner = _open(config, corpora, encoder, stack)
+        world = planner.placement.world
+        _rehearse(planner)
 
         def move_in() -> None:
             stack.enter_context(claimed(folder, config.identity, config.resolved))
             open_log(config.paths.local_log_path)
 
         world.on_rank_zero(move_in)
-        logger.info(
-            "lm-probing %s on %s, writing to %s", VERSION, placement.describe(), folder.root
-        )
+        devices = planner.placement.describe()
+        logger.info("lm-probing %s on %s, writing to %s", VERSION, devices, folder.root)
         board = folder.root / "tensorboard" if phases.tensorboard and world.rank == 0 else None
         log = stack.enter_context(closing(TrainingLog(board, phases.list_params)))
+        planner = replace(planner, log=log)
+        other_run = world.on_rank_zero(lambda: probes_folder(config))
+        borrowed_from = other_run if phases.load_eval_checkpoint else None
+        shelves = FolderShelves(
+            folder, phases.load_model, phases.keep_all_checkpoints, borrowed_from
+        )
+        inheritance = Inheritance(world.on_rank_zero(lambda: inherited_tasks(other_run)))
 
-        if shaping:
-            pretrain(shaping, log)
-        heads = world.on_rank_zero(lambda: _reused_heads(config))
-        shaped = after_pretraining(config, loaded)
-        plans = _plan(config, tasks, shaped, origins, heads)
-        scored = world.on_rank_zero(lambda: retire(config, plans, shaped))
-        deletes = phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints
-        # A run that deletes its probes trains them again only for a task that lacks its scores.
-        unscored = [plans[name] for name in config.evaluated_tasks if name not in scored]
-        needed = {each.origin.owner for plan in unscored for each in (plan, *plan.sources)}
-        settled = {name for name in scored if deletes and origins[name].owner not in needed}
-        train_targets([plans[name] for name in config.trained_targets if name not in settled], log)
-        for name in (name for name in plans if name in config.evaluated_tasks):
-            if name in settled:
-                logger.info("%s is already done", name)
-            else:
-                evaluate(plans[name], loaded.encoder)
-        if deletes:
-            world.on_rank_zero(lambda: folder.delete_weights(config.evaluated_tasks))
+        if planner.model:
+            planner = _pretrain(planner, shelves, inheritance)
+        _train_and_score(planner, shelves, inheritance)
         return world.on_rank_zero(lambda: _finish(config))
 
 
-def _plan(
-    config: ExperimentConfig,
-    tasks: Mapping[str, Task[Any]],
-    activations: Activations,
-    origins: Mapping[str, ProbeOrigin],
-    heads: Mapping[str, SavedProbe],
-) -> dict[str, TaskPlan]:
-    plans: dict[str, TaskPlan] = {}
-    for name, origin in origins.items():
-        lender = plans.get(origin.owner) if origin.is_trained_here else None
-        start = heads.get(origin.owner)
-        plans[name] = TaskPlan(
-            config, tasks[name], activations, origin, lender, start, plans, tasks
+def _open(
+    config: ExperimentConfig, corpora: Mapping[str, Corpus], encoder: Any, stack: ExitStack
+) -> Planner:
+    """Take the devices, load the model if any task needs one, and read the data."""
+    model = None
+    if any(task.needs_model for task in config.tasks.values()):
+        from probing.experiment.startup import open_encoder  # which imports transformers
+
+        is_tuned = not all(task.frozen for task in config.tasks.values())
+        is_trained = config.pretrains_encoder or is_tuned
+        model = stack.enter_context(open_encoder(config, encoder, is_trained=is_trained))
+        placement = model.placement
+    else:
+        placement = stack.enter_context(placed(config.devices))
+    origins = placement.world.on_rank_zero(lambda: find_origins(config))
+    schemas = {origin.owner: origin.schema for origin in origins.values() if origin.schema}
+    config = as_trained(config, origins)
+    tasks = build_tasks(config, corpora, model and model.encoder, schemas)
+    return Planner(config, tasks, origins, placement, model, TrainingLog(None, False))
+
+
+def _rehearse(planner: Planner) -> None:
+    """Plan what needs no saved weights, so that a setting that can't work fails at once."""
+    config = planner.config
+    names = [
+        name
+        for name, origin in planner.origins.items()
+        if origin.is_trained_here or not config.tasks[name].trains
+    ]
+    for assessment in planner.assessments(names).values():
+        assessment.check()
+    if config.pretrained_tasks:
+        from probing.experiment.pretrain import Pretraining
+
+        Pretraining(planner).check()
+    if config.phases.load_target_train_checkpoint:
+        planner.placement.world.on_rank_zero(lambda: starting_point(config))
+
+
+def _pretrain(planner: Planner, shelves: FolderShelves, inheritance: Inheritance) -> Planner:
+    """Pretrain, if that is asked for. Returns the planner for what follows, with the encoder and
+    the heads that target training starts from."""
+    from probing.experiment.pretrain import Pretraining
+    from probing.experiment.startup import after_pretraining
+
+    assert planner.model is not None
+    config = planner.config
+    world = planner.placement.world
+    if config.pretrained_tasks:
+        Pretraining(planner).run(shelves, inheritance)
+    starts = world.on_rank_zero(lambda: _reused_heads(config))
+    model = after_pretraining(config, planner.model)
+    return replace(planner, model=model, starts=starts, is_shaped=model is not planner.model)
+
+
+def _train_and_score(planner: Planner, shelves: FolderShelves, inheritance: Inheritance) -> None:
+    config = planner.config
+    phases = config.phases
+    world = planner.placement.world
+    assessments = planner.assessments()
+    for name, assessment in assessments.items():
+        if not planner.origins[name].is_trained_here:
+            check_same_training(assessment, planner)
+            assessment.check()
+        former_key = inheritance.of_training(
+            name, planner.trained_on(name), planner.starts.get(name)
         )
-    return plans
+        shelves.former_keys["probes", name] = former_key
+    scores = SavedScores(planner, assessments, inheritance)
+    standing, outdated = world.on_rank_zero(scores.sort_out)
+    unscored = [
+        name for name in assessments if name in config.evaluated_tasks and name not in standing
+    ]
+    deletes = phases.delete_checkpoints_when_done and not phases.keep_all_checkpoints
+    to_score = [work for name in unscored for work in assessments[name].work]
+    wanted = list(to_score)
+    for name in config.trained_targets:
+        wanted += _to_train(assessments[name], is_scored=name in standing, deletes=deletes)
+
+    world.on_rank_zero(
+        lambda: config.folder.supersede(shelves.outdated(with_needs(wanted)), outdated)
+    )
+    scheduler = Scheduler(shelves, world)
+    busy = {work.task for work in scheduler.run(wanted, to_score)}
+    for name in (name for name in config.trained_targets if name not in busy):
+        logger.info("%s is already trained", name)
+    for name in (name for name in assessments if name in standing):
+        logger.info("%s is already evaluated", name)
+    for name in unscored:
+        outcomes = scheduler.outcomes(assessments[name].work)
+        chosen = _chosen_elsewhere(assessments[name], planner, outcomes)
+        evaluation = evaluate(assessments[name], planner, outcomes, chosen)
+        world.on_rank_zero(partial(scores.record, name, evaluation))
+    if deletes:
+        world.on_rank_zero(lambda: config.folder.delete_weights(config.evaluated_tasks))
 
 
-def _rehearse(plans: list[TaskPlan]) -> None:
-    """Build a module for each task, so that a setting that doesn't suit the model fails early."""
-    for plan in plans:
-        spec, encoder = plan.trials[0].specs[0], plan.activations.encoder
-        for seed in plan.sweep.seeds if plan.sweep.fold_count else ():
-            plan.sweep.folds(seed)
-        build_probe(plan.task, spec, plan.sweep.view, encoder, plan.config.frozen)
+def _to_train(assessment: Assessment, *, is_scored: bool, deletes: bool) -> list[Work]:
+    """What target training leaves of a task. Once its scores stand, that is only its plain probes,
+    for users to load; and nothing, if the run deletes those."""
+    if is_scored:
+        return [] if deletes else list(assessment.probes)
+    fits = [work for work in assessment.work if isinstance(work, Job)]
+    return [*assessment.probes, *fits]
+
+
+def _chosen_elsewhere(assessment: Assessment, planner: Planner, outcomes: Outcomes) -> Site | None:
+    """The best site, unless the task's own validation set is to choose it. Nothing may be chosen on
+    a test set, nor on the data of a task that borrows."""
+    if assessment.owner == assessment.name and "val" in assessment.task.splits:
+        return None
+    origin = planner.origins[assessment.name]
+    if origin.files is None:
+        return Site("top")
+    probes = [outcomes[probe.key] for probe in assessment.probes]
+    return planner.placement.world.on_rank_zero(lambda: origin.best_site(probes))
 
 
 def _reused_heads(config: ExperimentConfig) -> dict[str, SavedProbe]:
     names = config.tasks if config.run.allow_reuse_of_pretraining_parameters else ()
-    found = {name: config.folder.pretraining_files(name).files() for name in names}
-    return {name: SavedProbe.load(files[0]) for name, files in found.items() if files}
+    files = {name: config.folder.pretraining_files(name).files() for name in names}
+    return {name: SavedProbe.load(paths[0]) for name, paths in files.items() if paths}
 
 
 def _finish(config: ExperimentConfig) -> Results:

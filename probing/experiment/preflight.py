@@ -1,5 +1,7 @@
 """The checks that need no model, made before torch is even imported."""
 
+from collections.abc import Mapping
+
 from probing.data.corpus import Corpus
 from probing.data.opening import open_corpus
 from probing.errors import UserError
@@ -7,8 +9,11 @@ from probing.experiment.claim import refuse_other_settings
 from probing.experiment.config import ExperimentConfig
 
 
-def preflight(config: ExperimentConfig) -> dict[str, Corpus]:
-    """Check the run's folder and find the data of the tasks that will be read."""
+def preflight(
+    config: ExperimentConfig, given: Mapping[str, Corpus] | None = None
+) -> dict[str, Corpus]:
+    """Check the run's folder and find the data of the tasks that will be read, but for those
+    whose data is `given`."""
     phases = config.phases
     refuse_other_settings(config.folder, config.identity)
     if phases.load_eval_checkpoint and (config.trained_targets or config.pretrained_tasks):
@@ -16,12 +21,17 @@ def preflight(config: ExperimentConfig) -> dict[str, Corpus]:
             "load_eval_checkpoint evaluates another run's probes, so what this run trains would "
             "go unscored; set do_pretrain=0, do_target_task_training=0"
         )
-    corpora = {}
+    if modelless := [
+        name for name in config.pretrained_tasks if not config.tasks[name].needs_model
+    ]:
+        raise UserError(f"{modelless[0]} has vectors and no encoder; remove it from pretrain_tasks")
+    corpora = dict(given or {})
     for name in dict.fromkeys(
         [*config.pretrained_tasks, *phases.target_tasks, *config.behaviour_tasks]
     ):
         task = config.tasks[name]
-        corpora[name] = open_corpus(name, task.records, task.data, config.paths.data_dir)
+        if name not in corpora:
+            corpora[name] = open_corpus(name, task.records, task.data, config.paths.data_dir)
     if folded := [name for name in config.pretrained_tasks if corpora[name].folds]:
         raise UserError(
             f"{folded[0]} is pretrained on, which needs a validation set; unset `folds`"

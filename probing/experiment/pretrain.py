@@ -1,24 +1,33 @@
 """Pretraining: several tasks train one encoder, a task a step."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import replace
-from typing import cast
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, cast
 
+import numpy as np
+
+from probing.activations.frozen import Activations
+from probing.core.site import RESIDUAL, Reading
+from probing.core.splitter import sample_texts
+from probing.core.work import PLAIN, Label, Round, Runner, Work, Workplace
 from probing.encoder.saving import save_encoder
 from probing.encoder.task_module import ProbeSet, TaskModule
-from probing.experiment import provenance
+from probing.experiment.fine_tuning import exporting
 from probing.experiment.folder import PRETRAINING
-from probing.experiment.keeping import Shaped, checkpoints_for
-from probing.experiment.plan import TaskPlan
-from probing.experiment.stale import pretraining_is_done
-from probing.probes.feed import request_for
+from probing.experiment.planning import Planner, data_digest
+from probing.experiment.scheduler import Scheduler
+from probing.experiment.shelves import FolderShelves
+from probing.files.hashing import digest
+from probing.files.upgrade import Inheritance
 from probing.probes.heads import Probe
+from probing.probes.recipe import Recipe, outcome_of
 from probing.shaping.mixture import draw, loss_scales, sampling_weights
+from probing.training.checkpoints import Checkpoints
 from probing.training.feeds import Feed, TokenFeed
 from probing.training.learner import Learner
-from probing.training.log import TrainingLog
 from probing.training.schedule import for_encoder, for_probe, plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
@@ -26,76 +35,187 @@ from probing.training.trainer import train
 logger = logging.getLogger(__name__)
 
 
-def pretrain(plans: Sequence[TaskPlan], log: TrainingLog) -> None:
-    """Leave the best encoder, and each task's head, in the run's folder."""
-    config, loaded, folder = plans[0].experiment, plans[0].activations, plans[0].folder
-    settings, mixture, seed = config.pretraining, config.mixture, config.run.random_seed
-    made_from, world = provenance.of_pretraining(plans), loaded.placement.world
-    if world.on_rank_zero(lambda: pretraining_is_done(plans)):
-        logger.info("pretraining is already done")
-        checkpoints_for(plans[0], PRETRAINING, made_from).discard()
-        return
-    encoder = deepcopy(loaded.encoder) if config.pretrains_encoder else None
-    read = loaded if encoder is None else replace(loaded, encoder=encoder)
-    probes = [p.sweep.new_module(p.specs[0], read.encoder, frozen=encoder is None) for p in plans]
-    feeds = [_feeds(plan, probe) for plan, probe in zip(plans, probes, strict=True)]
-    sizes = [len(feed.examples) for feed, _ in feeds]
-    batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
-    if encoder is None:
-        targets = sum(feed.examples.count() for feed, _ in feeds)
-        defaults = for_probe(all(p.sweep.probed.is_linear for p in plans), targets / sum(batches))
-    else:
-        defaults = for_encoder(pretrained=bool(encoder.origins))
-    shaped = None if encoder is None else Shaped(encoder, probes, folder.steps(None))
-    checkpoints = checkpoints_for(plans[0], PRETRAINING, made_from, shaped)
-    schedule = plan_schedule(settings, sum(batches), defaults)
-    placement = feeds[0][0].placement
-    learner = Learner("encoder", ProbeSet(probes, encoder), settings, schedule, placement)
+@dataclass(frozen=True, eq=False)
+class _Head(Work):
+    """One task's head. All are trained together, so each has the key of the whole."""
 
-    scales = loss_scales(mixture.scaling_method, sizes)
-    decides = [mixture.early_stopping_method in ("auto", plan.name) for plan in plans]
-    streams = [
-        Stream(*pair, settings, seed, [learner], i, float(scales[i]), decides[i])
-        for i, pair in enumerate(feeds)
-    ]
-    shares = sampling_weights(mixture.weighting_method, sizes, batches)
-    logger.debug(
-        "tasks %s are drawn by %s, and scaled by %s", config.pretrained_tasks, shares, scales
-    )
-    train(
-        "pretraining",
-        streams,
-        lambda i: [streams[draw(shares, seed, i)]],
-        schedule,
-        checkpoints,
-        log,
-    )
+    task: str
+    label: Label
+    reading: Reading
+    recipe: Recipe
+    whole: "Pretraining"
 
-    def save() -> None:
-        if encoder is not None:
-            save_encoder(encoder, probes, folder.pretrained)
-        for plan, probe in zip(plans, probes, strict=True):
-            saved = plan.sweep.pack(plan.specs[0], probe, read, learner, frozen=encoder is None)
-            saved = saved.recording(made_from, None if encoder is None else folder.pretrained)
-            saved.save(folder.pretraining_files(plan.name).probe(plan.specs[0].name))
+    @property
+    def key(self) -> str:
+        return digest(self.task, self.whole.key)
 
-    world.on_rank_zero(save)
-    checkpoints.discard()
+    @property
+    def runner(self) -> Runner:
+        return self.whole.train
+
+    @property
+    def shelf(self) -> Literal["pretraining"]:
+        return "pretraining"
 
 
-def _feeds(plan: TaskPlan, probe: TaskModule) -> tuple[Feed, Feed]:
-    """For training, and for validation."""
-    config, task, activations = plan.experiment, plan.task, plan.activations
-    rows = plan.training_rows(config.pretraining.training_data_fraction, config.run.random_seed)
-    sets = (
-        task.splits["train"] if rows is None else task.splits["train"].take(rows),
-        task.splits["val"],
-    )
-    if config.pretrains_encoder:
-        tokens, val = (TokenFeed(task, examples, activations.placement) for examples in sets)
-        return tokens, val
-    # With a frozen encoder the work isn't worth dividing: every process does all of it.
-    activations.prepare([request_for(plan.sweep.probed, each, plan.specs) for each in sets])
-    stored, held_out = (plan.sweep.feed(activations, each, plan.specs) for each in sets)
-    cast(Probe, probe).view.fit(stored.moments())
-    return stored, held_out
+@dataclass(frozen=True, eq=False)
+class Pretraining:
+    planner: Planner
+
+    def check(self) -> None:
+        """Build each task's head, so that a setting that doesn't suit the model fails early."""
+        for head in self._heads:
+            is_frozen = self.planner.config.tasks[head.task].frozen
+            head.recipe.build(head.reading, head.label.seed, self._model.encoder, frozen=is_frozen)
+
+    def run(self, shelves: FolderShelves, inheritance: Inheritance) -> None:
+        """Leave the best encoder, and each task's head, in the run's folder."""
+        config = self.planner.config
+        world = self.planner.placement.world
+        for head in self._heads:
+            former_key = inheritance.of_training(head.task, self._trained_on, None)
+            shelves.former_keys["pretraining", head.task] = former_key
+
+        def retire() -> None:
+            if shelves.outdated(self._heads):
+                whole = config.folder.pretrained.parent
+                config.folder.supersede([whole], list(config.pretrained_tasks))
+                shelves.forget()
+
+        world.on_rank_zero(retire)
+        if not Scheduler(shelves, world).run(self._heads):
+            logger.info("pretraining is already done")
+            world.on_rank_zero(shelves.checkpoint(self._heads, PRETRAINING).discard)
+
+    @cached_property
+    def key(self) -> str:
+        config = self.planner.config
+        heads = [(head.task, head.reading, head.recipe.key) for head in self._heads]
+        run = config.run.random_seed, config.run.cache_dtype, config.encoder.encoder_dropout
+        how = config.mixture.model_dump(mode="json"), config.pretraining.training_data_fraction
+        precision = self.planner.placement.precision
+        return digest(self._trained_on, heads, run, how, precision, config.pretrains_encoder)
+
+    def train(self, pending: Sequence[_Head], workplace: Workplace) -> Iterator[Round]:
+        """All the heads are trained, though an interruption may have left only some unsaved."""
+        config = self.planner.config
+        settings = config.pretraining
+        mixture = config.mixture
+        seed = config.run.random_seed
+        heads = self._heads
+        folder = config.folder
+        tuned = deepcopy(self._model.encoder) if config.pretrains_encoder else None
+        encoder = tuned or self._model.encoder
+        modules = [
+            head.recipe.untrained(head.label, head.reading, encoder, frozen=tuned is None)
+            for head in heads
+        ]
+        feeds = [self._feeds(head, module) for head, module in zip(heads, modules, strict=True)]
+        sizes = [len(feed.examples) for feed, _ in feeds]
+        batches = [steps_per_epoch(feed, settings) for feed, _ in feeds]
+        file = workplace.checkpoint(heads, PRETRAINING)
+        checkpoints = Checkpoints.of(file, workplace.world)
+        if tuned is None:
+            targets = sum(feed.examples.count() for feed, _ in feeds)
+            is_linear = all(head.recipe.task.is_linear for head in heads)
+            defaults = for_probe(is_linear, targets / sum(batches))
+        else:
+            defaults = for_encoder(pretrained=bool(tuned.origins))
+            if file.keeps_steps:
+                keep = exporting(folder, folder.pretraining_steps, tuned, modules)
+                checkpoints = Checkpoints(file, workplace.world, keep)
+        schedule = plan_schedule(settings, sum(batches), defaults)
+        placement = feeds[0][0].placement
+        learner = Learner("encoder", ProbeSet(modules, tuned), settings, schedule, placement)
+
+        scales = loss_scales(mixture.scaling_method, sizes)
+        streams = []
+        for i, head in enumerate(heads):
+            decides = mixture.early_stopping_method in ("auto", head.task)
+            streams.append(
+                Stream(*feeds[i], settings, seed, [learner], i, float(scales[i]), decides)
+            )
+        shares = sampling_weights(mixture.weighting_method, sizes, batches)
+        logger.debug(
+            "tasks %s are drawn by %s, and scaled by %s", config.pretrained_tasks, shares, scales
+        )
+
+        def drawn(step: int) -> list[Stream]:
+            return [streams[draw(shares, seed, step)]]
+
+        train("pretraining", streams, drawn, schedule, checkpoints, self.planner.log)
+
+        # The encoder goes first, since the heads' files mark the work as done.
+        if tuned is not None:
+            workplace.world.on_rank_zero(partial(save_encoder, tuned, modules, folder.pretrained))
+        outcomes = {}
+        for head, module in zip(heads, modules, strict=True):
+            if workplace.world.rank == 0 and head in pending:
+                outcome = outcome_of(module, learner)
+                saved = head.recipe.pack(
+                    head.label, head.reading, outcome, encoder, frozen=tuned is None
+                )
+                outcomes[head] = saved if tuned is None else saved.trained_with(folder.pretrained)
+        yield outcomes
+        checkpoints.discard()
+
+    @property
+    def _model(self) -> Activations:
+        assert self.planner.model is not None
+        return self.planner.model
+
+    @cached_property
+    def _trained_on(self) -> str:
+        tasks = [self.planner.tasks[name] for name in self.planner.config.pretrained_tasks]
+        return data_digest(self._model, tasks)
+
+    @cached_property
+    def _heads(self) -> list[_Head]:
+        """One for each task, on its output mode's layers."""
+        planner = self.planner
+        config = planner.config
+        encoder = self._model.encoder
+        heads = []
+        for name in config.pretrained_tasks:
+            task = planner.tasks[name]
+            task_config = config.tasks[name]
+            view = task_config.view.model_copy(update={"layers": None, "sites": (RESIDUAL,)})
+            recipe = Recipe(
+                task=task,
+                head=task_config.head,
+                view=view,
+                training=config.pretraining,
+                solving=task_config.sweep,
+                structure=task_config.structure,
+                width=encoder.width,
+                placement=planner.placement,
+                log=planner.log,
+                trained_on=self._trained_on,
+            )
+            (reading,) = task.readings(view, encoder)
+            label = Label(PLAIN, reading.site, config.run.random_seed)
+            heads.append(_Head(name, label, reading, recipe, self))
+        return heads
+
+    def _feeds(self, head: _Head, module: TaskModule) -> tuple[Feed, Feed]:
+        """For training, and for validation."""
+        config = self.planner.config
+        placement = self.planner.placement
+        task: Any = head.recipe.task
+        examples = task.splits["train"]
+        fraction = config.pretraining.training_data_fraction
+        if (texts := sample_texts(len(examples), fraction, config.run.random_seed)) is not None:
+            examples = examples.take(texts)
+        if config.pretrains_encoder:
+            return TokenFeed(task, examples, placement), TokenFeed(
+                task, task.splits["val"], placement
+            )
+        # With a frozen encoder the work isn't worth dividing: every process does all of it.
+        feeds = []
+        for split in examples, task.splits["val"]:
+            features = task.features(split, placement, self._model)
+            rows = np.arange(split.count())
+            features.prepare([(features, head.reading.sources, rows)])
+            feeds.append(features.feed(head.reading.sources, split.targets, rows))
+        cast(Probe, module).view.fit(feeds[0].scales())
+        return feeds[0], feeds[1]

@@ -1,22 +1,21 @@
 """Which saved weights a run reads: the encoder that it starts from, and each task's probes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from probing.core.site import Place
+from probing.core.scoring import Schema
+from probing.core.site import Reading, Site
 from probing.errors import UserError
 from probing.experiment.claim import recorded_tasks
-from probing.experiment.config import ExperimentConfig
+from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.folder import ProbeFiles, RunFolder
-from probing.experiment.kinds import KINDS
+from probing.probes.recipe import Recipe
 from probing.probes.saved import SavedProbe
 from probing.probes.settings import SolverSettings
-from probing.probes.specs import ProbeSpec
 from probing.training.settings import TrainingSettings
-from probing.training.task import Schema
 
 _OF_TRAINING = {
     *TrainingSettings.model_fields,
@@ -46,23 +45,64 @@ class ProbeOrigin:
         """Whether they come from target training."""
         return self.files is not None and not self.files.shared
 
-    def load(self, specs: Sequence[ProbeSpec]) -> list[SavedProbe] | None:
-        """None unless all of them are there."""
-        paths = [self.files.probe(spec.name) for spec in specs] if self.files else []
-        return [*map(SavedProbe.load, paths)] if paths and all(map(Path.exists, paths)) else None
+    def are_frozen(self) -> bool:
+        """For probes that exist: whether they were trained on a frozen encoder."""
+        return self.files is not None and SavedProbe.load(self.files.files()[0]).frozen
 
-    def best_place(self, probes: Sequence[SavedProbe]) -> Place:
+    def load(
+        self, readings: Mapping[str, Reading], owner: TaskConfig, recipe: Recipe, model: Any
+    ) -> dict[str, SavedProbe]:
+        """The probes with these names, checked against the settings and the encoder."""
+        assert self.files is not None
+        probes = {}
+        for name, reading in readings.items():
+            if not (path := self.files.probe(name)).exists():
+                present = ", ".join(file.stem for file in self.files.files()[:20]) or "none"
+                raise UserError(
+                    f"{path}: no such probe (there: {present}); train it, or give the `layers`, "
+                    "output mode and seeds that were trained"
+                )
+            saved = probes[name] = SavedProbe.load(path)
+            owner.check_structure(path, saved.settings)
+            is_other = saved.frozen and saved.encoder != (model.fingerprint if model else "")
+            if is_other or saved.reading.sources != reading.sources:
+                raise other_encoder(path, model.name if model else "these vectors")
+            if saved.frozen and saved.lexical_pooling != recipe.lexical_pooling(reading):
+                raise UserError(
+                    f"{path} reads the lexical layer at one piece alone, and misses the other "
+                    "words; train it again, with do_target_task_training=1"
+                )
+        return probes
+
+    def best_site(self, probes: Sequence[Any]) -> Site:
         """On the owner's validation set: by its scores if it has any, else by training's."""
         results = self.folder.load_results()
-        if results.tasks.get(self.owner, {}).get("trained_from") == probes[0].signature:
+        if results.tasks.get(self.owner, {}).get("trained_from") == probes[0].trained_on:
             return results.best_place(self.owner)
-        scores: dict[Place, list[float]] = {}
+        merits: dict[Site, list[float]] = {}
         for probe in probes:
-            scores.setdefault(probe.spec.place, []).append(probe.standing.get("best_score", 0))
-        return max(scores, key=lambda place: fmean(scores[place]))
+            merits.setdefault(probe.site, []).append(probe.merit or 0)
+        return max(merits, key=lambda site: fmean(merits[site]))
 
 
-def _probes_folder(config: ExperimentConfig) -> RunFolder:
+def other_encoder(path: Path, encoder: str) -> UserError:
+    return UserError(
+        f"{path} was trained on other weights or layers than those of {encoder}; use the same "
+        "input_module, revision and transformers_max_layer, or train it again"
+    )
+
+
+def as_trained(config: ExperimentConfig, origins: Mapping[str, ProbeOrigin]) -> ExperimentConfig:
+    """With the training settings of the run whose probes are loaded. A control must be trained as
+    the probe was that it is compared with."""
+    tasks = dict(config.tasks)
+    for origin in origins.values():
+        tasks[origin.owner] = tasks[origin.owner].with_values(origin.trained_with)
+    return replace(config, tasks=tasks)
+
+
+def probes_folder(config: ExperimentConfig) -> RunFolder:
+    """The run whose probes are scored: this one, unless `load_eval_checkpoint` names another."""
     if pattern := config.phases.load_eval_checkpoint:
         return RunFolder.find("load_eval_checkpoint", pattern)
     return config.folder
@@ -70,17 +110,19 @@ def _probes_folder(config: ExperimentConfig) -> RunFolder:
 
 def find_origins(config: ExperimentConfig) -> dict[str, ProbeOrigin]:
     """For each task that is trained as a target or scored. Lenders come before their borrowers."""
-    folder, origins = _probes_folder(config), {}
+    folder = probes_folder(config)
+    origins = {}
     names = dict.fromkeys([*config.evaluated_tasks, *config.trained_targets])
     for name in sorted(names, key=lambda n: bool(config.tasks[n].sweep.use_classifier)):
         owner = config.tasks[name].sweep.use_classifier or name
         files = _probe_files(config, folder, name, owner)
         is_trained_here = owner in config.trained_targets
-        trained_with, schema = {}, None
+        trained_with = {}
+        schema = None
         if files and not (is_trained_here or (files.shared and owner in config.pretrained_tasks)):
             schema = SavedProbe.load(files.files()[0]).schema
             if config.phases.load_eval_checkpoint and not files.shared:
-                recorded = {"solver": "sgd", **recorded_tasks(folder).get(owner, {})}
+                recorded = recorded_tasks(folder).get(owner, {})
                 trained_with = {key: recorded[key] for key in recorded if key in _OF_TRAINING}
         origins[name] = ProbeOrigin(owner, folder, files, is_trained_here, trained_with, schema)
     return origins
@@ -90,14 +132,15 @@ def _probe_files(
     config: ExperimentConfig, folder: RunFolder, name: str, owner: str
 ) -> ProbeFiles | None:
     """Target training's if there are any, else pretraining's, else the checkpoint's own head."""
-    target, pretraining = folder.target_files(owner), folder.pretraining_files(owner)
-    if not KINDS[config.tasks[owner].kind].trains:
+    target = folder.target_files(owner)
+    pretraining = folder.pretraining_files(owner)
+    if not config.tasks[owner].trains:
         return None
     if owner in config.trained_targets or target.files():
         return target
     entry = folder.load_results().tasks.get(owner, {})
     # If the trained probes were deleted, fail rather than score another head.
-    if not (entry.get("trained_from") and entry.get("origin")):
+    if not (entry.get("trained_from") and entry["from_this_folder"]):
         if owner in config.pretrained_tasks or pretraining.files():
             return pretraining
         if config.tasks[owner].head_in_model and not config.phases.load_eval_checkpoint:
@@ -120,7 +163,7 @@ def starting_point(config: ExperimentConfig) -> Path | None:
             f"load_target_train_checkpoint: {named.root} is neither a Hugging Face folder nor a "
             "run that pretrained; a fine-tuned encoder is in a run's encoders/<task>/<probe>"
         )
-    return _pretrained_in(_probes_folder(config))
+    return _pretrained_in(probes_folder(config))
 
 
 def _pretrained_in(run: RunFolder) -> Path | None:

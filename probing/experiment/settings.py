@@ -9,8 +9,6 @@ from probing.analyses import ANALYSES
 from probing.hocon.schema import AS_SET, DistinctNaturals, Natural, OneOf, Settings
 from probing.probes.settings import SolverSettings
 
-OWN_LOSS = "lm"
-
 
 class PathSettings(Settings):
     project_dir: Path
@@ -91,9 +89,6 @@ class SweepSettings(SolverSettings):
     analyses: Annotated[tuple[Annotated[str, OneOf(ANALYSES)], ...], AS_SET] = ()
     """Further probes on a frozen encoder, from the same activations: `control`, `mdl`, `baselines`,
     `cumulative`, `transfer`, `conditional`, `ranking` or `erasure`."""
-    behaviours: tuple[str, ...] = (OWN_LOSS,)
-    """What `erasure` measures: `pairs` tasks or groups of them, which needn't be target tasks; or
-    `lm`, the model's own loss on the task's validation text."""
     use_classifier: str | None = None
     """In a task block: score this task with the probes of the task so named, and train none. It
     takes that task's probe settings, and its `exclude_labels` unless it has its own."""

@@ -1,12 +1,10 @@
-"""Opening a run's encoder and tasks, for the run itself, `load_probe` and `get_vectors` alike."""
+"""Opening a run's encoder, for the run itself, `load_probe` and `get_vectors` alike."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from probing.activations.frozen import Activations, cache_for
-from probing.data.corpus import Corpus
 from probing.data.notices import log_notices
 from probing.devices.placement import placed, spread_of
 from probing.encoder.encoder import Encoder
@@ -15,10 +13,7 @@ from probing.encoder.loading import load_encoder, pinned_name
 from probing.encoder.spread import is_spread
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
-from probing.experiment.kinds import KINDS
 from probing.experiment.saved_weights import starting_point
-from probing.probes.specs import plan_probes
-from probing.training.task import Schema, Task
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +25,7 @@ def open_encoder(
     """The `given` encoder or else `input_module`, with its devices and its store. One that
     `is_trained` is kept in fp32, since half precision is too coarse for small updates."""
     with placed(config.devices) as placement:
-        precision, seed = "fp32" if is_trained else config.devices.precision, config.run.random_seed
+        precision = "fp32" if is_trained else config.devices.precision
         folder = config.devices.offload_dir or config.paths.cache_dir
         spread = None if given else spread_of(config.devices, placement, folder)
         if is_trained and (spread or (given and is_spread(given))):
@@ -38,7 +33,7 @@ def open_encoder(
                 "a model that is spread or offloaded can't be trained here; load it on one device, "
                 "with no device_map or max_memory"
             )
-        arguments = config.encoder, precision, placement.device, seed, spread
+        arguments = config.encoder, precision, placement.device, config.run.random_seed, spread
         if given or is_trained:
             encoder = given or load_encoder(*arguments)
         else:
@@ -62,29 +57,3 @@ def after_pretraining(config: ExperimentConfig, loaded: Activations) -> Activati
     logger.info("the encoder is now %s", start)
     is_own = start == config.folder.pretrained
     return loaded.with_weights(start, f"{loaded.name}+pretraining" if is_own else None)
-
-
-def build_tasks(
-    config: ExperimentConfig,
-    corpora: Mapping[str, Corpus],
-    encoder: Encoder,
-    schemas: Mapping[str, Schema],
-) -> dict[str, Task[Any]]:
-    """A task that borrows another's probes takes that one's labels and probe settings."""
-    tasks: dict[str, Task[Any]] = {}
-    for name in sorted(corpora, key=lambda n: bool(config.tasks[n].sweep.use_classifier)):
-        own = config.tasks[name]
-        owner = config.tasks[own.sweep.use_classifier or name]
-        schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
-        build = KINDS[own.kind].task_class
-        settings = own.head.borrowing(owner.head)
-        try:
-            tasks[name] = build(name, corpora[name], settings, encoder, schema)
-        finally:  # what the readers left out may explain an error
-            log_notices(corpora[name].notices)
-        if any(spec.layers == (0,) for spec in plan_probes(owner.view, [0], encoder)):
-            tasks[name].check_layer(0)
-        log_notices(tasks[name].notices)
-        counts = (f"{split} {each.count():,}" for split, each in tasks[name].splits.items())
-        logger.info("%s: targets in %s", name, ", ".join(counts))
-    return tasks

@@ -9,11 +9,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from probing.errors import UserError
+from probing.files import upgrade
 from probing.files.atomic import replacing
 from probing.files.hashing import digest
 from probing.files.stored import check_header
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"probe": 2, "eraser": 2, "checkpoint": 2}
+"""By content. Any other is at version 1."""
 
 
 class DamagedArchiveError(UserError):
@@ -27,7 +29,11 @@ def save(path: Path, content: str, state: Any, *, lazy: bool = False) -> None:
     """
     tensors: dict[str, torch.Tensor] = {}
     tree = json.dumps(_flatten(state, "", tensors))
-    metadata = {"content": content, "format_version": str(FORMAT_VERSION), "tree": tree}
+    metadata = {
+        "content": content,
+        "format_version": str(FORMAT_VERSIONS.get(content, 1)),
+        "tree": tree,
+    }
     if not lazy:
         metadata["checksum"] = digest(tree, *(tensors[name] for name in sorted(tensors)))
     with replacing(path, durable=not lazy) as temporary:
@@ -38,12 +44,15 @@ def load(path: Path, content: str) -> Any:
     """What `save` wrote. The tensors are mapped from the file."""
     try:
         with safe_open(path, framework="pt") as file:
-            check_header(path, metadata := file.metadata(), FORMAT_VERSION, content)
+            metadata = file.metadata()
+            newest = FORMAT_VERSIONS.get(content, 1)
+            version = check_header(path, metadata, newest, content)
             if "checksum" in metadata:
                 tensors = map(file.get_tensor, sorted(file.keys()))
                 if digest(metadata["tree"], *tensors) != metadata["checksum"]:
                     raise ValueError("its checksum is wrong")
-            return _unflatten(json.loads(metadata["tree"]), file)
+            state = _unflatten(json.loads(metadata["tree"]), file)
+            return upgrade.archive(content, state) if version < newest else state
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedArchiveError(
             f"{path}: not a readable {content} file ({error}); delete it to have it made again"

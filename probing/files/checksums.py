@@ -1,11 +1,10 @@
-"""Checksums of a run's files, by which damage is found before anything relies on them.
-
-Release 0.1.0 recorded none, so what it wrote is taken on trust.
-"""
+"""Checksums of a run's files, by which damage is found before anything relies on them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
@@ -15,12 +14,16 @@ def checksums(root: Path, paths: Iterable[Path]) -> dict[str, str]:
     return {path.relative_to(root).as_posix(): _checksum(path) for path in paths}
 
 
-def are_intact(root: Path, paths: Iterable[Path], recorded: Mapping[str, str] | None) -> bool:
+def are_intact(root: Path, paths: Iterable[Path], recorded: Mapping[str, str]) -> bool:
     """Whether all the files are there, and as they were recorded."""
     paths = list(paths)
-    if not all(path.is_file() for path in paths):
-        return False
-    return recorded is None or checksums(root, paths).items() <= recorded.items()
+    return all(map(Path.is_file, paths)) and checksums(root, paths).items() <= recorded.items()
+
+
+def entry_checksum(task: str, entry: Mapping[str, Any], rows: Sequence[Any]) -> str:
+    """Of all that results.json says of a task."""
+    fields = {key: value for key, value in entry.items() if key != "checksum"}
+    return xxhash.xxh3_128_hexdigest(json.dumps([task, fields, rows]).encode())
 
 
 def _checksum(path: Path) -> str:

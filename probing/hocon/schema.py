@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
-from pydantic_core import to_jsonable_python
 
 from probing.errors import did_you_mean
-from probing.hocon.released import FIRST_KEYS
 
 
 class Settings(BaseModel):
@@ -17,23 +15,6 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
     )
-
-    @classmethod
-    def later_defaults(cls) -> dict[str, Any]:
-        """The defaults of the keys that came after release 0.1.0. Each must give that release's
-        behaviour, since a run's folder that lacks the key is taken to have its default."""
-        ours: Any = next(each for each in cls.__mro__ if each.__module__.startswith("probing."))
-        return {
-            key: to_jsonable_python(field.default)
-            for key, field in ours.model_fields.items()
-            if key not in FIRST_KEYS
-        }
-
-    def stated(self, **options: Any) -> dict[str, Any]:
-        """The settings as JSON values, for a hash or a record: without the later keys that are at
-        their default. `options` are those of `model_dump`."""
-        later, values = self.later_defaults(), self.model_dump(mode="json", **options)
-        return {k: value for k, value in values.items() if k not in later or value != later[k]}
 
     @field_validator("*", mode="before")
     @classmethod

@@ -1,1 +1,1 @@
-"""Edge and sentence tasks, their probes, and the solvers that fit them."""
+"""Probes as modules: their heads, the two ways to fit them, and their files."""

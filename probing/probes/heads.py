@@ -1,18 +1,20 @@
 """A probe, and its heads: from a view's vectors and a batch's labels to logits and a loss."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
 
 from probing.core.objectives import Objective
-from probing.encoder.encoder import Encoder
+from probing.core.site import LEXICAL, whole_sites
 from probing.encoder.inputs import Batch, pooled_pieces
-from probing.encoder.sites import LEXICAL, layer_key
 from probing.encoder.task_module import TaskModule
 from probing.encoder.view import LayerView, lexical_pooling_for, pool
 from probing.probes.settings import ClassifierSettings
+
+if TYPE_CHECKING:  # Probes on given vectors need no transformers.
+    from probing.encoder.encoder import Encoder
 
 
 class Probe(TaskModule):
@@ -24,22 +26,16 @@ class Probe(TaskModule):
         self.head = head
         self.pooling = pooling
         """How each layer is pooled before the probe gets it; None for a vector per piece."""
-        self.lexical_pooling = lexical_pooling_for(pooling) if LEXICAL in view.layers else None
+        self.lexical_pooling = lexical_pooling_for(pooling) if LEXICAL in view.sites else None
 
-    def forward(self, batch: Batch, encoder: Encoder | None) -> Batch:
+    def forward(self, batch: Batch, encoder: "Encoder | None") -> Batch:
         if encoder is not None:
-            layers, mask = encoder(batch, self.view.layers), pooled_pieces(batch)
-            own = {layer_key(LEXICAL): self.lexical_pooling}
-            batch = batch | {
-                key: pool(layer, mask, own.get(key) or self.pooling)
-                for key, layer in layers.items()
-            }
+            batch = dict(batch)
+            mask = pooled_pieces(batch)
+            for name, vectors in encoder(batch, whole_sites(self.view.sites)).items():
+                own_pooling = self.lexical_pooling if name == LEXICAL.name else None
+                batch[name] = pool(vectors, mask, own_pooling or self.pooling)
         return self.head(self.view(batch), batch)
-
-    def features(self, batch: Batch) -> torch.Tensor:
-        """[targets, width]: what a built-in head's classifier reads of a batch of vectors."""
-        found = cast(EdgeHead | SentenceHead, self.head).features(self.view(batch), batch)
-        return found.flatten(0, 1)
 
     def make_linear(self, classifier: nn.Module) -> None:
         """Give it a classifier that standardises the targets' vectors itself."""

@@ -4,91 +4,75 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-import torch
-
+from probing.core.site import Reading, Site
+from probing.core.work import PLAIN, Label, Outcome
 from probing.encoder.task_module import TaskModule
 from probing.errors import UserError
+from probing.estimators.linear.map import LinearMap
 from probing.files import archive
 from probing.files.checksums import are_intact, checksums
-from probing.files.provenance import Provenance
 from probing.probes.heads import Probe
-from probing.probes.linear import LinearMap
-from probing.probes.specs import ProbeSpec
 
 _CONTENT = "probe"
 
 
-@dataclass(frozen=True)
-class SavedProbe:
-    layer: int | str
-    layers: tuple[int, ...]
+@dataclass(frozen=True, kw_only=True)
+class SavedProbe(Outcome):
+    reading: Reading
     seed: int
     frozen: bool
+    solver: str
     settings: dict[str, Any]
     """Those that the probe can't be built without."""
     schema: dict[str, Any]
     encoder: str
-    """The fingerprint of the encoder that it reads."""
-    signature: str
-    """`Provenance.training`, under the name that it has in files."""
-    standing: dict[str, Any]
-    """How training ended: `EarlyStopping`'s fields. Empty for a head that came with its model."""
-    chosen: dict[str, float]
-    """Its `lr` and `l2`."""
-    weights: dict[str, torch.Tensor]
-    lexical_pooling: str | None = None
-    """The probe's. Release 0.1.0 recorded none, and pooled the lexical layer like the others."""
-    provenance: dict[str, str] | None = None
-    encoder_files: dict[str, str] | None = None
-    """Checksums of the folder of the encoder that was trained with it."""
+    """The fingerprint of the encoder that it reads; empty for given vectors."""
+    trained_on: str
+    """A digest of the encoder that it started from, and of its training and validation data."""
     described_encoder: str | None = None
     """If the encoder runs hooks or patches: its fingerprint less what makes that unique."""
-    solver: str = "sgd"
-    notices: tuple[str, ...] = ()
-    """What a reader of its scores should know of its training."""
-    head: int | None = None
+    encoder_files: dict[str, str] | None = None
+    """Checksums of the folder of the encoder that was trained with it."""
+    lexical_pooling: str | None = None
+    """How it pools the lexical layer, if it reads that, and not as it does the other layers."""
 
     @property
-    def spec(self) -> ProbeSpec:
-        """That of the plain probe which reads what it does."""
-        return ProbeSpec(self.layer, self.layers, self.seed, head=self.head)
+    def site(self) -> Site:
+        return self.reading.site
 
     @property
-    def made_from(self) -> Provenance:
-        return Provenance.read(self.provenance, training=self.signature, solver=self.solver)
+    def plain_name(self) -> str:
+        """The name of its file if it is a plain probe, and not an analysis's or a fold's."""
+        return Label(PLAIN, self.site, self.seed).name
 
-    def recording(self, made_from: Provenance, encoder: Path | None = None) -> "SavedProbe":
-        """With its provenance. `encoder` is the folder of the one trained with it, if any."""
-        files = (
-            checksums(encoder, filter(Path.is_file, sorted(encoder.rglob("*"))))
-            if encoder
-            else None
-        )
-        record, training = made_from.record(), made_from.training or ""
-        solver = made_from.solver or self.solver
-        return replace(
-            self, signature=training, provenance=record, encoder_files=files, solver=solver
-        )
-
-    @classmethod
-    def load(cls, path: Path) -> "SavedProbe":
-        state = archive.load(path, _CONTENT)
-        try:
-            return cls(**state)
-        except TypeError as error:
-            raise archive.DamagedArchiveError(
-                f"{path}: not a whole probe ({error}); delete it to have it made again"
-            ) from error
+    def trained_with(self, encoder: Path) -> "SavedProbe":
+        """With checksums of the folder of the encoder that was trained with it."""
+        files = [path for path in sorted(encoder.rglob("*")) if path.is_file()]
+        return replace(self, encoder_files=checksums(encoder, files))
 
     def checked_with(self, encoder: Path) -> "SavedProbe":
         """Itself, if it needs no trained encoder or that folder holds it undamaged."""
-        paths = (encoder / name for name in self.encoder_files or ["config.json"])
-        if not (self.frozen or are_intact(encoder, paths, self.encoder_files)):
+        recorded = self.encoder_files or {}
+        is_there = (encoder / "config.json").is_file()
+        paths = (encoder / name for name in recorded)
+        if not (self.frozen or (is_there and are_intact(encoder, paths, recorded))):
             raise archive.DamagedArchiveError(
                 f"{encoder} is missing, damaged or changed since it was trained; run the command "
                 "that trained it again, or name it as input_module to use it as it is"
             )
         return self
+
+    @classmethod
+    def load(cls, path: Path) -> "SavedProbe":
+        state = archive.load(path, _CONTENT)
+        try:
+            site, sources, mixes = state["reading"]
+            reading = Reading(Site(*site), tuple(Site(*source) for source in sources), mixes)
+            return cls(**state | {"reading": reading})
+        except (TypeError, KeyError, ValueError) as error:
+            raise archive.DamagedArchiveError(
+                f"{path}: not a whole probe ({error}); delete it to have it made again"
+            ) from error
 
     def save(self, path: Path) -> None:
         archive.save(path, _CONTENT, vars(self))
@@ -96,19 +80,22 @@ class SavedProbe:
     def restore(self, probe: TaskModule) -> None:
         """Make a newly built probe compute what this one did."""
         if LinearMap.is_in(self.weights):
-            cast(Probe, probe).make_linear(LinearMap.shaped_like(self.weights))
+            cast(Probe, probe).make_linear(LinearMap.from_weights(self.weights))
         probe.load_own_weights(self.weights)
         probe.lexical_pooling = self.lexical_pooling
 
     def initialize(self, probe: TaskModule, task: str) -> None:
-        """Start another probe from these parameters."""
-        saved, own = (
-            {key: weight for key, weight in each.items() if "standardizers" not in key}
-            for each in (self.weights, probe.own_weights())
-        )
-        if {k: w.shape for k, w in saved.items()} != {k: w.shape for k, w in own.items()}:
+        """Start another probe from these parameters. Its standardisation stays its own."""
+        saved = _without_standardizers(self.weights)
+        shapes = {name: weight.shape for name, weight in saved.items()}
+        fresh = _without_standardizers(probe.own_weights())
+        if shapes != {name: weight.shape for name, weight in fresh.items()}:
             raise UserError(
                 f"{task}: its head from pretraining has another shape than its probe; "
                 "set allow_reuse_of_pretraining_parameters=0"
             )
         probe.load_own_weights(probe.own_weights() | saved)
+
+
+def _without_standardizers(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: weight for name, weight in weights.items() if "standardizers" not in name}

@@ -4,15 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
+from probing.core.metric_names import OF_CLASSES, OF_TWO_CLASSES, OF_VALUES
 from probing.data.limits import MAX_COUNT, MAX_WIDTH
 from probing.hocon.schema import AS_SET, OneOf, Settings, is_none
 from probing.probes import span_options
-from probing.probes.solvers import SOLVERS
 from probing.training.settings import KindSettings, LanguageSettings
 
-OF_CLASSES = ("accuracy", "f1", "balanced_accuracy")
-OF_TWO_CLASSES = ("auroc", "average_precision", "recall_at_1pct_fpr")
-OF_VALUES = ("pearson", "r2", "spearman")
+SOLVERS = {
+    "exact": "probing.probes.exact:ExactProbes.of",
+    "sgd": "probing.probes.descent:GradientDescent",
+}
+"""By its name in a config: what makes an `Estimator` from a `Recipe`. Listing them imports no
+torch."""
 
 
 class SolverSettings(Settings):
@@ -23,10 +26,6 @@ class SolverSettings(Settings):
     """Values to try in place of `lr`. Each frozen probe keeps the best on validation."""
     l2_grid: Annotated[tuple[NonNegativeFloat, ...], AS_SET] = ()
     """Values to try in place of `l2`, with each of `lr_grid`."""
-
-    @classmethod
-    def later_defaults(cls) -> dict[str, Any]:
-        return super().later_defaults() | {"solver": "sgd"}
 
 
 class ClassifierSettings(Settings):
@@ -54,6 +53,8 @@ class ScoringSettings(Settings):
 
 
 class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, ScoringSettings):
+    of_scoring = {"positive_label", "breakdowns", "exclude_labels"}  # noqa: RUF012
+
     label_type: Literal["class", "real"] = "class"
     """With `real`, labels are numbers: the loss is the squared error, and the scores are `mse` and
     `pearson`."""
@@ -79,19 +80,17 @@ class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, Scor
 
     def structure(self) -> dict[str, Any]:
         unread = {"exclude_labels", "classifier_dropout", "src_lang", "class_weight"}
-        return self.stated(exclude={*unread, *ScoringSettings.model_fields})
+        return self.model_dump(mode="json", exclude={*unread, *ScoringSettings.model_fields})
 
     def borrowing(self, lender: Self) -> Self:
-        excluded = self.exclude_labels or lender.exclude_labels
-        own = {
-            key: getattr(self, key) or getattr(lender, key) for key in ("metric", "positive_label")
-        }
-        own |= {
-            "exclude_labels": excluded,
+        of_the_borrower = {
+            "metric": self.metric or lender.metric,
+            "positive_label": self.positive_label or lender.positive_label,
+            "exclude_labels": self.exclude_labels or lender.exclude_labels,
             "src_lang": self.src_lang,
             "breakdowns": self.breakdowns,
         }
-        return lender.model_copy(update=own)
+        return lender.model_copy(update=of_the_borrower)
 
 
 class EdgeSettings(LabellingSettings):
@@ -153,6 +152,11 @@ class SentenceSettings(LabellingSettings):
             if is_learnt
             else super().why_not_linear()
         )
+
+
+class VectorsSettings(LabellingSettings):
+    classifier: Literal["log_reg", "mlp", "fancy_mlp", "sigmoid_mlp", "mass_mean"] = "log_reg"
+    """As for text, but linear by default."""
 
 
 class StructuralSettings(KindSettings, LanguageSettings):

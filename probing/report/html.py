@@ -44,7 +44,9 @@ def notebook_view(results: Results) -> str:
     parts += (
         folded.format(" open" * (len(tasks) == 1), t.name, grid(tables.layers(t))) for t in tasks
     )
-    return "".join(parts) + str(Markup("<p>Saved in {}</p>").format(results.folder))
+    if results.folder is not None:
+        parts.append(Markup("<p>Saved in {}</p>").format(results.folder))
+    return "".join(parts)
 
 
 @cache

@@ -4,7 +4,7 @@ curve, its layer in two dimensions, and its trees."""
 import math
 from dataclasses import replace
 
-from probing.core.site import HEADS, SITES, Place
+from probing.core.site import HEADS, POINTS, Site
 from probing.report import charts
 from probing.report.charts import Axis, Chart, Cloud, Curve, HeatCell, HeatMap, Style
 from probing.report.figures import Series, by_layer, heading_of, line_chart, series_of
@@ -50,7 +50,7 @@ def _sites(task: TaskScores, run: TaskRun) -> Chart | None:
     series = [
         Series(
             "best head" if site == HEADS else site,
-            Style.numbered(SITES.index(site)),
+            Style.numbered(POINTS.index(site)),
             run.at_site(site).curve("probe", run.split),
             run.best_layer if site == run.site else None,
         )
@@ -112,7 +112,7 @@ def _ranking(task: TaskScores, run: TaskRun) -> Chart | None:
 
 def _of_best(runs: list[TaskRun], name: str, title: str, said: str) -> Chart:
     """For a picture of the first seed's best probe."""
-    layers = ", ".join(str(Place.of(run.entry["best"])) for run in runs)
+    layers = ", ".join(str(Site.of(run.entry["best"])) for run in runs)
     warning = caveat(run.optimistic("val") for run in runs)
     text = f"{said} Validation; the first seed's best layer ({layers})."
     return Chart(name, title, note=text, caveat=warning if name == "roc" else "", basis=text)

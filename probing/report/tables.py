@@ -8,7 +8,7 @@ from probing.core.site import RESIDUAL
 from probing.errors import UserError
 from probing.report.runs import BASELINES, TaskRun, TaskScores, basis
 from probing.report.table import HOLM, OPTIMISTIC, UNDEFINED, Cell, Table, columns_of
-from probing.results.file import Row
+from probing.results.file import Results, Row
 from probing.results.summary import (
     DETAILS,
     SPLITS,
@@ -55,10 +55,9 @@ def differences(tasks: Sequence[TaskScores]) -> Table:
     records: list[dict[str, Cell]] = []
     for task in (task for task in tasks if len(task.runs) > 1):
         from probing.results.paired import paired_test  # with NumPy, which is slow to import
-        from probing.results.statistics import statistics_path
 
         split = task.common_split("probe")
-        kept = [run for run in task.runs if statistics_path(run.results.folder, run.task).exists()]
+        kept = [run for run in task.runs if _has_statistics(run.results, run.task)]
         for other in kept[1:]:
             sides = [(each.results, each.best_layer) for each in (kept[0], other)]
             try:
@@ -327,17 +326,20 @@ def _analyses(run: TaskRun, layer: Layer) -> dict[str, Cell]:
     }
 
 
+def _has_statistics(results: Results, task: str) -> bool:
+    from probing.results.statistics import statistics_path  # NumPy is slow to import.
+
+    return results.folder is None or statistics_path(results.folder, task).exists()
+
+
 def _against_best(rows: list[Row]) -> dict[str, Cell]:
-    """The test of the seeds' mean against the best layer. Results of 0.1.0 have only a test for
-    each seed, so the largest p is shown."""
-    name = "mean_against_best" if "mean_against_best" in rows[0] else "against_best"
-    tests = [row[name] for row in rows if row.get(name)]
-    is_stand_in = name == "against_best" and len(tests) > 1
+    """The test of the seeds' mean against the best layer."""
+    test = rows[0].get("mean_against_best") or rows[0].get("against_best") or {}
     return {
-        "minus best": mean(test["difference"] for test in tests),
-        "its interval": mean_interval(test["interval"] for test in tests),
-        "p": max(finite(test["p"] for test in tests), default=None),
-        "p of": "the seed with the largest" if is_stand_in else None,
+        "minus best": test.get("difference"),
+        "its interval": mean_interval([test.get("interval")]),
+        "p": test.get("p"),
+        "p of": test.get("p_of"),
     }
 
 

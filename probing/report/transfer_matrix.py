@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from probing.core.site import Place
+from probing.core.site import Site
 from probing.report.charts import Chart, HeatMap
 from probing.report.probe_figures import of_run, shaded
 from probing.report.runs import TaskRun, TaskScores, basis
@@ -95,7 +95,7 @@ def _scores(runs: list[TaskRun]) -> dict[tuple[TaskRun, TaskRun], SeedMean]:
                 row
                 for row in scored.all_rows
                 if row.get("trained_on") == source.task
-                and (row["split"], Place.of(row)) == (scored.split, source.best_place)
+                and (row["split"], Site.of(row)) == (scored.split, source.best_place)
             ]
             rows = source.best_rows(source.split) if source is scored else rows
             if score := mean_of(rows, scored.metric):

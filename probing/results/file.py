@@ -3,20 +3,22 @@
 import json
 import math
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
 from statistics import fmean
 from typing import Any
 
-from probing.core.site import RESIDUAL, Place
+from probing.core.site import RESIDUAL, Site
 from probing.errors import UserError, did_you_mean
+from probing.files import upgrade
 from probing.files.atomic import write_text
 from probing.files.stored import read_json
 from probing.results.summary import DETAILS, TaskSummary
 from probing.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "results.json"
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
@@ -49,6 +51,18 @@ def is_independent(row: Row) -> bool:
 
 
 @dataclass
+class Held:
+    """What results keep in memory, because no file has it."""
+
+    statistics: dict[str, Any] = field(default_factory=dict)
+    """By task, the `Statistics` of a run that has no folder."""
+    probes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By task and name, its `SavedProbe`s."""
+    model: dict[str, Any] = field(default_factory=dict)
+    """The keywords `model` and `tokenizer`, if the run's were in memory."""
+
+
+@dataclass
 class Results:
     """The scores of one run, as `probing.run` and `probing.load_results` return them.
 
@@ -57,7 +71,7 @@ class Results:
         settings: The run-wide settings that affect what is trained.
         tasks: For each task, its main `metric`, `best_layer`, settings and splits.
         results: A row for each task, split, layer, condition and seed. `table` flattens them.
-        folder: The run's folder.
+        folder: The run's folder, or None if it wrote nothing.
 
     Example:
         >>> results = probing.load_results("runs/my-experiment/bert")
@@ -68,13 +82,14 @@ class Results:
     settings: dict[str, Any] = field(default_factory=dict)
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
     results: list[Row] = field(default_factory=list)
-    folder: Path = field(default=Path(), compare=False)
+    folder: Path | None = field(default=None, compare=False)
+    held: Held = field(default_factory=Held, compare=False, repr=False)
 
     @classmethod
     def load(cls, path: Path) -> "Results":
         """Read a `results.json`, given the file or its run's folder."""
         path = path / FILE_NAME if path.is_dir() else path
-        stored = read_json(path, FORMAT_VERSION)
+        stored = read_json(path, FORMAT_VERSION, upgrade.results)
         try:
             results = cls(**{key: stored[key] for key in _STORED}, folder=path.parent)
             results.table(), results.averages()  # these read every required key
@@ -127,6 +142,27 @@ class Results:
         """
         return TaskSummary(self, self.task_named(task)).headline()
 
+    def probe(
+        self,
+        task: str | None = None,
+        layer: int | str | None = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """Return one of the run's trained probes, as `probing.load_probe` does.
+
+        Args:
+            task: Its name, which may be left out if the run has one task.
+            layer, seed, **options: As `load_probe` takes them. A model that was in memory is
+                remembered.
+
+        Example:
+            >>> results.probe().predict(["A dull book."])
+        """
+        # The API is above this, and imports torch.
+        probe_of = resolve_name("probing.api.probes:probe_of")
+        return probe_of(self, self.task_named(task), layer, seed, **options)
+
     def task_named(self, task: str | None) -> str:
         """Check a task's name that a user gave. None stands for the run's only task."""
         names = list(self.tasks)
@@ -146,11 +182,35 @@ class Results:
         return resolve_name("probing.report.terminal:summary_text")(self) or repr(self)
 
     def __repr__(self) -> str:
-        return f"<Results of {list(self.tasks)} in {self.folder}>"
+        return f"<Results of {list(self.tasks)} in {self.folder or 'memory'}>"
 
     def _repr_html_(self) -> str:
         """In a notebook: each task's scores by layer. The report, which is above this, draws it."""
         return resolve_name("probing.report.html:notebook_view")(self)
+
+    def put(
+        self, task: str, entry: dict[str, Any], rows: Iterable[Row], order: Sequence[str]
+    ) -> None:
+        """Add or replace a task's scores. The tasks in `order` come last, and in that order."""
+        self.drop(task)
+        self.tasks[task] = entry
+        names = [name for name in self.tasks if name not in order]
+        names += [name for name in order if name in self.tasks]
+        self.tasks = {name: self.tasks[name] for name in names}
+        self.results = sorted([*self.results, *rows], key=lambda row: names.index(row["task"]))
+
+    def as_if_saved(self) -> "Results":
+        """With the values that JSON would give back, such as lists for tuples."""
+        stored = json.loads(json.dumps({key: getattr(self, key) for key in _STORED}))
+        return Results(**stored, folder=self.folder, held=self.held)
+
+    def statistics(self, task: str) -> Any:
+        """The task's `Statistics`, for a paired test."""
+        from probing.results.statistics import Statistics, statistics_path  # with NumPy
+
+        if self.folder is None:
+            return self.held.statistics[task]
+        return Statistics.load(statistics_path(self.folder, task))
 
     def drop(self, task: str) -> None:
         self.tasks.pop(task, None)
@@ -163,50 +223,35 @@ class Results:
 
     def best_layer(self, task: str) -> int | str:
         """The layer with the best mean over seeds, on validation of the task that trained it."""
-        entry = self.tasks[task]
-        return entry["best_layer"] if "best_layer" in entry else entry["best"]["layer"]
+        return self.tasks[task]["best_layer"]
 
-    def best_place(self, task: str) -> Place:
+    def best_place(self, task: str) -> Site:
         """`best_layer`, with its site and head."""
         entry = self.tasks[task]
-        return Place(
-            self.best_layer(task), entry.get("best_site", RESIDUAL), entry.get("best_head")
-        )
+        return Site(self.best_layer(task), entry.get("best_site", RESIDUAL), entry.get("best_head"))
 
     def lender(self, task: str) -> str | None:
         """The task whose probes this one was scored with, if they aren't its own."""
-        entry = self.tasks[task]
-        name = entry.get("probes_of") or entry.get("settings", {}).get("use_classifier")
-        return None if name == task else name
+        return self.tasks[task].get("probes_of")
 
     def provenance_note(self, task: str) -> str | None:
         """Whose probes a task was scored with, and who chose the layer, if it borrowed them."""
         if not (lender := self.lender(task)):
             return None
-        if "probes_of" in self.tasks[task]:
+        if not self.tasks[task].get("chose_own_layer"):
             return f"{task}: scored with the probes of {lender}; the best layer is {lender}'s"
         return f"{task}: scored with the probes of {lender}; its own validation chose the layer"
 
     def is_optimistic(self, row: Row) -> bool:
         """Whether the row's data also chose its probe: the layer, when to stop, or a grid's values.
-        Rows saved by 0.1.0 have no such mark, so it is worked out from their task's entry."""
+        For borrowed probes, that is so if it is the lender's validation set."""
         if row.get("optimistic"):
             return True
-        task, split = row["task"], row["split"]
-        if split == "train" or is_independent(row):  # a code length, or a baseline
+        task = row["task"]
+        lender = self.lender(task)
+        if not lender or row["split"] == "train" or is_independent(row):
             return False
-        entry, lender = self.tasks[task], self.lender(task)
-        if lender and self._digest(task, split) == (self._digest(lender, "val") or "unknown"):
-            return True
-        is_val = split == "val" or self._digest(task, split) == (
-            self._digest(task, "val") or "unknown"
-        )
-        if "optimistic" in row or "probes_of" in entry or not is_val:
-            return False
-        if lender:
-            return len({each["layer"] for each in self.rows(task, "val")}) > 1
-        pretrained = task in self.settings.get("pretrain_tasks", ())
-        return pretrained or entry.get("trained_from", "") is not None
+        return self._digest(task, row["split"]) == (self._digest(lender, "val") or "unknown")
 
     def _digest(self, task: str, split: str) -> str | None:
         return self.tasks.get(task, {}).get("splits", {}).get(split, {}).get("data")

@@ -8,11 +8,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from probing.core.intervals import Difference, estimate
-from probing.core.site import Place
+from probing.core.site import Site
 from probing.core.sums import score_of
 from probing.errors import UserError
 from probing.results.file import Results, Row, has_one_class
-from probing.results.statistics import load_statistics, statistics_path
 from probing.results.summary import TaskSummary
 
 _OTHER_DATA = "other data or statistics"
@@ -34,48 +33,51 @@ def paired_test(
     scored_on = [(e["metric"], e["splits"].get(split, {}).get("data")) for e in entries]
     if scored_on[0] != scored_on[1] or not all(run.rows(task, split) for run, _ in (first, second)):
         return Paired(None, _OTHER_DATA)
-    metric, systems, groupings = entries[0]["metric"], [], []
+    metric = entries[0]["metric"]
+    systems = []
+    groupings = []
     for (run, layer), entry in zip((first, second), entries, strict=True):
         summary = TaskSummary(run, task)
         if layer not in (layers := summary.layers("probe", split)):
-            raise UserError(f"{run.folder} has no layer {layer} for {task}; it has {layers}")
+            raise UserError(
+                f"{run.folder or run.run} has no layer {layer} for {task}; it has {layers}"
+            )
         rows = summary.rows("probe", split, layer)
         if has_one_class(rows[0]):
             return Paired(None, "the split has one class")
         if any(row["metrics"][metric] is None for row in rows):
             return Paired(None, "a score is undefined")
-        path = statistics_path(run.folder, task)
-        seeds, groups = load_statistics(
-            path, split, Place.of(rows[0]), [row["seed"] for row in rows]
-        )
-        if not all(_matches_row(*each, entry) for each in zip(seeds, rows, strict=True)):
+        statistics = run.statistics(task)
+        seeds = [statistics.terms(split, Site.of(row), row["seed"]) for row in rows]
+        if not all(_matches_row(*pair, entry) for pair in zip(seeds, rows, strict=True)):
             return Paired(None, _OTHER_DATA)
         systems.append(seeds)
-        groupings += [] if groups is None else [groups]
+        groupings.append(statistics.groups(split))
     if len({terms.shape for seeds in systems for terms in seeds}) > 1:
         return Paired(None, _OTHER_DATA)
-    groups = _joined(groupings) if groupings else np.arange(len(systems[0][0]))
+    groups = _joined(*groupings)
     before, after = (estimate(seeds, metric, groups) for seeds in systems)
     if (test := after.minus(before)) is None:
         return Paired(None, "too few independent texts")
-    if not groupings:
-        return Paired(test, "scored by 0.1.0: any copies of a text count as independent")
     return Paired(test, "" if test.interval else "too few independent texts for an interval")
 
 
-def _matches_row(terms: np.ndarray, row: Row, entry: dict[str, Any]) -> bool:
+def _matches_row(terms: np.ndarray | None, row: Row, entry: dict[str, Any]) -> bool:
     """Whether the statistics are those of the row's score. Lost rows needn't change a score that
     is near its ceiling, but they do change the count."""
-    metric, sums = entry["metric"], terms.sum(axis=0, dtype=np.float64)
+    if terms is None:
+        return False
+    metric = entry["metric"]
+    sums = terms.sum(axis=0, dtype=np.float64)
     counted: Any = {"softmax": sums[1] / 2, "mse": sums[0]}.get(entry.get("loss", ""), row["n"])
     return (
         round(counted) == row["n"] and abs(score_of(metric, sums) - row["metrics"][metric]) <= 1e-5
     )
 
 
-def _joined(groupings: list[np.ndarray]) -> np.ndarray:
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Merge two runs' groups of duplicate texts, which differ if their tokenizers do."""
-    one, other = (np.unique(groupings[i], return_inverse=True)[1] for i in (0, -1))
+    one, other = (np.unique(groups, return_inverse=True)[1] for groups in (first, second))
     size = len(one)
     links = coo_array((np.ones(size), (one, size + other)), shape=(2 * size, 2 * size))
     return connected_components(links, directed=False)[1][one]

@@ -8,7 +8,7 @@ from itertools import product
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
-from probing.core.site import HEADS, Place
+from probing.core.site import HEADS, Site
 
 if TYPE_CHECKING:
     from probing.results.file import Results, Row
@@ -67,7 +67,7 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 
 def mean_interval(intervals: Iterable[Sequence[float] | None]) -> Interval | None:
-    """Intervals of no width, which 0.1.0 gave a perfect score or a single record, are left out."""
+    """Intervals of no width say nothing of how a score varies, and are left out."""
     known = [ends for ends in intervals if ends and len(finite(ends)) == 2 and ends[0] < ends[1]]
     return (fmean(low for low, _ in known), fmean(high for _, high in known)) if known else None
 
@@ -90,7 +90,7 @@ class TaskSummary:
         self.results, self.task, self.entry = results, task, results.tasks[task]
         self.metric: str = self.entry["metric"]
         self.best_place = results.best_place(task)
-        self.best_layer, self.site = self.best_place.layer, site or self.best_place.site
+        self.best_layer, self.site = self.best_place.layer, site or self.best_place.point
         self.all_rows = [row for row in results.results if row["task"] == task]
         self.heads = self._best_heads() if self.site == HEADS else {}
         self.groups: dict[tuple[str, str], dict[Layer, list[Row]]] = {}
@@ -110,7 +110,7 @@ class TaskSummary:
     @property
     def sites(self) -> list[str]:
         probes = (row for row in self.all_rows if row["condition"] == "probe")
-        return list(dict.fromkeys(Place.of(row).site for row in probes))
+        return list(dict.fromkeys(Site.of(row).point for row in probes))
 
     def at_site(self, site: str) -> "TaskSummary":
         return TaskSummary(self.results, self.task, site)
@@ -153,7 +153,7 @@ class TaskSummary:
         score = self.score("probe", self.split, self.best_layer)
         return {
             "layer": self.best_place.layer,
-            "site": self.best_place.site,
+            "site": self.best_place.point,
             "head": self.best_place.head,
             "metric": self.metric,
             "value": score.value if score else None,

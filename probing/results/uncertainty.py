@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from probing.core.intervals import GROUPS_FOR_INTERVAL, GROUPS_FOR_TEST, estimate
-from probing.core.site import Place
+from probing.core.site import Site
 from probing.core.sums import constant_sides, formula_of
 from probing.results.file import Row, has_one_class
 
@@ -13,16 +13,9 @@ Scored = Sequence[tuple[Row, np.ndarray]]
 """Rows of one split, each with its `Task.statistics`."""
 
 
-def groups_of(keys: np.ndarray) -> np.ndarray:
-    """A number for each row, which rows with equal keys share. They are in the order of first
-    appearance, so they don't depend on what the keys are."""
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts[places]
-
-
-def add_uncertainty(scored: Scored, metric: str, groups: np.ndarray, best: Place) -> None:
+def add_uncertainty(scored: Scored, metric: str, groups: np.ndarray, best: Site) -> None:
     """Give each row its `interval`, and each probe its test against the best layer's."""
-    probes: dict[Place, dict[int, tuple[Row, np.ndarray]]] = {}
+    probes: dict[Site, dict[int, tuple[Row, np.ndarray]]] = {}
     if any(has_one_class(row) for row, _ in scored):
         return
     for row, terms in scored:
@@ -31,7 +24,7 @@ def add_uncertainty(scored: Scored, metric: str, groups: np.ndarray, best: Place
             # Rounding can put a score just past the end: sacreBLEU's best is a hair over 100.
             row["interval"] = min(interval[0], score), max(interval[1], score)
         if row["condition"] == "probe":
-            probes.setdefault(Place.of(row), {})[row["seed"]] = row, terms
+            probes.setdefault(Site.of(row), {})[row["seed"]] = row, terms
     seeds = list(probes[best])
     tests = [("against_best", [seed]) for seed in seeds]
     tests += [("mean_against_best", seeds)] if len(seeds) > 1 else []
@@ -75,4 +68,4 @@ def caveats(scored: Scored, metric: str, groups: np.ndarray) -> Iterator[str]:
 
 
 def _name(row: Mapping[str, object]) -> str:
-    return f"{row['condition']} at layer {Place.of(row)}".removesuffix(" at layer none")
+    return f"{row['condition']} at layer {Site.of(row)}".removesuffix(" at layer none")

@@ -1,31 +1,18 @@
 """Scores and predictions of modules on a split, with the batches divided among the processes."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from probing.devices.world import World
+from probing.core.scoring import SplitScore
+from probing.core.world import World
 from probing.errors import ProbingError
 from probing.training.feeds import Feed
 
 Parts = list[tuple[np.ndarray, np.ndarray]]
-
-
-@dataclass(frozen=True)
-class SplitScore:
-    n: int
-    loss: float
-    metrics: dict[str, float]
-    details: dict[str, Any]
-    statistics: np.ndarray
-    """With `by_text`: `Task.statistics`."""
-    outputs: np.ndarray | None
-    """With `by_text`, if they are costly: what `compute_outputs` would give."""
 
 
 @torch.no_grad()
@@ -39,13 +26,13 @@ def score(
     may_diverge: Container[str] = (),
 ) -> dict[str, SplitScore]:
     """Every process gets the same scores, whatever their number. A module whose loss isn't finite
-    is an error or, if it `may_diverge`, gets no score."""
+    is an error or, if it `may_diverge`, gets no score. With `by_text`, the scores come with
+    their `statistics` and `outputs`."""
     task = feed.task
     metrics = {name: task.build_metrics(feed.examples) for name in modules}
     losses = {name: torch.zeros((), dtype=torch.float64) for name in modules}
     terms: dict[str, Parts] = {name: [] for name in modules}
     outputs: dict[str, Parts] = {name: [] for name in modules}
-    keeps_outputs = by_text and task.has_costly_outputs
     for module in modules.values():
         module.eval()
     for rows in world.portion(batches) if modules else ():
@@ -58,7 +45,6 @@ def score(
             if by_text:
                 found = task.statistics(metrics[name], output, batch, feed.examples, rows)
                 terms[name].append((rows, found))
-            if keeps_outputs:
                 outputs[name].append(task.outputs(output, batch, feed.examples, rows))
     targets = sum(feed.examples.count(rows) for rows in batches)
     scores = {}
@@ -80,7 +66,7 @@ def score(
             counted.compute(),
             counted.details(),
             statistics,
-            _assemble(outputs[name], world) if keeps_outputs else None,
+            _assemble(outputs[name], world) if by_text else None,
         )
     return scores
 

@@ -1,6 +1,6 @@
 """Settings of the gradient loop, and the bases of each task kind's settings."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -63,6 +63,9 @@ class TrainingSettings(Settings):
 
 
 class KindSettings(Settings):
+    of_scoring: ClassVar[set[str]] = set()
+    """Its keys that change how a head is scored, and nothing of its training."""
+
     def why_not_linear(self) -> str | None:
         """What keeps the head from being linear in fixed vectors, if anything does."""
         return "its head is not a probe"

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
+from probing.core.scoring import SplitScore
 from probing.files.hashing import derive_seed
-from probing.training.evaluation import SplitScore
 from probing.training.feeds import Feed
 from probing.training.learner import Learner
 from probing.training.settings import TrainingSettings

@@ -13,9 +13,10 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from probing import progress
+from probing.core.scoring import SplitScore
 from probing.files.hashing import derive_seed
 from probing.training.checkpoints import Checkpoints
-from probing.training.evaluation import SplitScore, score
+from probing.training.evaluation import score
 from probing.training.learner import Learner
 from probing.training.log import TrainingLog, ValidationRecord
 from probing.training.schedule import Schedule

@@ -7,7 +7,7 @@ from probing.analyses import mdl
 from probing.analyses.control import control_examples
 from probing.encoder.settings import ViewSettings
 from probing.probes.settings import SolverSettings
-from probing.probes.specs import ProbeSpec
+from probing.probes.readings import ProbeSpec
 from probing.probes.trial import Sweep
 from probing.training.settings import TrainingSettings
 from tests import tiny

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 import probing
 from probing.cli import main
-from probing.core.site import Place
+from probing.core.site import Site
 from probing.results.file import Results
 from probing.results.statistics import save_statistics, statistics_path
 from tests.processes import ROOT
@@ -36,7 +36,7 @@ def saved_run(folder, hits_by_layer, name="run", data="digest"):
         for layer, right in enumerate(hits_by_layer):
             row = {"task": "t", "split": split, "condition": "probe", "layer": layer, "seed": 0}
             results.results.append(row | {"n": TEXTS, "metrics": {"accuracy": right.mean()}})
-            statistics[split, Place(layer), 0] = np.stack([right, np.ones(TEXTS)], axis=1)
+            statistics[split, Site(layer), 0] = np.stack([right, np.ones(TEXTS)], axis=1)
     groups = dict.fromkeys(("val", "test"), np.arange(TEXTS))
     save_statistics(statistics_path(folder, "t"), statistics, groups)
     results.save(folder / "results.json")

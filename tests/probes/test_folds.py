@@ -10,7 +10,7 @@ from sklearn import metrics
 import probing
 from probing.core import ranks
 from probing.core.intervals import estimate
-from probing.core.site import Place
+from probing.core.site import Site
 from probing.core.sums import score_of
 from probing.results.uncertainty import add_uncertainty, caveats
 from tests import tiny
@@ -149,7 +149,7 @@ def test_too_small_a_class_gives_a_notice_in_place_of_an_interval(
     for layer, own in enumerate(scores):
         row = {"split": "val", "condition": "probe", "layer": layer, "seed": 0, "n": len(gold)}
         scored.append((row | {"metrics": {metric: 0.5}}, getattr(ranks, metric)(own, gold)))
-    add_uncertainty(scored, metric, np.arange(len(gold)), Place(0))
+    add_uncertainty(scored, metric, np.arange(len(gold)), Site(0))
     assert ("interval" in scored[1][0]) == ("against_best" in scored[1][0]) == holds
     said = " ".join(caveats(scored, metric, np.arange(len(gold))))
     assert ("no interval or p" in said) != holds

@@ -9,7 +9,7 @@ from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.devices.placement import Placement
 from probing.hocon.parse import dump
-from probing.probes.sentence import SentenceTask
+from probing.tasks.sentence import SentenceTask
 from probing.training.feeds import TokenFeed
 from probing.training.settings import TrainingSettings
 from tests import texts, tiny

@@ -10,10 +10,10 @@ from probing.activations.chunk import Selection
 from probing.activations.frozen import Activations, VectorRequest
 from probing.core.intervals import estimate
 from probing.devices.placement import Placement
-from probing.devices.world import SOLO
+from probing.core.world import SOLO
 from probing.encoder.task_module import ProbeSet
 from probing.experiment.kinds import KINDS
-from probing.probes.feed import VectorFeed
+from probing.tasks.feed import VectorFeed
 from probing.training.evaluation import compute_outputs, score
 from probing.training.feeds import TokenFeed
 from probing.training.task import Task

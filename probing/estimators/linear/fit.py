@@ -8,7 +8,7 @@ from torch import Tensor
 
 from probing.estimators.linear import rows as reading
 from probing.estimators.linear.geometry import Scaler
-from probing.estimators.linear.losses import Targets, Validation
+from probing.estimators.linear.losses import LabelTable, Validation
 from probing.estimators.linear.problem import Problem, Solution
 from probing.estimators.linear.rows import Fitting, Source, Visit, gather, sample
 
@@ -50,9 +50,9 @@ class Fit:
     def search(self) -> Fitting:
         raise NotImplementedError
 
-    def targets(self, rows: np.ndarray, val: bool = False) -> Targets:
+    def targets(self, rows: np.ndarray, val: bool = False) -> LabelTable:
         labels = [problem.val_labels if val else problem.labels for problem in self.problems]
-        found = Targets(self.kind, [own for own in labels if own is not None], rows, self.device)
+        found = LabelTable(self.kind, [own for own in labels if own is not None], rows, self.device)
         found.weights = self.weights
         return found
 

@@ -4,41 +4,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probing.core.moments import Moments
 from probing.devices.cpu import product
 from probing.errors import UserError
-from probing.estimators.linear.rows import widest
 
 
 class Scaler:
     """Means and scales, [layers, 1, width], from sums that are taken around a first guess."""
 
     def __init__(self, guess: Tensor, stored: torch.dtype, standardize: bool) -> None:
-        self.guess, self.standardize, self.count = guess, standardize, 0
-        self.rounding = max(torch.finfo(stored).eps, 1e-6)
-        self.sums = guess.new_zeros((2, *guess.shape), dtype=widest(guess.device))
-        self.low, self.high = torch.full_like(guess, torch.inf), torch.full_like(guess, -torch.inf)
+        self._moments = Moments(guess=guess)
+        self._stored = stored
+        self.standardize = standardize
 
     def add(self, _: int, block: Tensor) -> None:
-        centred = block - self.guess
-        self.count += block.shape[1]
-        self.low = self.low.minimum(centred.amin(1, keepdim=True))
-        self.high = self.high.maximum(centred.amax(1, keepdim=True))
-        self.sums[0] += centred.sum(1, keepdim=True)
-        self.sums[1] += centred.square_().sum(1, keepdim=True)
+        self._moments.add(block)
 
     def finish(self) -> None:
-        if not self.sums.isfinite().all():
+        if not self._moments.variance.isfinite().all():
             raise UserError(
                 "a probe's training vectors hold NaN or infinity; if they overflowed half "
                 "precision, set precision and cache_dtype to fp32"
             )
-        shift, square = self.sums / self.count
-        self.mean = (self.guess + shift).float()
-        deviation = (square - shift**2).clamp(min=0).sqrt().float()
-        # A constant may differ by one rounding step, or by the noise of the sums that made it.
-        size = self.mean.abs() + deviation
-        noise = self.rounding * size + 4e-6 * size.median(2, keepdim=True).values
-        varies = (self.high - self.low > noise) & (deviation > 0)
+        self.mean = self._moments.mean.float()[:, None]
+        deviation = self._moments.variance.sqrt().float()[:, None]
+        varies = self._moments.varies(self._stored)[:, None]
         self.scale = torch.where(varies & self.standardize, deviation, 1.0)
         self.factor = varies / self.scale
         """What multiplies a centred feature: 0 for a constant one."""

@@ -11,7 +11,7 @@ from probing.devices.cpu import product
 from probing.estimators.linear.fit import Fit
 from probing.estimators.linear.geometry import Blocks, Spectrum
 from probing.estimators.linear.lbfgs import Evaluate, minimise
-from probing.estimators.linear.losses import Targets, Training, Validation
+from probing.estimators.linear.losses import LabelTable, Training, Validation
 from probing.estimators.linear.minibatches import approach
 from probing.estimators.linear.rows import Fitting, Visit, gather, sample
 
@@ -78,7 +78,7 @@ class Logistic(Fit):
         return (counts + self.fixed).log() - (count - counts + self.fixed).log()
 
     def _choose(
-        self, at: Tensor, path: Tensor, held: Tensor, targets: Targets, span: Tensor | None
+        self, at: Tensor, path: Tensor, held: Tensor, targets: LabelTable, span: Tensor | None
     ) -> Generator[Visit, None, Tensor]:
         """Set `l2` to the path's best point, and return the parameters there."""
         count, best = len(self.rows), at.clone()
@@ -138,7 +138,7 @@ class Logistic(Fit):
         at: Tensor,
         l2: Tensor,
         data: Tensor | np.ndarray,
-        targets: Targets,
+        targets: LabelTable,
         tolerance: float,
         which: Tensor | None = None,
         ended: Tensor | None = None,
@@ -161,7 +161,7 @@ class Logistic(Fit):
         return at, converged & ~(separated & (l2 == 0))
 
     def _objective(
-        self, l2: Tensor, data: Tensor | np.ndarray, targets: Targets, which: Tensor
+        self, l2: Tensor, data: Tensor | np.ndarray, targets: LabelTable, which: Tensor
     ) -> Evaluate:
         count, fixed, barrier = targets.count, self.fixed[which], self.barrier[which]
 

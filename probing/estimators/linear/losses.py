@@ -19,7 +19,7 @@ LOGITS = 2**20
 """The most logits that are computed at once."""
 
 
-class Targets:
+class LabelTable:
     """Some rows' labels for problems of one kind, kept compact until a block is wanted."""
 
     weights: Tensor | None = None
@@ -85,7 +85,7 @@ class Targets:
 class Sums:
     """Sums over rows, which come a block at a time, of the problems numbered in `which`."""
 
-    def __init__(self, at: Tensor, targets: Targets, which: Tensor) -> None:
+    def __init__(self, at: Tensor, targets: LabelTable, which: Tensor) -> None:
         self.shape, self.targets, self.which = at.shape[:3], targets, which
         self.weight, self.bias = at[..., :-1].flatten(1, 2).contiguous(), at[..., -1:]
         self.loss = at.new_zeros(at.shape[:2])
@@ -106,7 +106,7 @@ class Sums:
 class Training(Sums):
     """The cross-entropy, its gradient, and each output's absolute error."""
 
-    def __init__(self, at: Tensor, targets: Targets, which: Tensor) -> None:
+    def __init__(self, at: Tensor, targets: LabelTable, which: Tensor) -> None:
         super().__init__(at, targets, which)
         self.by_weight, self.by_bias = torch.zeros_like(self.weight), torch.zeros_like(self.bias)
         self.error = torch.zeros_like(self.bias)
@@ -137,7 +137,13 @@ class Validation(Sums):
     """The loss of the final logits. With `skip`, rows of absent classes are not counted."""
 
     def __init__(
-        self, at: Tensor, targets: Targets, which: Tensor, absent: Tensor, trained: int, skip: bool
+        self,
+        at: Tensor,
+        targets: LabelTable,
+        which: Tensor,
+        absent: Tensor,
+        trained: int,
+        skip: bool,
     ) -> None:
         super().__init__(at, targets, which)
         self.absent, self.trained, self.skip = absent, trained, skip

@@ -4,8 +4,9 @@ own coordinates, with the threshold midway. Of many classes, the one with the ne
 import torch
 from torch import Tensor
 
+from probing.core.moments import widest
 from probing.estimators.linear.fit import Fit
-from probing.estimators.linear.rows import Fitting, Visit, widest
+from probing.estimators.linear.rows import Fitting, Visit
 
 
 class MassMean(Fit):

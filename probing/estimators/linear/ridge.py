@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from probing.core.moments import Moments, widest
 from probing.estimators.linear.fit import Fit
-from probing.estimators.linear.rows import Fitting, Visit, widest
+from probing.estimators.linear.rows import Fitting, Visit
 
 
 def _eigen(products: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,19 +44,17 @@ class Ridge(Fit):
         del x, left
         if self.streams:
             y = self.targets(self.rows).table.to(wide)
-            centre, width = y.mean(2, keepdim=True), offset.shape[2]
-            xx = y.new_zeros(len(offset), width, width)
-            yx, offset = y.new_zeros(len(offset), *y.shape[:2], width), torch.zeros_like(offset)
+            centre = y.mean(2, keepdim=True)
+            moments = Moments(full=True)
 
             def see(start: int, block: Tensor) -> None:
-                x = self.scaler.apply(block).to(wide)
-                xx.baddbmm_(x.mT, x)
-                yx.add_((y[..., start : start + x.shape[1]] - centre) @ x[:, None])
-                offset.add_(x.sum(1, keepdim=True) / count)
+                values = y[..., start : start + block.shape[1]].flatten(0, 1).T
+                moments.add(self.scaler.apply(block).to(wide), values)
 
             yield Visit(self.train, self.rows, see)
-            squares, axes = _eigen(xx - count * offset.mT @ offset)
-            along = yx @ axes
+            offset = moments.mean[:, None]
+            squares, axes = _eigen(count * moments.covariance)
+            along = count * moments.cross.mT.unflatten(1, y.shape[:2]) @ axes
         weight = along / (squares + count * self.l2) @ axes.mT
         self.at = torch.cat([weight, centre - weight @ offset.mT[:, None]], -1).float()
         self.converged = self.at.isfinite().flatten(2).all(2)

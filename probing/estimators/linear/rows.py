@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probing.core.features import ArrayFeatures
+from probing.core.site import Site
 from probing.files.hashing import derive_seed
 
 HELD = 2**23
@@ -23,23 +25,31 @@ class Source(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, rows: slice | np.ndarray) -> Tensor:
-        """A block of rows, or rows in ascending order: fp16 or fp32, on any device."""
+        """A block of rows, or rows in ascending order: in half precision or fp32, on any device."""
 
 
-class ArraySource:
-    """Vectors in a tensor or an array, which may be memory-mapped."""
+class FeatureSource:
+    """Some sites' vectors side by side, perhaps passed through a function that gives `width`."""
 
-    def __init__(self, vectors: np.ndarray | Tensor) -> None:
-        self.vectors = torch.as_tensor(vectors)
-        self.width = vectors.shape[1]
+    def __init__(
+        self,
+        features: ArrayFeatures,
+        sites: Sequence[Site],
+        function: Callable[[Tensor], Tensor] | None = None,
+        width: int | None = None,
+    ) -> None:
+        self._features = features
+        self._sites = sites
+        self._function = function
+        self.width = width or sum(map(features.width, sites))
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self._features)
 
     def read(self, rows: slice | np.ndarray) -> Tensor:
-        if isinstance(rows, slice):
-            return self.vectors[rows]
-        return self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device))
+        by_site = [self._features.read(site, rows) for site in self._sites]
+        vectors = self._features.side_by_side(by_site)
+        return self._function(vectors) if self._function else vectors
 
 
 def sample(rows: np.ndarray, size: int) -> np.ndarray:
@@ -53,10 +63,6 @@ def sample(rows: np.ndarray, size: int) -> np.ndarray:
 def gather(sources: Sequence[Source], rows: np.ndarray, device: torch.device) -> Tensor:
     """[layers, rows, width], a copy in the sources' own precision."""
     return torch.stack([source.read(rows).to(device) for source in sources])
-
-
-def widest(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
 
 
 @dataclass

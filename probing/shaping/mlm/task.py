@@ -61,7 +61,6 @@ class MaskedLm(PretrainedHead):
 
 class MlmTask(Task[MaskedTexts]):
     metric = "accuracy"
-    has_costly_outputs = True
 
     def __init__(
         self,

@@ -82,7 +82,6 @@ _NOTICES = {
 
 class QaTask(Task[Questions]):
     metric = "f1"
-    has_costly_outputs = True
 
     def __init__(
         self,

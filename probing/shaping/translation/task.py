@@ -140,7 +140,6 @@ class Pairs(Split):
 
 class TranslationTask(Task[Pairs]):
     metric = "bleu"
-    has_costly_outputs = True
 
     def __init__(
         self,
@@ -181,7 +180,9 @@ class TranslationTask(Task[Pairs]):
         settings = self._settings
         search = settings.beam_size, settings.length_penalty, settings.source_prefix
         translator = Translator(encoder, settings.label_smoothing, *search)
-        translator.model.config.update(settings.stated(include=set(LANGUAGE_KEYS)))
+        translator.model.config.update(
+            settings.model_dump(include=set(LANGUAGE_KEYS), exclude_none=True)
+        )
         if self._marks_targets:
             translator.write_in(self._targets)
         return translator

@@ -1,0 +1,170 @@
+"""One task's plain probes as an analysis sees them, and the way to make more like them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, cast
+
+from probing.analyses.measurements import Measure, defined
+from probing.core.features import Features
+from probing.core.job import Estimator, Job, Predictor, Sample
+from probing.core.predictions import Prediction, predict
+from probing.core.site import Reading
+from probing.core.splitter import Partition, Splitter
+from probing.core.targets import Targets
+from probing.core.work import PLAIN, Label, Outcomes
+from probing.probes.descent import MAIN_SERIES
+from probing.probes.exact import linear_for
+from probing.probes.recipe import Recipe
+from probing.probes.settings import SOLVERS
+from probing.tasks.labelling import LabellingTask
+
+if TYPE_CHECKING:  # Probes on given vectors need no transformers.
+    from probing.activations.frozen import Activations, EncoderChange
+    from probing.interventions.pairs import PairsTask
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    recipe: Recipe
+    splitter: Splitter
+    readings: Sequence[Reading]
+    """What each plain probe reads."""
+    seeds: Sequence[int]
+    random_seed: int
+    model: "Activations | None"
+    """None if the user gave the vectors."""
+    behaviours: Mapping[str, Sequence["PairsTask"]] = field(default_factory=dict)
+    """What its edits are measured on: by name, some pairs, or none for the model's own loss."""
+    _solvers: dict[str, Estimator] = field(default_factory=dict, init=False)
+    _features: dict[object, dict[str, Features]] = field(default_factory=dict, init=False)
+
+    @property
+    def task(self) -> LabellingTask[Any]:
+        return cast(LabellingTask[Any], self.recipe.task)
+
+    @property
+    def encoder(self) -> Any:
+        return self.model and self.model.encoder
+
+    def solver(self, name: str) -> Estimator:
+        """One of `SOLVERS`, whose outcomes are probes that users can load."""
+        if name not in self._solvers:
+            self._solvers[name] = resolve_name(SOLVERS[name])(self.recipe)
+        return self._solvers[name]
+
+    @cached_property
+    def linear(self) -> Estimator:
+        """For linear probes that serve only a score, whatever the task's classifier is."""
+        return linear_for(self.recipe)
+
+    def features(self, change: "EncoderChange | None" = None) -> Mapping[str, Features]:
+        """By split. `change` makes another encoder of the run's, such as a random one."""
+        if change not in self._features:
+            self._features[change] = self.features_of(self.task, change)
+        return self._features[change]
+
+    def features_of(
+        self, other: LabellingTask[Any], change: "EncoderChange | None" = None
+    ) -> dict[str, Features]:
+        """By split: any task's vectors, as this task's probes read them."""
+        made: dict[int, Features] = {}
+        for examples in other.splits.values():  # With folds, train and val are one.
+            features = self.task.features(examples, self.recipe.placement, self.model, change)
+            made.setdefault(id(examples), features)
+        return {split: made[id(examples)] for split, examples in other.splits.items()}
+
+    def held_out(self, features: Mapping[str, Features] | None = None) -> dict[str, Sample]:
+        """Its whole scored splits, for probes that were fitted on other data."""
+        features = features or self.features()
+        return {
+            split: Sample(features[split], self.splitter.targets[split], subset)
+            for split, subset in self.splitter.held_out.items()
+        }
+
+    def job(
+        self,
+        label: Label,
+        reading: Reading,
+        partition: Partition,
+        *,
+        targets: Mapping[str, Targets] | None = None,
+        change: "EncoderChange | None" = None,
+        estimator: Estimator | None = None,
+        **fields: Any,
+    ) -> Job:
+        """By default a probe like the plain ones, on the task's own labels and vectors. `fields`
+        are further fields of `Job`."""
+        solver = self.recipe.solving.solver
+        if reading.mixes and solver == "exact":  # A learnt mix of layers isn't linear.
+            solver = "sgd"
+        return Job.of(
+            partition,
+            self.features(change),
+            targets or self.splitter.targets,
+            task=self.task.name,
+            label=label,
+            reading=reading,
+            estimator=estimator or self.solver(solver),
+            **fields,
+        )
+
+    def jobs(
+        self,
+        condition: str,
+        readings: Sequence[Reading] | None = None,
+        seeds: Sequence[int] | None = None,
+        **options: Any,
+    ) -> list[Job]:
+        """For each reading and seed, by default the plain probes', the jobs that score the held-out
+        splits between them. `options` are those of `job`."""
+        return [
+            self.job(Label(condition, reading.site, seed), reading, partition, **options)
+            for seed in seeds or self.seeds
+            for partition in self.splitter.partitions(seed)
+            for reading in readings or self.readings
+        ]
+
+    def plain_jobs(self) -> list[Job]:
+        return self.jobs(PLAIN, series=MAIN_SERIES)
+
+    def predict(
+        self, predictors: Sequence[Predictor], outcomes: Outcomes, split: str
+    ) -> Iterator[Prediction]:
+        return predict(predictors, outcomes, split, self.task.scheme.outputs)
+
+    def measure(self, predictors: Sequence[Predictor], outcomes: Outcomes) -> Iterator[Measure]:
+        """A row for each label, on each held-out split that its probes score."""
+        fitted_on_all = first_of_each_label(predictors)
+        for split in self.task.scored_splits:
+            for label, makers, logits in self.predict(predictors, outcomes, split):
+                score = self.task.score(makers[0].scored[split].split_targets, logits)
+                fields = dict(score.details) if label.condition == PLAIN else {}
+                if makers[0].estimator.makes_probes:
+                    fields |= self._training_fields(makers, outcomes, split, logits)
+                if makers[0].reading.mixes:
+                    mix = outcomes[fitted_on_all[label].key].weights["view.mix.weights"]
+                    fields["mix_weights"] = mix.softmax(0).tolist()
+                yield Measure.of(split, label, score, makers, **fields)
+
+    def _training_fields(
+        self, makers: Sequence[Predictor], outcomes: Outcomes, split: str, logits: Any
+    ) -> dict[str, Any]:
+        """What was chosen for the probe; or, as each fold chose for itself, the folds' scores."""
+        if makers[1:]:
+            folds = (maker.scored[split] for maker in makers)
+            scores = (self.task.score(fold.targets, logits[fold.rows]) for fold in folds)
+            return {"per_fold": [defined(score.metrics) for score in scores]}
+        solving = self.recipe.solving
+        chosen = outcomes[makers[0].key].chosen
+        is_choice = solving.lr_grid or solving.l2_grid or makers[0].estimator.name == "exact"
+        return {"chosen": chosen} if chosen and is_choice else {}
+
+
+def first_of_each_label(predictors: Sequence[Predictor]) -> dict[Label, Predictor]:
+    """In cross-validation, that is the probe which is fitted on all the folds."""
+    firsts: dict[Label, Predictor] = {}
+    for predictor in predictors:
+        firsts.setdefault(predictor.label, predictor)
+    return firsts

@@ -1,0 +1,106 @@
+"""Run an experiment from a function's arguments."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from probing.config.build import load_config, load_folders
+from probing.data.frames import is_table, save_table
+from probing.data.locate import SPLITS
+from probing.errors import UserError
+from probing.experiment.config import ExperimentConfig
+from probing.hocon.files import Argument
+from probing.hocon.parse import dump
+
+Files = str | Path | Sequence[str | Path]
+
+_SET_BY = {"input_module": "model", "tokenizer": "tokenizer"}
+"""Config keys that are set by a keyword that is no setting."""
+
+
+def configure(
+    config: Files,
+    overrides: str,
+    model: Any,
+    tokenizer: Any,
+    tasks: Mapping[str, Mapping[str, Any]] | None,
+    settings: Mapping[str, Any],
+    task: str | None = None,
+) -> tuple[ExperimentConfig, Any]:
+    """The config, and the encoder if the model is in memory. A `task` is the only target task."""
+    names = [config] if isinstance(config, str | Path) else config
+    files = [Argument.named("config", str(name)) for name in names]
+    override = Argument.named("overrides", overrides)
+    keywords = _with_tables_saved({**(tasks or {}), **settings}, files, override)
+    encoder = None
+    if tasks and "target_tasks" not in settings and "pretrain_tasks" not in settings:
+        keywords["target_tasks"] = list(tasks)
+    if model is not None and "input_module" in settings:
+        raise UserError("`model` and `input_module` both name the model; keep one")
+    if model is None or isinstance(model, str | Path):
+        if not (tokenizer is None or isinstance(tokenizer, str | Path)):
+            raise UserError("a `tokenizer` in memory needs its `model` in memory too")
+        named = {"input_module": model, "tokenizer": tokenizer}
+        keywords |= {key: value for key, value in named.items() if value is not None}
+    else:
+        from probing.encoder.loading import IN_MEMORY, adopt_encoder  # which imports transformers
+
+        encoder = adopt_encoder(model, tokenizer)
+        # By its weights, so that two models in memory never share a run.
+        keywords["input_module"] = f"{IN_MEMORY}{encoder.fingerprint()[:12]}"
+    texts = [override]
+    for key, value in keywords.items():
+        keyword = key if key in settings else _SET_BY.get(key, "tasks")
+        texts.append(_as_override(keyword, key, value))
+    if task is not None:
+        texts.append(Argument.named("task", dump({"target_tasks": [task], "do_full_eval": 1})))
+    loaded = load_config(files, texts)
+    if encoder is not None and loaded.encoder.encoder_dropout is not None:
+        raise UserError("encoder_dropout applies as a model loads; set your model's own rates")
+    if encoder is not None and (
+        loaded.encoder.adapter or loaded.devices.device_map or loaded.devices.max_memory
+    ):
+        raise UserError(
+            "adapter, device_map and max_memory apply as a model loads; load your model so yourself"
+        )
+    return loaded, encoder
+
+
+def _with_tables_saved(
+    keywords: dict[str, Any], files: Sequence[str | Path], overrides: str
+) -> dict[str, Any]:
+    """With a file in place of each split that is a table in memory."""
+    blocks = {name: block for name, block in keywords.items() if isinstance(block, Mapping)}
+    places = [
+        (name, key)
+        for name, block in blocks.items()
+        for key in (*SPLITS, "file")
+        if is_table(block.get(key))
+    ]
+    if places:
+        given = [key for key in ("project_dir", "cache_dir") if key in keywords]
+        paths = [_as_override(key, key, keywords[key]) for key in given]
+        _, cache_dir = load_folders(files, [overrides, *paths])
+    for name, key in places:
+        keywords[name] = {
+            **keywords[name],
+            key: save_table(blocks[name][key], f"{name}.{key}", cache_dir),
+        }
+    return keywords
+
+
+def _as_override(keyword: str, key: str, value: Any) -> Argument:
+    """`key = value`, as config text whose faults are laid to `keyword`."""
+    return Argument.named(keyword, dump(_plain({key: value})), is_keyword=True)
+
+
+def _plain(value: Any) -> Any:
+    """Paths, ranges and NumPy's values as what a config file would hold."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

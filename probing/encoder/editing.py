@@ -1,0 +1,116 @@
+"""Hooks that edit a site's vectors as a model runs, and finding the module to hook for a layer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from probing.core.edit import AffineEdit
+from probing.core.site import Site
+from probing.encoder.inputs import Batch
+from probing.encoder.sites import blocks_of, library_states
+from probing.encoder.towers import Tap, leading
+from probing.errors import UserError
+
+Change = Callable[[Tensor], Tensor]
+
+
+def hook(body: nn.Module, tap: Tap, change: Change) -> Any:
+    """Change the vectors that pass the tap, on every piece. Returns the hook's handle. It runs
+    first, so that the hooks which record layers see what it gives."""
+    module = body.get_submodule(tap.module)
+    checked = partial(_change_if_it_fits, tap, change)
+    if tap.is_input:
+        edit = partial(_edit_input, checked)
+        return module.register_forward_pre_hook(edit, prepend=True, with_kwargs=True)
+    return module.register_forward_hook(partial(_edit_output, checked), prepend=True)
+
+
+@contextmanager
+def applied(model: Any, model_type: str, tap: Tap, change: Change) -> Iterator[None]:
+    """`hook` a user's own model, with or without a head, which must be of that type."""
+    bare = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT
+    body = getattr(bare, "base_model", None)
+    its_type = getattr(getattr(body, "config", None), "model_type", type(model).__name__)
+    if body is None or its_type != model_type or tap.module not in dict(body.named_modules()):
+        raise UserError(
+            f"this was fitted on a {model_type} model, at {tap.module}, and `model` "
+            f"({its_type}) has no such place; give the run's model, as transformers loads it"
+        )
+    with hook(body, tap, change):
+        yield
+
+
+def _change_if_it_fits(tap: Tap, change: Change, vectors: Tensor) -> Tensor:
+    if vectors.shape[-1] != tap.width:
+        raise UserError(
+            f"this was fitted on vectors of width {tap.width}, and the model's have "
+            f"{vectors.shape[-1]}; give the run's model"
+        )
+    return change(vectors)
+
+
+def _edit_input(change: Change, _: nn.Module, args: Any, kwargs: Any) -> Any:
+    if args:
+        return (change(args[0]), *args[1:]), kwargs
+    first = next(iter(kwargs))
+    return args, kwargs | {first: change(kwargs[first])}
+
+
+def _edit_output(change: Change, _: nn.Module, __: Any, output: Any) -> Any:
+    edited = change(leading(output))
+    return type(output)([edited, *output[1:]]) if isinstance(output, tuple | list) else edited
+
+
+@torch.no_grad()
+def residual_tap(backbone: nn.Module, inputs: Batch, layer: int) -> Tap | None:
+    """Where an edit moves that layer's vectors, and all above, by exactly what it adds. For the
+    last layer that is after any final norm. None if a trial shows no such place."""
+    outputs: dict[nn.Module, list[Any]] = {}
+
+    def note(module: nn.Module, _: Any, output: Any) -> None:
+        outputs.setdefault(module, []).append(leading(output))
+
+    with ExitStack() as hooks:
+        for module in backbone.modules():
+            hooks.enter_context(module.register_forward_hook(note))
+        states = library_states(backbone, inputs)
+    state = states[layer].float()
+    width = state.shape[-1]
+    blocks = blocks_of(backbone, len(states) - 1)
+    names = {module: name for name, module in backbone.named_modules()}
+    # The outermost first: a block, and not the norm or the dropout that it ends with.
+    giving = [m for m, each in outputs.items() if len(each) == 1 and _is(each[0], states[layer])]
+    taps = [Tap(names[m], False, width) for m in [*blocks[max(layer - 1, 0) :][:1], *giving[::-1]]]
+    if layer == 0 and blocks:
+        taps.insert(0, Tap(names[blocks[0]], True, width))
+    shift = torch.linspace(-1, 1, width) * float(state.std())
+    for tap in taps:
+        with hook(backbone, tap, AffineEdit.steering(Site(layer), shift)):
+            moved = [each.float() for each in library_states(backbone, inputs)]
+        error = (moved[layer] - state).cpu() - shift
+        is_exact = bool(error.norm(dim=-1).max() < 0.05 * shift.norm())
+        # A model that lists its layers by itself has listed layer 0 before its first block runs.
+        is_unlisted = tap.is_input and torch.equal(moved[0], state)
+        goes_on = layer == len(states) - 1 or not torch.equal(moved[-1], states[-1].float())
+        if goes_on and (is_exact or (is_unlisted and _is_input(blocks[0], backbone, inputs))):
+            return tap
+    return None
+
+
+def _is(output: Any, state: Tensor) -> bool:
+    return isinstance(output, Tensor) and torch.equal(output.to(state.device), state)
+
+
+def _is_input(block: nn.Module, backbone: nn.Module, inputs: Batch) -> bool:
+    given = []
+
+    def note(_: nn.Module, args: Any, kwargs: Any) -> None:
+        given.append(args[0] if args else next(iter(kwargs.values())))
+
+    with block.register_forward_pre_hook(note, with_kwargs=True):
+        first = library_states(backbone, inputs)[0]
+    return _is(given[0], first) or _is(given[0].transpose(0, 1), first)

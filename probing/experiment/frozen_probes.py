@@ -1,0 +1,122 @@
+"""The assessment of probes on vectors that don't change, with the task's analyses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from probing.analyses.base import Analysis
+from probing.analyses.breakdowns import Breakdowns
+from probing.analyses.measurements import Measure, Measurements
+from probing.analyses.pictures import pictures
+from probing.analyses.setup import Setup, first_of_each_label
+from probing.core.job import Predictor, Sample
+from probing.core.site import NOWHERE, Site
+from probing.core.work import Label, Outcomes, Runner, Work
+from probing.experiment.assessment import Assessment
+from probing.probes.saved import SavedProbe
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoadedProbe(Predictor):
+    """A probe that was fitted by an earlier command, by pretraining, or by another run."""
+
+    given: SavedProbe = field()
+    file_name: str
+
+    @property
+    def name(self) -> str:
+        return self.file_name
+
+    @property
+    def key(self) -> str:
+        return self.given.key
+
+    @property
+    def runner(self) -> Runner:
+        raise TypeError("a loaded probe is fitted already")
+
+    @property
+    def shelf(self) -> Literal["probes"]:
+        return "probes"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FrozenProbes(Assessment):
+    setup: Setup
+    predictors: Sequence[Predictor]
+    analyses: Sequence[Analysis]
+
+    @property
+    def probes(self) -> Sequence[Predictor]:
+        return self.predictors
+
+    @property
+    def paradigm(self) -> str:
+        return "frozen"
+
+    @cached_property
+    def work(self) -> Sequence[Work]:
+        return [*self.predictors, *(job for jobs in self._jobs.values() for job in jobs)]
+
+    def describe_analyses(self) -> Any:
+        # The baselines that need no job are fitted on the training rows too.
+        rows = self.setup.splitter.training_texts
+        analyses = [
+            [type(analysis).__qualname__, analysis.settings.model_dump(mode="json")]
+            for analysis in self.analyses
+        ]
+        return analyses, self.setup.seeds, None if rows is None or not analyses else rows.tolist()
+
+    def check(self) -> None:
+        setup = self.setup
+        setup.recipe.build(setup.readings[0], setup.seeds[0], setup.encoder, frozen=True)
+        for analysis in self.analyses:
+            analysis.check()
+        self._breakdowns.check(setup.seeds[0])
+
+    def measure(self, measurements: Measurements) -> None:
+        task = self.setup.task
+        outcomes = measurements.outcomes
+        for measure in self.setup.measure(self.predictors, outcomes):
+            measurements.add(self._breakdowns.added_to(measure))
+        for split in task.scored_splits:
+            for condition, outputs in task.plain_baselines(task.splits[split]).items():
+                score = task.score(task.targets[split], outputs)
+                measurements.add(Measure.of(split, Label(condition, NOWHERE, self.seeds[0]), score))
+        for analysis, jobs in self._jobs.items():
+            for measure in analysis.rows(jobs, outcomes):
+                measurements.add(measure)
+
+    def summarize(self, measurements: Measurements) -> dict[str, Any]:
+        summaries: dict[str, Any] = {}
+        for analysis in self.analyses:
+            summaries |= analysis.summarize(measurements)
+        return summaries
+
+    def outputs(self, outcomes: Outcomes, label: Label, split: str) -> np.ndarray:
+        """A split that is scored has the predictions that were: under folds, each fold's own."""
+        setup = self.setup
+        probes = [probe for probe in self.predictors if probe.label == label]
+        if split not in setup.task.scored_splits:
+            features = setup.features()[split]
+            sample = Sample(features, setup.task.targets[split], setup.splitter.whole(split))
+            probes = [probes[0].scoring({split: sample})]
+            cast(Any, features).prepare([(features, probes[0].reading.sources, sample.rows)])
+        (prediction,) = setup.predict(probes, outcomes, split)
+        return prediction.logits
+
+    def pictures(self, site: Site, outputs: np.ndarray) -> dict[str, Any]:
+        probes = first_of_each_label(self.predictors).values()
+        reading = next(probe.reading for probe in probes if probe.label.site == site)
+        return pictures(self.setup.task, reading, outputs, self.setup.features()["val"])
+
+    @cached_property
+    def _jobs(self) -> dict[Analysis, list[Work]]:
+        return {analysis: list(analysis.jobs()) for analysis in self.analyses}
+
+    @cached_property
+    def _breakdowns(self) -> Breakdowns:
+        return Breakdowns(cast(Any, self.task), self.setup.splitter)

@@ -1,0 +1,62 @@
+"""The assessment of a `pairs` task: a behaviour of the model, with nothing edited or trained."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from probing.activations.frozen import Activations
+from probing.analyses.measurements import Measure, Measurements
+from probing.core.site import Site
+from probing.core.work import PLAIN, Label, Outcomes
+from probing.experiment.assessment import Assessment
+from probing.interventions.pairs import PairsTask
+from probing.interventions.passes import EditJob
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Preferences(Assessment):
+    task: PairsTask
+    model: Activations
+
+    @property
+    def probes(self) -> Sequence[EditJob]:
+        return list(self._passes.values())
+
+    @property
+    def paradigm(self) -> str:
+        return "given"
+
+    def check(self) -> None:
+        _ = self.model.language_model  # which refuses a model without its head
+
+    def measure(self, measurements: Measurements) -> None:
+        for notice in self.model.language_model.notices:
+            self.task.notify(notice)
+        for split, job in self._passes.items():
+            outputs = self.outputs(measurements.outcomes, self._label, split)
+            score = self.task.score_outputs(self.task.splits[split], outputs)
+            measure = Measure.of(split, self._label, score, [job])
+            measurements.add(measure._replace(signed=job.behaviour.signed))
+
+    def outputs(self, outcomes: Outcomes, label: Label, split: str) -> np.ndarray:
+        return outcomes[self._passes[split].key].weights["outputs"].numpy()
+
+    @property
+    def _label(self) -> Label:
+        return Label(PLAIN, Site("top"), self.seeds[0])
+
+    @cached_property
+    def _passes(self) -> dict[str, EditJob]:
+        """By split. Predictions give whole sentences' scores, so the common prefix counts too."""
+        return {
+            split: EditJob(
+                self.name,
+                self._label._replace(condition=split),
+                self.task.preference(split, whole=True),
+                None,
+                self.model,
+            )
+            for split in self.task.splits
+        }

@@ -1,0 +1,253 @@
+"""Files of format 1, which releases 0.1.0 and 0.2.0 wrote, in today's form as they are read.
+
+This is the only code that knows that format, and it never writes. Those of 0.1.0's files lack the
+fields that 0.2.0 added, among them every checksum.
+
+Format 1 had no keys. It recorded digests of the encoder and the data, and left the settings to the
+folder's settings.json. So each file gets a *former key* from those digests, which `Inheritance`
+works out again for a run: where the two agree, the file is as good as one with the run's own key.
+"""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import xxhash
+
+from probing.files.checksums import entry_checksum
+
+State = dict[str, Any]
+
+_UNCHECKED = ":unchecked"
+"""Ends the key of a frozen probe that has no checksum. It is cheap to fit, so it isn't trusted."""
+_POINTS = ("residual", "attention", "mlp", "mlp_hidden", "heads")
+_NUMBERS_A_POINT = 100_000
+_CORRECTED_PROBES = ("control_", "lexical_", "cumulative_", "only_", "cat_", "mix_")
+"""Release 0.1.0 trained these by rules for control labels and lexical pooling that were wrong."""
+
+# A setting that a file doesn't state had these values, whatever today's defaults are.
+_RUN_SETTINGS = {"adapter": None}
+_DATA_SETTINGS = {
+    **dict.fromkeys(("messages_column", "span_column", "good_column", "bad_column")),
+    **{"label_separator": None, "skip_unlabelled": False},
+}
+_PROBE_SETTINGS = {"sites": ["residual"], "solver": "sgd", "behaviours": ["lm"], "src_lang": None}
+_LABELLING_SETTINGS = {
+    **dict.fromkeys(("folds", "group_column", "where", "metric", "positive_label", "class_weight")),
+    **{"strip": True, "breakdowns": []},
+    **_PROBE_SETTINGS,
+}
+_SENTENCE_SETTINGS = {"pool_over": "all", "template": None, "special_tokens": "text"}
+_KIND_SETTINGS: dict[str, State] = {
+    "structural": {**_PROBE_SETTINGS, "rank": 128},
+    "pairs": {"mask_rest_of_word": False},
+    "qa": {"src_lang": None, "answer_unit": "word"},
+    "translation": {"src_lang": None, "tgt_lang": None, "bleu_tokenizer": "13a"},
+}
+
+
+def archive(content: str, state: State) -> State:
+    """The state of a probe, an eraser or a checkpoint."""
+    return {"probe": _probe, "eraser": _eraser, "checkpoint": _checkpoint}[content](state)
+
+
+def settings(stored: State) -> State:
+    """A settings.json. Its tasks are `inherited`: the folder's files for them have former keys."""
+    tasks = {name: _task_settings(values) for name, values in stored["tasks"].items()}
+    run = _RUN_SETTINGS | stored["run"]
+    return stored | {"run": run, "tasks": tasks, "inherited": list(tasks)}
+
+
+def results(stored: State) -> State:
+    """A results.json, changed in place."""
+    stored["settings"] = stored["settings"] and _RUN_SETTINGS | stored["settings"]
+    for task, entry in stored["tasks"].items():
+        rows = [row for row in stored["results"] if row["task"] == task]
+        is_first_release = "provenance" not in entry and "checksum" not in entry
+        is_intact = is_first_release or entry.get("checksum") == entry_checksum(task, entry, rows)
+        if is_first_release:
+            _complete_first_release(stored, task, rows)
+        _entry(entry, rows)
+        entry["checksum"] = entry_checksum(task, entry, rows) if is_intact else ""
+    return stored
+
+
+def statistics(arrays: State, checksum: Any) -> State:
+    """A file of statistics. Release 0.1.0's didn't say which texts are copies, so in those each
+    text is a group of its own. `checksum` gives that of some arrays."""
+    import numpy as np  # which is slow to import
+
+    if any(name.startswith(("groups/", "checksum")) for name in arrays):
+        return arrays
+    splits = {name.partition("/")[0]: len(terms) for name, terms in arrays.items()}
+    arrays = arrays | {f"groups/{split}": np.arange(count) for split, count in splits.items()}
+    return arrays | {"checksum": checksum(arrays)}
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The former keys that a run's own data would have been given."""
+
+    tasks: Collection[str]
+    """Those whose files may have such keys, and whose settings are known to be the same."""
+
+    def of_training(self, task: str, trained_on: str, start: Any) -> str | None:
+        """For the task's probes and checkpoints. `start` is the probe that they start from."""
+        if task not in self.tasks:
+            return None
+        return _former_key(trained_on, start and _digest(*start.weights.values()))
+
+    def of_scores(
+        self,
+        task: Any,
+        fingerprint: str,
+        lender_trained_on: str | None,
+        start: Any,
+        head_digest: str | None,
+        pairs_tasks: Sequence[Any],
+    ) -> str | None:
+        """For the scores of a task whose probes this run trains. If it is erased, `head_digest` is
+        that of the language model's head, and `pairs_tasks` are its behaviours."""
+        if task.name not in self.tasks:
+            return None
+        splits = [examples.digest() for examples in task.splits.values()]
+        lender = [lender_trained_on] if lender_trained_on else []
+        others: list[Any] = [head_digest] if head_digest else []
+        for pairs in pairs_tasks:
+            signed = pairs.preference(pairs.scored_splits[0]).signed
+            others += [pairs.name, signed, *(split.digest() for split in pairs.splits.values())]
+        return _former_key(
+            _digest(fingerprint, splits, *lender),
+            [task.corpus.digest(split) for split in task.splits],
+            start and _digest(*start.weights.values()),
+            _digest(others),
+        )
+
+
+def is_inherited(key: str, former_key: str | None) -> bool:
+    """Whether a stored key is that former key. A probe's goes on with a digest of its weights."""
+    return former_key is not None and key.startswith(former_key) and not key.endswith(_UNCHECKED)
+
+
+def _former_key(*digests: Any) -> str:
+    return f"1:{xxhash.xxh3_128_hexdigest(json.dumps(digests).encode())}"
+
+
+def _digest(*parts: Any) -> str:
+    from probing.files.hashing import digest  # It imports torch, which results don't need.
+
+    return digest(*parts)
+
+
+def _site(number: int, head: int | None = None) -> tuple[int, str, int | None]:
+    point = max(number, 0) // _NUMBERS_A_POINT
+    return number - point * _NUMBERS_A_POINT, _POINTS[point], head
+
+
+def _task_settings(stated: State) -> State:
+    """A registered kind is known by the keys that it has from the built-in one that it extends."""
+    unstated: State = dict(_DATA_SETTINGS)
+    if "label_type" in stated:
+        unstated |= _LABELLING_SETTINGS | (_SENTENCE_SETTINGS if "pool_type" in stated else {})
+    else:
+        unstated |= _KIND_SETTINGS.get(stated.get("kind", ""), {})
+    return stated | {key: value for key, value in unstated.items() if key not in stated}
+
+
+def _probe(state: State) -> State:
+    weights = state["weights"]
+    *below, last = state["layers"]
+    sources = (*map(_site, below), _site(last, state.get("head")))
+    provenance = state.get("provenance")
+    key = _former_key(state["signature"], (provenance or {}).get("start"))
+    key += f":{_digest(*weights.values())}"
+    if provenance is None and state["frozen"]:
+        key += _UNCHECKED
+    structure = state["settings"]
+    return {
+        "key": key,
+        "trained_on": state["signature"],
+        "reading": ((state["layer"], *sources[-1][1:]), sources, "view.mix.weights" in weights),
+        "merit": state["standing"].get("best_score"),
+        "converged": state["standing"].get("converged", True),
+        "notices": tuple(each for each in state.get("notices", ()) if "converged" not in each),
+        "solver": state.get("solver", "sgd"),
+        "settings": _SENTENCE_SETTINGS | structure if "pool_type" in structure else structure,
+        **{name: state[name] for name in ("seed", "frozen", "schema", "encoder", "chosen")},
+        **{name: state.get(name) for name in ("described_encoder", "encoder_files")},
+        "lexical_pooling": state.get("lexical_pooling"),
+        "weights": weights,
+    }
+
+
+def _eraser(state: State) -> State:
+    return state | {"site": _site(state["site"])}
+
+
+def _checkpoint(state: State) -> State:
+    provenance = state.pop("provenance", None)
+    key = _former_key(state.pop("signature"), (provenance or {}).get("start"))
+    if provenance is None and any(name.startswith(_CORRECTED_PROBES) for name in state["learners"]):
+        return state | {"keys": []}
+    return state | {"keys": [key]}
+
+
+def _entry(entry: State, rows: list[State]) -> None:
+    """Scores get a former key only if their run trained their probes, and kept checksums."""
+    provenance = entry.pop("provenance", None)
+    origin = entry.pop("origin", None)
+    entry.pop("inputs", None)
+    entry["key"] = ""
+    if provenance and origin:
+        data = [split["data"] for split in entry["splits"].values()]
+        entry["key"] = _former_key(origin, data, provenance.get("start"), provenance.get("others"))
+    entry["from_this_folder"] = bool(origin)
+    entry["weights"] = rows[0].get("signature", "").rpartition("|weights:")[2][:8] if rows else ""
+    entry["settings"] = _task_settings(entry.get("settings", {}))
+    entry.setdefault("checksums", {})
+
+
+def _complete_first_release(stored: State, task: str, rows: list[State]) -> None:
+    """Work out the fields that release 0.1.0 didn't record."""
+    entry = stored["tasks"][task]
+    entry.setdefault("best_layer", entry["best"]["layer"])
+    lender = entry.get("settings", {}).get("use_classifier")
+    if lender and lender != task:
+        entry |= {"probes_of": lender, "chose_own_layer": True}
+        has_chosen = len({row["layer"] for row in rows if row["condition"] == "probe"}) > 1
+    else:
+        is_pretrained = task in stored["settings"].get("pretrain_tasks", ())
+        has_chosen = is_pretrained or entry.get("trained_from", "") is not None
+    data = {split: counts.get("data") for split, counts in entry.get("splits", {}).items()}
+    for row in rows:
+        split = row["split"]
+        if split == "val" or (split == "test" and data.get("test") == (data.get("val") or "none")):
+            row["optimistic"] = has_chosen and row["layer"] != "none"
+    _test_the_seeds_mean(rows)
+    entry["notices"] = [
+        *entry.get("notices", ()),
+        f"{task}: release 0.1.0 scored it, so in its intervals and tests any copies of a text "
+        "count as independent",
+    ]
+
+
+def _test_the_seeds_mean(rows: list[State]) -> None:
+    """Each seed was tested against the best layer, and their mean wasn't. The test that stands in
+    for that has the seeds' mean difference, and their largest p."""
+    by_probe: dict[tuple[str, Any], list[State]] = {}
+    for row in rows:
+        if row.get("against_best"):
+            by_probe.setdefault((row["split"], row["layer"]), []).append(row)
+    for seeds in (seeds for seeds in by_probe.values() if len(seeds) > 1):
+        tests: list[Mapping[str, Any]] = [row["against_best"] for row in seeds]
+        intervals = [test["interval"] for test in tests if test["interval"]]
+        stand_in = {
+            "difference": fmean(test["difference"] for test in tests),
+            "interval": [fmean(ends) for ends in zip(*intervals, strict=True)] or None,
+            "p": max(test["p"] for test in tests),
+            "p_of": "the seed with the largest",
+        }
+        for row in seeds:
+            row["mean_against_best"] = stand_in

@@ -1,0 +1,221 @@
+"""Minimal pairs, as in BLiMP (Warstadt et al. 2020): does the language model prefer the good
+one?"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from probing.activations.cloze import Cloze, Question, continuations, masked
+from probing.core.ragged import RaggedBuilder
+from probing.core.scoring import Schema, SplitScore
+from probing.data.corpus import Corpus
+from probing.encoder.encoder import Encoder
+from probing.encoder.inputs import Texts
+from probing.errors import UserError
+from probing.files.hashing import digest
+from probing.interventions.behaviours import Behaviour
+from probing.probes.settings import PairsSettings
+from probing.training.split import Split
+from probing.training.task import ScoredTask
+
+if TYPE_CHECKING:  # transformers' models are slow to import
+    from probing.activations.language import LanguageModel
+
+_TRIED = 4
+"""So many of the longest pairs show whether the model can take both sentences in one row."""
+
+
+@dataclass(frozen=True)
+class Pairs(Split):
+    good: Texts
+    bad: Texts
+    """Their `type_ids` aren't types, but number each piece's word; -1 is a special piece."""
+    notes: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.maximum(self.good.lengths, self.bad.lengths)
+
+    def count(self, rows: np.ndarray | None = None) -> int:
+        return len(self.good if rows is None else rows)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, good=self.good.take(rows), bad=self.bad.take(rows))
+
+    def digest(self) -> str:
+        return digest(self.good.keys, self.bad.keys)
+
+    def text_keys(self) -> np.ndarray:
+        return np.char.add(self.good.keys, self.bad.keys)
+
+
+@dataclass(frozen=True, eq=False)
+class Preference(Behaviour):
+    """Its outputs are [pairs, 2]: the good and the bad sentence's log probabilities."""
+
+    name: str
+    pairs: Pairs
+    scoring: str
+    """The method's name."""
+    mask_id: int | None
+    """None for a decoder."""
+    whole: bool
+    """Without this, a decoder's two scores both lack that of the sentences' common prefix."""
+    metric = "accuracy"
+
+    @property
+    def key(self) -> str:
+        return digest(self.scoring, self.whole, self.pairs.digest())
+
+    @property
+    def n(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def unit_keys(self) -> np.ndarray:
+        return self.pairs.unit_keys()
+
+    @property
+    def signed(self) -> str:
+        return f"|scoring:{self.scoring}"
+
+    def questions(self, model: "LanguageModel") -> Cloze:
+        pairs = self.pairs
+        if self.mask_id is None:
+            longest = pairs.take(np.argsort(-pairs.lengths, kind="stable")[:_TRIED])
+            joined = model.agree(_endings(longest, True, True), _endings(longest, False, True))
+            return _endings(pairs, joined, self.whole)
+        firsts, _ = self._distinct_sentences
+        questions = (
+            question
+            for slot, sentence in enumerate(firsts.tolist())
+            for question in self._masked_in_turn(sentence, slot)
+        )
+        return Cloze.of(questions, len(firsts))
+
+    def outputs(self, nats: np.ndarray) -> np.ndarray:
+        if self.mask_id is None:
+            by_pair = nats.reshape(-1, 3)  # the two endings, and the common prefix
+            return by_pair[:, :2] + by_pair[:, 2:]
+        _, slots = self._distinct_sentences
+        return nats[slots].reshape(-1, 2)
+
+    def terms(self, outputs: np.ndarray) -> np.ndarray:
+        return credit_terms(outputs)
+
+    @cached_property
+    def _distinct_sentences(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each first occurs, and each sentence's place among them. Pair i has the sentences
+        2i and 2i + 1."""
+        keys = np.stack([self.pairs.good.keys, self.pairs.bad.keys], axis=1).ravel()
+        return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+    def _masked_in_turn(self, sentence: int, slot: int) -> Iterator[Question]:
+        """The pseudo-log-likelihood (Salazar et al. 2020)."""
+        pair, is_bad = divmod(sentence, 2)
+        texts = self.pairs.bad if is_bad else self.pairs.good
+        assert texts.type_ids is not None and self.mask_id is not None
+        ids = texts.ids[pair].tolist()
+        words = texts.type_ids[pair]
+        for i in np.flatnonzero(words >= 0).tolist():
+            yield masked(ids, i + np.flatnonzero(words[i:] == words[i]), [i], self.mask_id, slot)
+
+
+def credit_terms(scores: np.ndarray) -> np.ndarray:
+    """From [pairs, 2] of scores: twice each pair's credit, a tie being a half, and 2."""
+    credit = 1 + np.sign(scores[:, 0] - scores[:, 1])
+    return np.stack([credit, np.full_like(credit, 2)], axis=-1)
+
+
+class PairsTask(ScoredTask[Pairs]):
+    """Reads pairs. It trains nothing: each split is a behaviour of the model as it is."""
+
+    metric = Preference.metric
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        settings: PairsSettings,
+        encoder: Encoder,
+        schema: Schema | None = None,
+    ) -> None:
+        self.name = name
+        self.corpus = corpus
+        self.schema = {}
+        self._settings = settings
+        self._encoder = encoder.loaded
+        self._causal = encoder.windows.causal
+        tokenizer = encoder.tokenizer
+        self._mask_id = None if self._causal else tokenizer.mask_token_id
+        self._start = encoder.pieces.prefix
+        self._end = encoder.pieces.suffix
+        if self._causal:  # exactly one start token, so that the first word has a probability too
+            ends = (i for i in (tokenizer.bos_token_id, tokenizer.eos_token_id) if i is not None)
+            self._start = self._start or tuple(ends)[:1]
+            self._end = ()
+            if not self._start:
+                self.notify("the tokenizer has no start token, so a first piece isn't scored")
+        elif self._mask_id is None:
+            raise UserError(
+                f"{name}: the model is no decoder, and its tokenizer has no mask token, so it "
+                "gives a sentence no probability; use a decoder or a masked language model"
+            )
+        self.splits = {split: self._read(split) for split in corpus.splits}
+
+    def preference(self, split: str, *, whole: bool = False) -> Preference:
+        scoring = "log-probability"
+        if not self._causal:
+            scoring = "pll-word" if self._settings.mask_rest_of_word else "pll-piece"
+        return Preference(self.name, self.splits[split], scoring, self._mask_id, whole)
+
+    def score_outputs(self, examples: Pairs, outputs: np.ndarray) -> SplitScore:
+        terms = credit_terms(outputs)
+        if ties := int((terms[:, 0] == 1).sum()):
+            self.notify(f"{ties:,} of {len(terms):,} pairs are ties, and each counts as a half")
+        accuracy = {self.metric: float(terms[:, 0].mean() / 2)}
+        return SplitScore(len(terms), math.nan, accuracy, {}, terms, outputs)
+
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        for record, (good, bad) in zip(self.corpus.read(split), outputs.tolist(), strict=True):
+            yield record.to_json() | {"preds": {"good": good, "bad": bad}}
+
+    def _read(self, split: str) -> Pairs:
+        sides = [(RaggedBuilder(), RaggedBuilder()) for _ in range(2)]
+        for record in self.corpus.read(split):
+            for text, (ids, words) in zip((record.text, record.pair), sides, strict=True):
+                own, numbers = self._pieces(text)
+                if not 0 < len(own) <= self._encoder.windows.size - len(self._start + self._end):
+                    raise UserError(
+                        f"{record.place}: a sentence has {len(own)} pieces, and the model takes "
+                        f"from 1 to {self._encoder.windows.size}; shorten or remove the pair"
+                    )
+                ids.append([*self._start, *own, *self._end])
+                words.append([-1] * len(self._start) + numbers + [-1] * len(self._end))
+        good, bad = (Texts(ids.build(), words.build()) for ids, words in sides)
+        self.check_ids(split, np.append(good.ids.values, bad.ids.values), self._encoder)
+        return Pairs(good, bad, self.count_unknown_pieces(split, good, self._encoder))
+
+    def _pieces(self, text: str) -> tuple[list[int], list[int]]:
+        """With the number of each one's word, where a punctuation mark is a word of its own."""
+        pieces = self._encoder.pieces
+        if self._causal or not self._settings.mask_rest_of_word:
+            ids = pieces.encode_bare(text)
+            return ids, list(range(len(ids)))
+        ids, offsets = pieces.encode_with_offsets(text)
+        starts = [word.start() for word in re.finditer(r"\w+|\S", text)]
+        return ids, np.searchsorted(starts, [end for _, end in offsets]).tolist()
+
+
+def _endings(pairs: Pairs, joined: bool, whole: bool) -> Cloze:
+    questions = []
+    for i in range(len(pairs)):
+        good = pairs.good.ids[i].tolist()
+        bad = pairs.bad.ids[i].tolist()
+        questions += continuations(good, bad, 3 * i, joined=joined, whole=whole)
+    return Cloze.of(questions, 3 * len(pairs))

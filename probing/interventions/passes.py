@@ -1,0 +1,153 @@
+"""An edit under a behaviour is a job. This runs such jobs: passes of the language model.
+
+All the edits of one behaviour share each batch, and with it the untouched pass below their sites.
+The processes divide the batches, and the sums so far are kept in a checkpoint.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from probing import progress
+from probing.activations.cloze import Cloze
+from probing.activations.frozen import Activations
+from probing.core.edit import Edit
+from probing.core.work import Label, Outcome, Round, Runner, Work, Workplace
+from probing.files.hashing import digest
+from probing.interventions.behaviours import Behaviour
+
+logger = logging.getLogger(__name__)
+
+_CHECKPOINT_SECONDS = 5.0
+"""An interruption loses at most this much work, and one batch."""
+
+
+class LearntEdit(NamedTuple):
+    """An edit whose parameters another job fits."""
+
+    job: Work
+    name: str
+    """Which of the edits that the job's outcome gives it is."""
+    make: Callable[[Outcome], Edit]
+
+    @property
+    def key(self) -> str:
+        return digest(self.job.key, self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class EditJob(Work):
+    """Its outcome's `outputs` are the behaviour's."""
+
+    task: str
+    label: Label
+    behaviour: Behaviour
+    edit: Edit | LearntEdit | None
+    """None for the untouched model."""
+    model: Activations
+
+    @cached_property
+    def key(self) -> str:
+        model = self.model.fingerprint, self.model.language_model.key
+        return digest(self.name, *model, self.behaviour.key, self.edit and self.edit.key)
+
+    @property
+    def runner(self) -> Runner:
+        return run_passes
+
+    @property
+    def needs(self) -> Sequence[Work]:
+        return [self.edit.job] if isinstance(self.edit, LearntEdit) else []
+
+    def the_edit(self, outcome_of: Callable[[Work], Outcome]) -> Edit | None:
+        if isinstance(self.edit, LearntEdit):
+            return self.edit.make(outcome_of(self.edit.job))
+        return self.edit
+
+
+def run_passes(jobs: Sequence[EditJob], workplace: Workplace) -> Iterator[Round]:
+    by_behaviour: dict[str, list[EditJob]] = {}
+    for job in jobs:
+        by_behaviour.setdefault(job.behaviour.key, []).append(job)
+    for together in by_behaviour.values():
+        passes = _Passes(together, workplace)
+        yield passes.run()
+        workplace.world.on_rank_zero(passes.checkpoint.discard)
+
+
+class _Passes:
+    """One behaviour under several edits. Only rank 0 holds the sums."""
+
+    def __init__(self, jobs: Sequence[EditJob], workplace: Workplace) -> None:
+        self._jobs = jobs
+        self._world = workplace.world
+        self._behaviour = jobs[0].behaviour
+        self._model = jobs[0].model.language_model
+        self._cloze: Cloze = self._behaviour.questions(self._model)
+        self._questions = digest(self._cloze.ids.values, self._cloze.reads.values)
+        edits = {job: job.the_edit(workplace.needed) for job in jobs}
+        self._edits = [edit for edit in edits.values() if edit is not None]
+        # In the model's answers the untouched pass comes first, and then each edit's.
+        numbers = iter(range(1, len(jobs) + 1))
+        self._pass_of_job = [0 if edit is None else next(numbers) for edit in edits.values()]
+        self._sums = np.zeros((len(jobs), self._cloze.slots))
+        self._is_done = np.zeros(len(self._cloze.ids), bool)
+        self.checkpoint = workplace.checkpoint(jobs, f"passes-{jobs[0].label.kind}")
+
+    def run(self) -> dict[EditJob, Outcome]:
+        world = self._world
+        batches = world.on_rank_zero(self._remaining_batches)
+        total = len(self._is_done)
+        done = total - sum(map(len, batches))
+        saved_at = time.monotonic()
+        with progress.bar(f"Scoring {self._behaviour.name}", total, done) as advance:
+            for start in range(0, len(batches), world.size):
+                turn = batches[start : start + world.size]
+                mine = [self._answer(rows) for rows in world.portion(turn)]
+                for answers in world.gather(mine):
+                    for answer in answers:
+                        self._add(*answer)
+                if world.rank == 0 and time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
+                    self._save()
+                    saved_at = time.monotonic()
+                advance(sum(map(len, turn)))
+        if world.rank != 0:
+            return {}
+        outputs = (torch.from_numpy(self._behaviour.outputs(sums).copy()) for sums in self._sums)
+        return {
+            job: Outcome(weights={"outputs": its_outputs})
+            for job, its_outputs in zip(self._jobs, outputs, strict=True)
+        }
+
+    def _answer(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        slots, nats = self._model.answer(self._cloze, rows, self._edits)
+        return rows, slots, nats[self._pass_of_job]
+
+    def _add(self, rows: np.ndarray, slots: np.ndarray, nats: np.ndarray) -> None:
+        np.add.at(self._sums.T, slots, nats.T)
+        self._is_done[rows] = True
+
+    def _save(self) -> None:
+        state: dict[str, Any] = {
+            "questions": self._questions,
+            "done": torch.from_numpy(self._is_done),
+            "sums": {job.key: torch.tensor(self._sums[i]) for i, job in enumerate(self._jobs)},
+        }
+        self.checkpoint.write(state)
+
+    def _remaining_batches(self) -> list[np.ndarray]:
+        """After taking up what the checkpoint holds. The questions can differ on another device, if
+        a shortcut holds on only one of the two."""
+        state = self.checkpoint.read()
+        if state and state["questions"] == self._questions:
+            self._is_done[:] = state["done"].numpy()
+            self._sums[:] = [state["sums"][job.key].numpy() for job in self._jobs]
+            logger.info("continuing from row %d of %s", self._is_done.sum(), self.checkpoint)
+        remaining = np.flatnonzero(~self._is_done)
+        return self._model.batches(self._cloze, remaining) if len(remaining) else []

@@ -1,0 +1,337 @@
+"""What all probing tasks share: their labels, how a probe's logits are scored, and its head."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from probing.core.metrics import Metrics, TargetMetrics
+from probing.core.ragged import length_mask
+from probing.core.scoring import Classes, LabelSpace, Schema, SplitScore, Values
+from probing.core.sums import score_of
+from probing.core.targets import Targets
+from probing.data.corpus import Corpus
+from probing.data.textfile import shown
+from probing.devices.placement import Placement
+from probing.encoder.inputs import Batch
+from probing.encoder.view import LayerView
+from probing.errors import UserError, did_you_mean
+from probing.probes.head_features import HeadFeatures
+from probing.probes.heads import Probe
+from probing.probes.settings import LabellingSettings
+from probing.tasks.coverage import coverage_notice, placeholder
+from probing.tasks.examples import LabelledSplit
+from probing.tasks.mistakes import find_mistakes
+from probing.training.task import Task
+
+if TYPE_CHECKING:  # Probes on given vectors need no transformers.
+    from probing.activations.frozen import Activations, EncoderChange
+
+L = TypeVar("L", bound=LabelledSplit)
+_BLOCK = 4096
+
+
+class Layout(NamedTuple):
+    """A batch for a frozen encoder's vectors: cell [i, j] of each layer is to hold the vector of
+    text `texts[i, j]` at `positions[i, j]`."""
+
+    texts: np.ndarray
+    positions: np.ndarray
+    batch: Batch
+
+
+class LabellingTask(Task[L]):
+    class_metric: ClassVar[str]
+    """What validation maximises when the labels are classes: `f1` or `accuracy`."""
+    has_majority = True
+    """Whether one answer for all targets is a baseline."""
+    has_words = True
+    """Whether its targets are text, and so have `words` that recur."""
+    scores_outputs = True
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        settings: LabellingSettings,
+        encoder: Any,
+        schema: Schema | None = None,
+    ) -> None:
+        self.name = name
+        self.corpus = corpus
+        self.settings = settings
+        splits = self.read_splits()
+        if not corpus.has_gold:
+            splits = {split: examples.unlabelled() for split, examples in splits.items()}
+        first = next(iter(splits))
+        self.schema = schema or self._infer_schema(first, splits[first])
+        if "test" in splits and corpus.has_gold:
+            splits["test"] = self._without_placeholders(splits)
+        self.scheme = self.label_space()
+        self.metric = self._main_metric()
+        self.splits = {
+            split: examples.with_targets(
+                self.scheme.adopt(examples.targets, corpus.describe(split))
+            )
+            for split, examples in splits.items()
+        }
+        for split in self.splits:
+            self._check(split)
+        self.check_overlaps()
+        if corpus.folds:  # Every training row is validated, in its own fold.
+            stored = {"val": self.splits["train"], **self.splits}
+            self.splits = {split: stored[split] for split in corpus.splits}
+        if corpus.has_gold:
+            self._check_coverage()
+        self._check_excluded_labels()
+
+    @abstractmethod
+    def read_splits(self) -> dict[str, L]:
+        """The corpus's splits, with their labels as it spells them. With folds, all but `val`."""
+
+    @abstractmethod
+    def features(
+        self,
+        examples: L,
+        placement: Placement,
+        activations: "Activations | None",
+        change: "EncoderChange | None" = None,
+    ) -> HeadFeatures:
+        """The vectors of these examples, which may be another task's, as its own probes read
+        them. `change` makes another encoder of the run's."""
+
+    @property
+    def labels(self) -> list[str]:
+        return self.schema["labels"]
+
+    @property
+    def targets(self) -> dict[str, Targets]:
+        """By split."""
+        return {split: examples.targets for split, examples in self.splits.items()}
+
+    @property
+    def is_linear(self) -> bool:
+        return self.settings.is_linear
+
+    @property
+    def stops_by_loss(self) -> bool:
+        return self.metric != self.scheme.metric or bool(self.settings.class_weight)
+
+    def label_space(self) -> LabelSpace:
+        if self.schema["loss"] == "mse":
+            return Values(self.schema)
+        settings = self.settings
+        is_by_f1 = self.schema["loss"] == "sigmoid" or settings.metric == "f1"
+        metric = "f1" if is_by_f1 else self.class_metric
+        return Classes(self.schema, metric, settings.exclude_labels, settings.positive_label)
+
+    def judge(self, scores: Mapping[str, float]) -> float:
+        return float(np.nan_to_num(scores[self.scheme.metric]))
+
+    def score_outputs(self, examples: L, outputs: np.ndarray) -> SplitScore:
+        return self.score(examples.targets, outputs)
+
+    def score(self, targets: Targets, logits: np.ndarray) -> SplitScore:
+        """From [targets, outputs] of logits."""
+        all_logits = torch.from_numpy(logits)
+        metrics = self.scheme.build_metrics(targets)
+        blocks = []
+        for start in range(0, len(logits), _BLOCK):
+            gold = targets.gold_rows(start, start + _BLOCK)[None]
+            batch = {"labels": gold, "target_mask": torch.ones(gold.shape[:2], dtype=torch.bool)}
+            output = {"logits": all_logits[None, start : start + _BLOCK]}
+            self.update_metrics(metrics, output, batch)
+            decided = self.scheme.objective.decide(output["logits"])
+            blocks.append(metrics.statistics(decided, gold)[0].numpy())
+        scores = metrics.compute()
+        main_terms = np.concatenate(blocks)
+        further = self.scheme.further_terms(targets, all_logits) if self.settings.metric else {}
+        for name, terms in further.items():
+            if terms is None:
+                scores[name] = math.nan
+                continue
+            scores[name] = float(score_of(name, terms.sum(axis=0)))
+            if name == self.metric:
+                main_terms = terms
+        statistics = targets.by_unit(main_terms)
+        return SplitScore(len(logits), math.nan, scores, metrics.details(), statistics, logits)
+
+    def answers(self, targets: Targets, logits: np.ndarray) -> list[Any]:
+        """What a trained probe's `predict` returns."""
+        return self.scheme.answers(torch.from_numpy(logits))
+
+    def measures(self, targets: Targets, logits: np.ndarray) -> Any:
+        """What its `score` returns: the logits, of two classes their difference, or the values."""
+        return self.scheme.measures(logits)
+
+    def check_overlaps(self) -> None:
+        train = self.splits.get("train")
+        if train is None or train.targets.groups is None:
+            super().check_overlaps()
+            return
+        groups = train.targets.groups
+        if (np.diff(groups) == 0)[np.diff(train.targets.owners) == 0].all():
+            super().check_overlaps()  # but not where a text's words are divided on purpose
+        column = self.corpus.group_column or "group"
+        for split in self.scored_splits:
+            if self.splits[split].targets.groups is None:
+                continue
+            if share := np.isin(self.splits[split].unit_keys(), groups).mean():
+                self.notify(
+                    f"{share:.1%} of the targets in {split} have a {column} that train has too, as "
+                    "groups divide only the training files, by `folds` or a held-out share"
+                )
+
+    def describe(self, split: str) -> dict[str, Any]:
+        return {**super().describe(split), "unseen_labels": self._unseen(split)}
+
+    @abstractmethod
+    def collate(self, examples: L, rows: np.ndarray) -> Batch:
+        """What the head needs beside the vectors, for texts padded as in `Texts.batch`."""
+
+    def lay_out(self, examples: L, rows: np.ndarray) -> Layout:
+        """A batch for stored vectors, by default in the shape of `collate`'s."""
+        lengths = np.ones_like(rows) if self.pooling else examples.lengths[rows]
+        mask = length_mask(lengths)
+        batch = self.collate(examples, rows) | {"attention_mask": torch.from_numpy(mask)}
+        positions = np.arange(mask.shape[1]) * mask
+        return Layout(np.broadcast_to(rows[:, None], mask.shape), positions, batch)
+
+    @abstractmethod
+    def build_head(self, input_dim: int, frozen: bool) -> nn.Module:
+        """A module from `(hidden, batch)` to `self.scheme.objective.output(logits, batch)`."""
+
+    def build_module(self, view: LayerView, encoder: Any, frozen: bool) -> Probe:
+        return Probe(view, self.build_head(view.get_output_dim(), frozen), self.pooling)
+
+    def build_metrics(self, examples: L) -> TargetMetrics:
+        return self.scheme.build_metrics(examples.targets)
+
+    def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
+        decided = self.scheme.objective.decide(output["logits"])
+        cast(TargetMetrics, metrics).update(decided, batch["labels"], batch["target_mask"])
+
+    def outputs(
+        self, output: Batch, batch: Batch, examples: L, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each target's logits."""
+        logits = output["logits"][batch["target_mask"]]
+        return examples.targets.rows_of(rows), logits.cpu().numpy()
+
+    def review(self, split: str, outputs: np.ndarray) -> dict[str, Any]:
+        targets = self.splits[split].targets
+        objective = self.scheme.objective
+        return find_mistakes(targets, self.labels, objective, outputs, self.quote(split))
+
+    @abstractmethod
+    def words(self, split: str) -> Iterator[str]:
+        """For each target, what stands for it in control tasks and baselines."""
+
+    @abstractmethod
+    def quote(self, split: str) -> Iterator[dict[str, Any]]:
+        """For each target, its text as a report shows it."""
+
+    def _predictions(self, logits: np.ndarray) -> Iterator[dict[str, Any]]:
+        """Each target's `preds`, with no more digits than fp32 has."""
+        scores = torch.from_numpy(logits)
+        predicted = self.scheme.objective.predict(scores).numpy()
+        for answer, row in zip(self.scheme.answers(scores), predicted, strict=True):
+            numbers = [float(f"{number:.8g}") for number in row.tolist()]
+            if self.labels:
+                yield {"label": answer, "proba": numbers}
+            else:
+                yield {"value": numbers if numbers[1:] else numbers[0]}
+
+    def _infer_schema(self, split: str, examples: L, loss: str = "softmax") -> Schema:
+        place = self.corpus.describe(split)
+        targets = examples.targets
+        counts = targets.label_counts()
+        outputs = self.corpus.outputs
+        settings = self.settings
+        if not targets.is_labelled:
+            raise UserError(f"{place}: it has no labels, and is all of {self.name}; set `train`")
+        if split == "train" and outputs == 1 and all(n >= len(targets) for n in counts.values()):
+            raise UserError(
+                f"{place}: every training example of {self.name} has the same labels, "
+                f"{sorted(counts)}; a probe needs at least two classes"
+            )
+        if settings.label_type == "real":
+            if settings.class_weight or settings.classifier == "mass_mean":
+                raise UserError(
+                    f"{self.name}: `class_weight` and mass_mean need classes, and its labels are "
+                    "real; unset them for this task"
+                )
+            return Values.infer(targets, place, outputs)
+        if outputs > 1:
+            raise UserError(f"{self.name}: several label columns need label_type = real; set it")
+        declared = self.corpus.declared_labels or ()
+        return Classes.infer(targets, declared, loss, bool(settings.class_weight))
+
+    def _main_metric(self) -> str:
+        metric = self.settings.metric or self.scheme.metric
+        if metric not in (self.scheme.metric, *self.scheme.offered):
+            raise UserError(
+                f"{self.name}: metric = {metric} doesn't suit its labels "
+                f"({len(self.labels) or 'real values'}); choose from "
+                f"{', '.join(self.scheme.offered)}"
+            )
+        return metric
+
+    def _without_placeholders(self, splits: dict[str, L]) -> L:
+        """The test set, unlabelled if its labels are hidden."""
+        test = splits["test"]
+        known = set(self.labels)
+        for split in splits.keys() - {"test"}:
+            known.update(splits[split].targets.label_names)
+        label = placeholder(test.targets, known, real=self.schema["loss"] == "mse")
+        if label is None:
+            return test
+        self.notify(
+            f"every label in test is {shown(label)}, which training never has, so the test set "
+            "counts as unlabelled, and is not scored"
+        )
+        return test.unlabelled()
+
+    def _check_coverage(self) -> None:
+        learnt = self.labels
+        if "train" in self.splits:
+            trained = self.splits["train"].targets.label_counts()
+            learnt = [label for label in self.labels if label in trained]
+        for split in self.scored_splits:
+            targets = self.splits[split].targets
+            if notice := coverage_notice(split, targets, learnt):
+                self.notify(notice)
+            if self.metric == "recall_at_1pct_fpr":
+                positive = self.labels[self.scheme.positive or 0]
+                negatives = len(targets) - targets.label_counts().get(positive, 0)
+                if 0 < negatives < 100:
+                    self.notify(
+                        f"{split} has {negatives} negatives, too few for 1% of them to be one, so "
+                        "recall_at_1pct_fpr there is the recall with no false positive"
+                    )
+
+    def _check_excluded_labels(self) -> None:
+        excluded = self.settings.exclude_labels
+        seen = {label for targets in self.targets.values() for label in targets.label_names}
+        for label in sorted(set(excluded) - seen):
+            hint = did_you_mean(label, sorted(seen))
+            self.notify(f"exclude_labels has {label!r}, which the data lacks{hint}")
+        if "exclude_labels" in self.settings.model_fields_set and not excluded:
+            for label in sorted(seen & {"none", "null"}):
+                self.notify(f"no label is excluded; for {label!r}, set exclude_labels = [{label}]")
+
+    def _unseen(self, split: str) -> dict[str, int]:
+        known = set(self.labels)
+        counts = self.splits[split].targets.label_counts() if known else {}
+        return {label: n for label, n in counts.items() if label not in known}
+
+    def _check(self, split: str) -> None:
+        if unseen := self._unseen(split):
+            self.notify(
+                f"{sum(unseen.values())} gold labels in {split} never occur in training, and "
+                f"count as misses: {', '.join(list(unseen)[:10])}"
+            )

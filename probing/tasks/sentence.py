@@ -1,0 +1,181 @@
+"""Classification of a sentence or a pair, as in SentEval's probing tasks (Conneau et al. 2018)."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from operator import index
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from probing.core.ragged import Ragged, RaggedBuilder
+from probing.core.scoring import Schema
+from probing.data.corpus import Corpus
+from probing.data.formats.values import class_doubts
+from probing.data.records import SentenceRecord, chat_in, chat_text
+from probing.encoder.chat import TODAY
+from probing.encoder.encoder import Encoder
+from probing.encoder.inputs import Batch, Texts, pooled_pieces
+from probing.encoder.view import pool
+from probing.errors import UserError
+from probing.probes.heads import AttentionPool, SentenceHead, build_classifier
+from probing.probes.settings import SentenceSettings
+from probing.tasks.examples import Examples, LabelCollector
+from probing.tasks.prompts import Prompts
+from probing.tasks.tokenized import TextTask
+
+logger = logging.getLogger(__name__)
+
+
+class SentenceTask(TextTask):
+    """Labels on sentences. To probe them with a head of your own, override `build_head(input_dim,
+    frozen)`, and pass the subclass to `register_kind`."""
+
+    class_metric = "accuracy"
+    settings: SentenceSettings
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        settings: SentenceSettings,
+        encoder: Encoder,
+        schema: Schema | None = None,
+    ) -> None:
+        super().__init__(name, corpus, settings, encoder, schema)
+        self.pooling = None if settings.pool_type == "attn" else settings.pool_type
+        is_whole = settings.pool_over == "all"
+        if self.pooling == "auto":
+            bidirectional = "first" if encoder.windows.prefix else "mean"
+            self.pooling = "final" if encoder.windows.causal else bidirectional
+            self.pooling = self.pooling if is_whole else "mean"
+            logger.info("%s: pool_type is %s, for this model", name, self.pooling)
+        elif self.pooling == "first" and encoder.windows.causal and is_whole:
+            self.notify(
+                "pool_type = first sees only the first piece of a decoder's input; "
+                "final or mean sees the sentence"
+            )
+
+    def check_layer_0(self) -> None:
+        """There, a piece's vector says only which piece it is, and at most where."""
+        if self.pooling not in ("first", "final"):
+            return
+        texts = next(iter(self.splits.values())).texts
+        ids = texts.ids if texts.pooled is None else texts.ids.where(texts.pooled.values > 0)
+        read = ids.values[ids.offsets[:-1] if self.pooling == "first" else ids.offsets[1:] - 1]
+        if len(read) > 1 and (read == read[0]).all():
+            position = "" if self.pooling == "first" else ", but for any trace of the text's length"
+            self.notify(
+                f"every text has the same {self.pooling} piece, so a probe on layer 0 reads a "
+                f"constant vector{position}; its score says nothing of that layer, which "
+                "pool_type = mean would read"
+            )
+
+    def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
+        gold = examples.targets.gold(rows, np.ones((len(rows), 1), bool))
+        return gold if self.pooling else gold | examples.texts.pool_mask(rows)
+
+    def build_head(self, input_dim: int, frozen: bool) -> nn.Module:
+        projections: list[nn.Module] = []
+        attention = AttentionPool(input_dim) if self.settings.pool_type == "attn" else None
+        if (width := self.settings.d_proj) and frozen and not self.is_linear:
+            projections = [nn.Linear(input_dim, width)]
+            input_dim = width
+        classifier = build_classifier(self.settings, input_dim, self.scheme.outputs, frozen)
+        return SentenceHead(projections, classifier, self.scheme.objective, attention)
+
+    def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return hidden if self.pooling else pool(hidden, pooled_pieces(batch), "mean")
+
+    def written_words(self, split: str) -> Iterator[str]:
+        """The (first) sentence's longest word, and of equals the earliest."""
+        return (max(record.text.split(), key=len, default="") for record in self.corpus.read(split))
+
+    def quote(self, split: str) -> Iterator[dict[str, Any]]:
+        for record in self.corpus.read(split):
+            yield {"text": record.text} | ({} if record.pair is None else {"pair": record.pair})
+
+    def annotate(self, split: str, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
+        for record, preds in zip(self.corpus.read(split), self._predictions(outputs), strict=True):
+            yield record.to_json() | {"preds": preds}
+
+    @staticmethod
+    def make_records(
+        sentences: Sequence[Any], spans: Sequence[Any] | None, label: str
+    ) -> list[Any]:
+        records = []
+        for i, sentence in enumerate(sentences):
+            match sentence.tolist() if hasattr(sentence, "tolist") else sentence:
+                case str():
+                    records.append(SentenceRecord(sentence, label, f"sentences[{i}]"))
+                case (str() as first, str() as second):
+                    records.append(SentenceRecord(first, label, f"sentences[{i}]", second))
+                case [Mapping(), *_]:
+                    chat = chat_in(list(sentence), place := f"sentences[{i}]")
+                    records.append(SentenceRecord(chat_text(chat), label, place, messages=chat))
+                case _:
+                    raise UserError(f"sentences[{i}] is not a string, a pair of strings or a chat")
+        return records if spans is None else _with_spans(records, spans)
+
+    def read(self, split: str, encoder: Encoder) -> Examples:
+        prompts = Prompts(self.settings, encoder, strips=self.corpus.strips)
+        ids = RaggedBuilder()
+        types = RaggedBuilder()
+        pooled = RaggedBuilder()
+        labels = LabelCollector()
+        limit = prompts.limit
+        truncated = 0
+        has_types = False
+        unlabelled = ""  # the place of the first record without a label
+        records = cast(Iterator[SentenceRecord], self.corpus.read(split))
+        while group := list(islice(records, 1000)):
+            for encoded in prompts.encode(group):
+                ids.append(encoded.ids)
+                types.append(encoded.type_ids or [0] * len(encoded.ids))
+                pooled.append(encoded.pooled or ())
+                has_types |= encoded.type_ids is not None
+                truncated += encoded.truncated
+            labels.extend([record.labels for record in group])
+            places = (record.place for record in group if record.label is None)
+            unlabelled = unlabelled or next(places, "")
+        gold, names = labels.build()
+        if unlabelled and (split != "test" or names):
+            raise UserError(f"{unlabelled}: no label; only a whole test set may go without labels")
+        if unlabelled:
+            self.notify("the test set has no labels, so it is not scored")
+        if truncated:
+            self.notify(f"{truncated} of {len(gold)} texts in {split} are cut to {limit} pieces")
+        targets = Ragged(np.zeros((len(gold), 0, 2), np.int32), np.arange(len(gold) + 1))
+        notes = {"truncated": truncated, "unlabelled": len(gold) if unlabelled else 0}
+        masks = None if self.settings.pool_over == "all" else pooled.build()
+        pieces = Texts(ids.build(), types.build() if has_types else None, masks)
+        if prompts.spelt:
+            self.notify(
+                "{1} has the special token {0}, which is read as plain text; to read such as "
+                "tokens, set special_tokens = parse".format(*prompts.spelt)
+            )
+        if prompts.markup.was_dated:
+            self.notify(f"the chat template asks for today's date, and is told {TODAY:%Y-%m-%d}")
+        notes |= self.count_unknown_pieces(split, pieces, encoder)
+        if self.settings.label_type == "class" and split != "test":
+            for doubt in class_doubts(names, self.settings.exclude_labels):
+                self.notify(doubt)
+        return Examples.of(pieces, targets, gold, names, notes)
+
+    def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
+        is_divided = self.corpus.divides_labels
+        return super()._infer_schema(split, examples, "sigmoid" if is_divided else loss)
+
+
+def _with_spans(records: list[SentenceRecord], spans: Sequence[Any]) -> list[SentenceRecord]:
+    try:
+        pairs = zip(records, spans, strict=True)
+        return [replace(record, span=(index(start), index(end))) for record, (start, end) in pairs]
+    except (TypeError, ValueError):
+        raise UserError(
+            "a sentence probe takes no `spans`, but under pool_over = span a range of characters, "
+            "(start, end), for each text"
+        ) from None
