@@ -3,9 +3,9 @@
 import argparse
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from probing.cli.console import print_table
 from probing.cli.options import add_config_options
@@ -17,10 +17,15 @@ from probing.data.download import DEFAULT_MIRROR, download
 from probing.data.formats.values import class_doubts
 from probing.data.locate import public_sources
 from probing.data.opening import open_corpus
-from probing.data.records import LABELLED, EdgeRecord, Labelled
+from probing.data.record_kinds import RECORD_KINDS
+from probing.data.records import EdgeRecord, Labelled
 from probing.data.textfile import shown
 from probing.errors import UserError
+from probing.experiment.kinds import KINDS
 from probing.probes.settings import LabellingSettings, SentenceSettings
+
+if TYPE_CHECKING:  # It imports torch.
+    from probing.tasks.precomputed import VectorsTask
 
 _MAX_LABELS = 20
 _TARGETS_PER_SAMPLE = 3
@@ -28,7 +33,8 @@ _TARGETS_PER_SAMPLE = 3
 
 def print_summary(name: str, corpus: Corpus, summary: Summary, head: LabellingSettings) -> None:
     print_table(name, ["", *summary.splits], _counts(summary))
-    print_table("Labels", ["label", *summary.splits], _labels(summary))
+    label_counts = [split.labels for split in summary.splits.values()]
+    print_table("Labels", ["label", *summary.splits], _labels(label_counts))
     _print_files(corpus)
     print("Samples")
     for record in summary.reference.samples:
@@ -46,6 +52,33 @@ def print_sizes(name: str, corpus: Corpus, sizes: Mapping[str, Counter[str]]) ->
     print_table(name, ["", *sizes], rows)
     _print_files(corpus)
     for notice in corpus.notices:
+        print(f"Note: {notice}")
+    print()
+
+
+def print_arrays(task: "VectorsTask") -> None:
+    corpus = task.corpus
+    splits = {split: task.splits[split] for split in corpus.parts}
+    vectors = [examples.vectors for examples in splits.values()]
+    targets = [examples.targets for examples in splits.values()]
+    label_counts = [Counter(each.label_counts()) for each in targets]
+    rows = [_row("rows", map(len, targets))]
+    if targets[0].groups is not None:
+        rows.append(_row("groups", (len(set(each.unit_keys())) for each in targets)))
+    if task.labels:
+        rows.append(_row("labels", map(len, label_counts)))
+    else:
+        rows.append(_row("real values a row", (each.outputs for each in targets)))
+    rows.append(_row("layers", (len(each.arrays) for each in vectors)))
+    for site in vectors[0].arrays:
+        rows.append(_row(f"width of layer {site}", (each.width(site) for each in vectors)))
+    print_table(task.name, ["", *splits], rows)
+    if task.labels:
+        print_table("Labels", ["label", *splits], _labels(label_counts))
+    _print_files(corpus)
+    if corpus.folds:
+        print(f"Note: validation is on {corpus.folds} folds of the training rows")
+    for notice in (*corpus.notices, *task.notices):
         print(f"Note: {notice}")
     print()
 
@@ -79,8 +112,7 @@ def _counts(summary: Summary) -> Iterator[list[str]]:
         yield ["majority baseline, F1", *scores]
 
 
-def _labels(summary: Summary) -> Iterator[list[str]]:
-    counts = [split.labels for split in summary.splits.values()]
+def _labels(counts: Sequence[Counter[str]]) -> Iterator[list[str]]:
     ranked = [label for label, _ in sum(counts, Counter()).most_common()]
     for label in ranked[:_MAX_LABELS]:
         yield _row(label if label.isprintable() else repr(label), (each[label] for each in counts))
@@ -161,7 +193,11 @@ def _check(args: argparse.Namespace) -> int:
     for task in tasks:
         try:
             corpus = open_corpus(task.name, task.records, task.data, data_dir)
-            if task.records in LABELLED:
+            record_kind = RECORD_KINDS[task.records]
+            if record_kind.are_arrays:
+                # The task needs no model, and refuses all that a run would.
+                print_arrays(KINDS[task.kind].task_class(task.name, corpus, task.head, None))
+            elif record_kind.has_labels:
                 head = cast(LabellingSettings, task.head)
                 summary = summarise(corpus, real=head.label_type == "real")
                 print_summary(task.name, corpus, summary, head)
@@ -176,7 +212,7 @@ def _check(args: argparse.Namespace) -> int:
 
 def _convert(args: argparse.Namespace) -> int:
     data_dir, tasks = load_tasks(args.tasks, args.config, args.overrides)
-    if others := [task.name for task in tasks if task.records != "edge"]:
+    if others := [task.name for task in tasks if not RECORD_KINDS[task.records].has_spans]:
         raise UserError(f"{', '.join(others)}: only edge tasks have an edge JSON form; name those")
     corpora = {
         task.name: open_corpus(task.name, task.records, task.data, data_dir) for task in tasks

@@ -5,6 +5,7 @@ import re
 from probing.data.formats import FORMATS
 from probing.data.formats.conllu import COLUMNS_COMMENT
 from probing.data.formats.senteval import JIANT_HEADER
+from probing.data.record_kinds import RECORD_KINDS
 from probing.data.records import split_words
 from probing.data.textfile import TextFile, shown, uncompressed_name
 from probing.errors import UserError
@@ -25,29 +26,36 @@ _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["\'}]|\s*\[\s*\]\s*$')
 
 def detect_format(file: TextFile, records: str, partner: TextFile | None = None) -> str:
     """`partner` is the split's second file, if it has just two."""
-    if records == "mlm":
-        return "shards" if file.path.suffix == ".safetensors" else "text"
-    if records in FORMATS["parquet"].records and file.path.suffix.lower() in (".parquet", ".pq"):
-        return "parquet"
-    choices = [each for each in FORMATS if records in FORMATS[each].records and each != "generated"]
-    if len(choices) == 1:
-        return choices[0]
+    record_kind = RECORD_KINDS[records]
+    suffix = file.path.suffix.lower()
+    if by_name := record_kind.format_by_suffix.get(suffix, record_kind.default_format):
+        return by_name
     start = file.start()
     lines = [line for line in start.split("\n") if line.strip()]
     if not lines:
         raise UserError(f"{file.name}: the file is empty")
-    name = _edge_format(start, lines) if records == "edge" else _sentence_format(file, start, lines)
-    if records == "edge" and partner and name in (None, "bio"):
-        counts = _word_counts(start)
-        # In columns, blank lines part the sentences and every line has as many cells.
-        is_running = 0 not in counts and (len(set(counts)) > 1 or (not name and counts[0] > 2))
-        name = "word-lines" if is_running and counts == _word_counts(partner.start()) else name
+    if record_kind.has_spans:
+        name = _edge_format(start, lines)
+        if partner and name in (None, "bio") and _are_word_lines(start, partner, name):
+            name = "word-lines"
+    else:
+        name = _sentence_format(file, start, lines)
     if name is None:
+        choices = [each for each in FORMATS if records in FORMATS[each].records]
+        choices = [each for each in choices if each != "generated"]
         raise UserError(
             f"{file.name}: cannot tell the format of a file that starts {shown(lines[0])}; "
             f"for kind = {records}, set `format` to one of {', '.join(choices)}"
         )
     return name
+
+
+def _are_word_lines(start: str, partner: TextFile, guess: str | None) -> bool:
+    """Whether each line is a sentence, with as many labels on the same line of `partner`."""
+    counts = _word_counts(start)
+    # In columns, blank lines part the sentences and every line has as many cells.
+    is_running = 0 not in counts and (len(set(counts)) > 1 or (not guess and counts[0] > 2))
+    return is_running and counts == _word_counts(partner.start())
 
 
 def _word_counts(start: str) -> list[int]:

@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
-from probing.data.array_corpus import ARRAYS, open_arrays
+from probing.data.array_corpus import open_arrays
 from probing.data.corpus import Corpus
 from probing.data.detect import detect_format
 from probing.data.file_corpus import FileCorpus, Part
-from probing.data.formats import AS_EDGES, FORMATS, LAYOUT_KEYS, TREE, TWO_FILES
+from probing.data.formats import FORMATS, LAYOUT_KEYS, TWO_FILES
 from probing.data.formats.json_objects import json_objects
 from probing.data.formats.squad import check_size
 from probing.data.frames import table_name
 from probing.data.generated import GeneratedCorpus
 from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
+from probing.data.record_kinds import RECORD_KINDS
 from probing.data.settings import DataSettings
 from probing.data.textfile import TextFile
 from probing.errors import UserError
@@ -20,10 +21,11 @@ from probing.errors import UserError
 def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path) -> Corpus:
     """Find a task's files and their format, without reading them through. `records` is what
     they are read as: the name of the built-in kind of task that takes such records."""
-    if records == ARRAYS:
+    record_kind = RECORD_KINDS[records]
+    if record_kind.are_arrays:
         return open_arrays(name, settings, data_dir)
-    if records == "edge" and settings.format in AS_EDGES:
-        settings = settings.model_copy(update={"format": AS_EDGES[settings.format]})
+    if meant := record_kind.format_synonyms.get(settings.format or ""):
+        settings = settings.model_copy(update={"format": meant})
     if settings.format and records not in FORMATS[settings.format].records:
         fitting = " or ".join(FORMATS[settings.format].records)
         raise UserError(f"{name}: format {settings.format} needs kind = {fitting}, not {records}")
@@ -31,7 +33,7 @@ def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path)
         if settings.where or settings.group_column:
             raise UserError(f"{name}: generated data has no columns for `where` or `group_column`")
         return GeneratedCorpus(name, records, settings.folds)
-    if records == "pairs":
+    if record_kind.has_good_and_bad:
         settings = _as_pairs(name, settings)
     elif settings.good_column or settings.bad_column:
         raise UserError(f"{name}: `good_column` and `bad_column` are for kind = pairs; remove them")
@@ -88,7 +90,7 @@ def _idle_keys(settings: DataSettings, formats: list[str]) -> list[str]:
 
 
 def _names_senteval_file(records: str, settings: DataSettings, data_dir: Path) -> bool:
-    if settings.format or records != "sentence":
+    if settings.format or records not in FORMATS["senteval"].records:
         return settings.format == "senteval"
     if paths := find(settings.file[0], data_dir):
         return detect_format(TextFile(paths[0], settings.encoding), records) == "senteval"
@@ -115,11 +117,13 @@ def _part(name: str, split: str, records: str, settings: DataSettings, paths: li
             f"there are {len(paths)}: {', '.join(map(str, paths[:3]))}"
         )
     chosen = FORMATS[format_name]
-    if settings.label_columns[1:] and (records != "sentence" or settings.label_separator):
+    record_kind = RECORD_KINDS[records]
+    takes_several_columns = record_kind.has_several_outputs and not settings.label_separator
+    if settings.label_columns[1:] and not takes_several_columns:
         raise UserError(
             f"{name}: several label columns are for a sentence task without `label_separator`"
         )
-    if records == TREE:
+    if record_kind.annotation:
         if annotation not in (None, "distance", "depth"):
             raise UserError(f"{name}: a structural task's `annotation` is distance or depth")
         annotation = "distance"  # both read the same tree
@@ -134,7 +138,7 @@ def _part(name: str, split: str, records: str, settings: DataSettings, paths: li
         )
     for file in (first, *others) if format_name not in ("shards", "parquet") else ():
         _refuse_oversized(file, format_name, is_first=file is first)
-    settled = {"format": format_name, "annotation": TREE if records == TREE else annotation}
+    settled = {"format": format_name, "annotation": record_kind.annotation or annotation}
     return Part(paths, settings.model_copy(update=settled))
 
 

@@ -173,8 +173,6 @@ class Passage:
 
 
 Labelled = EdgeRecord | SentenceRecord
-LABELLED = ("edge", "sentence")
-"""Their names, as `open_corpus` takes them."""
 Record = Labelled | QuestionRecord | TranslationRecord | Passage
 
 

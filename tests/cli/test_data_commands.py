@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from probing.cli import main
@@ -93,3 +94,68 @@ def test_failed_conversion_writes_nothing(tmp_path):
         data(tmp_path, "convert", "kind=edge, train=good, val=bad", "--output", str(tmp_path)) == 2
     )
     assert not list((tmp_path / "mine").iterdir())
+
+
+def write_vectors(path, labels, widths=(4, 6), **more):
+    """With the layers 0 and 3."""
+    generator = np.random.default_rng(len(labels))
+    lower, upper = (generator.normal(size=(len(labels), width)) for width in widths)
+    np.savez(path, **{"0": lower, "3": upper, "labels": np.array(labels), **more})
+
+
+def test_check_shows_the_rows_layers_and_labels_of_vectors(tmp_path, capsys):
+    write_vectors(tmp_path / "a.npz", ["yes"] * 7 + ["no"] * 5, groups=np.arange(12) // 3)
+    write_vectors(tmp_path / "b.npz", ["yes", "no", "no", "new"], groups=[7, 7, 8, 9])
+    assert data(tmp_path, "check", "kind=vectors, train=a.npz, val=b.npz") == 0
+    output = capsys.readouterr().out
+    expected = {
+        "rows": ["12", "4"],
+        "groups": ["4", "3"],
+        "labels": ["2", "3"],
+        "layers": ["2", "2"],
+        "width of layer 0": ["4", "4"],
+        "width of layer 3": ["6", "6"],
+        "yes": ["7", "1"],
+        "no": ["5", "2"],
+        "new": ["0", "1"],
+    }
+    assert {name: row(name, output) for name in expected} == expected
+    assert re.search(r"Note: .*in val never occur in training.*: new", output)
+
+
+def test_check_counts_cross_validated_vectors_once_and_real_values_as_no_labels(tmp_path, capsys):
+    write_vectors(tmp_path / "a.npz", np.arange(24).reshape(12, 2) / 7)
+    assert data(tmp_path, "check", "kind=vectors, train=a.npz, label_type=real") == 0
+    output = capsys.readouterr().out
+    assert (row("rows", output), row("real values a row", output)) == (["12"], ["2"])
+    assert "5 folds" in output
+    assert "Labels" not in output
+
+
+def test_check_takes_vectors_of_one_class_that_are_only_scored(tmp_path, capsys):
+    write_vectors(tmp_path / "a.npz", ["yes"] * 3)
+    assert data(tmp_path, "check", "kind=vectors, test=a.npz") == 0
+    assert row("yes", capsys.readouterr().out) == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [
+        ({"0": np.full((4, 4), np.nan)}, r"a\.npz: vectors: row 0 of layer 0 has nan"),
+        ({"widths": (4, 5)}, r"b\.npz has the layers and widths \{0: 4, 3: 6\}"),
+        ({"labels": ["x"] * 4}, r"a\.npz.* at least two classes"),
+        ({"labels": [0.5, 1.5, 2, 3]}, "set label_type = real"),
+    ],
+)
+def test_check_refuses_vectors_that_a_run_would(train, message, tmp_path, capsys):
+    write_vectors(tmp_path / "a.npz", **{"labels": list("xyxy")} | train)
+    write_vectors(tmp_path / "b.npz", list("xy"))
+    assert data(tmp_path, "check", "kind=vectors, train=a.npz, val=b.npz") == 2
+    assert re.search(message, capsys.readouterr().err)
+
+
+def test_vectors_are_not_converted(tmp_path, capsys):
+    write_vectors(tmp_path / "a.npz", list("xyxy"))
+    assert data(tmp_path, "convert", "kind=vectors, train=a.npz", "--output", str(tmp_path)) == 2
+    assert "mine: only edge tasks have an edge JSON form" in capsys.readouterr().err
+    assert not (tmp_path / "mine").exists()

@@ -1,5 +1,7 @@
 import re
 
+import numpy as np
+
 from probing.cli import main
 from tests import samples
 
@@ -24,3 +26,12 @@ def test_lists_the_catalogue_and_which_data_is_present(tmp_path, capsys):
 
 def test_lists_a_group(tmp_path, capsys):
     assert set(listed(capsys, tmp_path, "senteval")) == set(samples.TASK_NAMES[11:])
+
+
+def test_lists_a_task_of_vectors(tmp_path, capsys):
+    command = ["tasks", "mine", "-o", f'data_dir="{tmp_path}", mine {{kind=vectors, train=a.npz}}']
+    assert main(command) == 0
+    assert re.search("mine +vectors +missing", capsys.readouterr().out)
+    np.savez(tmp_path / "a.npz", **{"0": np.eye(2), "labels": [0, 1]})
+    assert main(command) == 0
+    assert re.search("mine +vectors +present", capsys.readouterr().out)

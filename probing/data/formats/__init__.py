@@ -62,5 +62,3 @@ FORMATS = {
 }
 TWO_FILES = ("parallel", "word-lines")
 """The formats in which a split is two files whose lines go together."""
-AS_EDGES = {"csv": "word-table", "tsv": "word-table", "parallel": "word-lines"}
-"""What these names mean in an edge task."""
