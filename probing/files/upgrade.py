@@ -226,6 +226,7 @@ def _complete_first_release(stored: State, task: str, rows: list[State]) -> None
         if split == "val" or (split == "test" and data.get("test") == (data.get("val") or "none")):
             row["optimistic"] = has_chosen and row["layer"] != "none"
     _test_the_seeds_mean(rows)
+    entry["test_remark"] = "scored by 0.1.0: any copies of a text count as independent"
     entry["notices"] = [
         *entry.get("notices", ()),
         f"{task}: release 0.1.0 scored it, so in its intervals and tests any copies of a text "

@@ -329,7 +329,9 @@ def _analyses(run: TaskRun, layer: Layer) -> dict[str, Cell]:
 def _has_statistics(results: Results, task: str) -> bool:
     from probing.results.statistics import statistics_path  # NumPy is slow to import.
 
-    return results.folder is None or statistics_path(results.folder, task).exists()
+    if results.folder is None:
+        return task in results.held.statistics
+    return statistics_path(results.folder, task).exists()
 
 
 def _against_best(rows: list[Row]) -> dict[str, Cell]:

@@ -208,9 +208,14 @@ class Results:
         """The task's `Statistics`, for a paired test."""
         from probing.results.statistics import Statistics, statistics_path  # with NumPy
 
-        if self.folder is None:
-            return self.held.statistics[task]
-        return Statistics.load(statistics_path(self.folder, task))
+        if self.folder is not None:
+            return Statistics.load(statistics_path(self.folder, task))
+        if task not in self.held.statistics:
+            raise UserError(
+                f"{self.run} has no folder and no statistics for {task}, so its scores can't be "
+                "tested; give what probing.run or probing.load_results returned"
+            )
+        return self.held.statistics[task]
 
     def drop(self, task: str) -> None:
         self.tasks.pop(task, None)

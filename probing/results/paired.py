@@ -59,6 +59,8 @@ def paired_test(
     before, after = (estimate(seeds, metric, groups) for seeds in systems)
     if (test := after.minus(before)) is None:
         return Paired(None, "too few independent texts")
+    if all("test_remark" in entry for entry in entries):  # Neither knows which texts are copies.
+        return Paired(test, entries[0]["test_remark"])
     return Paired(test, "" if test.interval else "too few independent texts for an interval")
 
 

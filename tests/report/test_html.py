@@ -244,7 +244,8 @@ def bare_run(metric, values):
     """With none of the optional fields, and no test split."""
     place = {"task": "t", "split": "val", "condition": "probe", "seed": 1, "n": 9}
     rows = [place | {"layer": x, "metrics": {metric: value}} for x, value in enumerate(values)]
-    return Results("bare", {}, {"t": {"metric": metric, "best": {"layer": 0, "seed": 1}}}, rows)
+    entry = {"metric": metric, "best": {"layer": 0, "seed": 1}, "best_layer": 0}
+    return Results("bare", {}, {"t": entry}, rows)
 
 
 @pytest.mark.parametrize("values", [[-0.25, math.nan, -0.5], [0.0, 0.0], [1.0], [math.nan]])

@@ -1,15 +1,24 @@
 """Optimistic scores and borrowed probes are named wherever scores are shown. The generated rows
-carry no mark, like those of 0.1.0."""
+carry no mark, like those of 0.1.0, and get theirs when they are loaded from a file of format 1."""
 
 import csv
+import json
 
 import pytest
 
 from probing.cli import main
 from probing.report.export import write_figures, write_tables
 from probing.report.terminal import summary_text
+from probing.results.file import Results
 from tests.report.generated import generated_run
 from tests.report.page import figure, page_of, table, text
+
+
+def through_format_1(run, folder):
+    stored = {"format_version": 1, "version": "0.1.0", "run": run.run, "settings": run.settings}
+    stored |= {"tasks": run.tasks, "results": run.results}
+    (folder / "results.json").write_text(json.dumps(stored))
+    return Results.load(folder)
 
 
 def borrowing():
@@ -20,7 +29,7 @@ def borrowing():
 
 
 def test_validation_is_marked_in_the_page_and_in_every_export(tmp_path):
-    run = generated_run(analyses=["control"], depth=2)
+    run = through_format_1(generated_run(analyses=["control"], depth=2), tmp_path)
     page = page_of([run], tmp_path)
     marked = {"heat-map": True, "scores-val": True, "scores-test": False, "selectivity": False}
     assert {name: "optimistic" in text(figure(page, name)) for name in marked} == marked
@@ -42,13 +51,13 @@ def test_validation_is_marked_in_the_page_and_in_every_export(tmp_path):
         ("top", {"trained_from": None}, False),  # the checkpoint's own head
         ("top", {"settings": {"use_classifier": "other"}}, False),
         (None, {"settings": {"use_classifier": "other"}}, True),  # its own split chose the layer
-        (None, {"probes_of": "other"}, False),
+        (None, {"probes_of": "other", "provenance": {}}, False),  # 0.2.0 marked its own rows
     ],
 )
-def test_only_a_split_that_chose_something_is_optimistic(mode, facts, expected):
+def test_only_a_split_that_chose_something_is_optimistic(mode, facts, expected, tmp_path):
     run = generated_run(mode=mode, analyses=["baselines"])
     run.tasks["pos"] |= facts
-    for row in run.table():
+    for row in through_format_1(run, tmp_path).table():
         was_chosen = row["split"] == "val" and "majority" not in row["condition"]
         assert row["optimistic"] == (expected and was_chosen)
 
@@ -61,7 +70,8 @@ def test_a_borrower_that_is_scored_on_the_lenders_validation_set_is_optimistic()
 
 
 def test_a_borrower_with_only_a_test_set_is_shown_at_the_lenders_layer(tmp_path, capsys):
-    run, score = borrowing(), 0.892 - 0.4 / 36  # its own peak is a layer higher
+    run = through_format_1(borrowing(), tmp_path)
+    score = 0.892 - 0.4 / 36  # its own peak is a layer higher
     note = "web: scored with the probes of pos; the best layer is pos's"
     page = page_of([run], tmp_path)
     own, borrower = table(page, "summary")

@@ -12,6 +12,7 @@ from scipy.stats import binomtest
 
 from probing.cli import main
 from probing.errors import UserError
+from probing.results.file import Results
 from probing.results.paired import paired_test
 from tests import tiny
 
@@ -67,8 +68,15 @@ def test_copies_count_once_and_damaged_statistics_give_no_test(sentence_run):
         paired_test("t", "test", *sides)
     old = {name: array for name, array in arrays.items() if name.count("/") == 2}
     save_file(old, path, header)
+    stored = json.loads((found.folder / "results.json").read_text())
+    for field in "key", "weights", "checksum", "checksums", "from_this_folder", "best_layer":
+        del stored["tasks"]["t"][field]
+    (found.folder / "results.json").write_text(json.dumps(stored | {"format_version": 1}))
+    released = Results.load(found.folder)
+    sides = (released, best), (released, other["layer"])
     as_released, remark = paired_test("t", "test", *sides)
     assert (as_released.difference, "copies" in remark) == (test.difference, True)
+    assert any("copies of a text" in notice for notice in released.tasks["t"]["notices"])
     old[f"test/{best}/1234"][:20] = 0
     save_file(old, path, header)
     assert paired_test("t", "test", *sides).test is None
