@@ -25,12 +25,12 @@ import transformers as hf
 from small_models import VOCABULARY_SIZE, build_small, text_architectures
 
 from probing.core.ragged import RaggedBuilder
+from probing.core.site import LEXICAL, Site
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.encoder.library import one_line
 from probing.encoder.loading import adopt_encoder, load_encoder
 from probing.encoder.settings import EncoderSettings
-from probing.core.site import LEXICAL, Site
 from probing.errors import UserError
 
 TOLERANCE = 1e-3

@@ -14,7 +14,7 @@ from probing.core.job import Job, Transform
 from probing.core.site import Reading, Site
 from probing.core.work import Label, Outcome, Outcomes, Work
 from probing.errors import UserError
-from probing.interventions.erasers import CONCEPT, Erasers, SavedEraser, control_name, eraser_in
+from probing.interventions.erasing import CONCEPT, Erasers, SavedEraser, control_name, eraser_in
 from probing.interventions.passes import LearntEdit
 
 

@@ -12,7 +12,7 @@ from probing.core.site import HEADS, RESIDUAL, Site
 from probing.encoder.editing import applied
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
-from probing.interventions.erasers import SavedEraser
+from probing.interventions.erasing import SavedEraser
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,13 +13,15 @@ from probing.activations.chunk import Selection
 from probing.activations.frozen import Activations, VectorRequest
 from probing.activations.store import StoredVectors
 from probing.core.ragged import RaggedBuilder
+from probing.core.site import Site
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.files import archive
 from tests import tiny
 
-PIECES, POOLED = Selection(None, (0, 1, 2)), Selection("mean", (2,))
+PIECES = Selection(None, (Site(0), Site(1), Site(2)))
+POOLED = Selection("mean", (Site(2),))
 
 
 def texts_of(numbers):
@@ -34,10 +36,10 @@ def encoded(monkeypatch):
     """Every text that any encoder is given."""
     seen, forward = [], Encoder.forward
 
-    def counting(self, batch, layers):
+    def counting(self, batch, sites):
         pairs = zip(batch["input_ids"], batch["attention_mask"], strict=True)
         seen.extend(tuple(ids[mask].tolist()) for ids, mask in pairs)
-        return forward(self, batch, layers)
+        return forward(self, batch, sites)
 
     monkeypatch.setattr(Encoder, "forward", counting)
     monkeypatch.setattr(extraction, "_CHUNK_BATCHES", 1)
@@ -63,10 +65,10 @@ def test_each_text_is_encoded_once_for_all_tasks_and_runs(start, encoded, bert):
     second = VectorRequest(texts_of(range(200, 400)), POOLED)
     start().prepare([first, second])
     assert len(encoded) == len(set(encoded)) == 400
-    later = VectorRequest(texts_of([500, 299, 5, 5]), Selection(None, (0, 2)))
+    later = VectorRequest(texts_of([500, 299, 5, 5]), Selection(None, (Site(0), Site(2))))
     start().prepare([later, second])
     assert len(encoded) == 401
-    states = tiny.load(bert)(later.texts.batch(np.arange(4)), [0, 2])
+    states = tiny.load(bert)(later.texts.batch(np.arange(4)), [Site(0), Site(2)])
     expected = torch.stack([states["layer0"][:, 2], states["layer2"][:, 2]], dim=1)
     torch.testing.assert_close(read_all(start(), later).float(), expected, atol=2e-3, rtol=1e-3)
 

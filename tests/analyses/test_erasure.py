@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from concept_erasure import LeaceEraser
 from sklearn.linear_model import LogisticRegression
 
 import probing
-from probing.encoder.loading import adopt_encoder
 from tests import decoders, tiny
 
 PAIRS = [{"good": f"{x}A {x}b", "bad": f"{x}A {y}"} for x in "abcdef" for y in ("g", "hi", "ac")]
@@ -168,19 +168,20 @@ def test_a_sentence_task_is_whitened_by_all_its_pieces(linear):
     assert probing.load_eraser(results.folder, "t", 2)(last) == pytest.approx(expected, abs=1e-3)
 
 
-def test_an_intervention_is_part_of_the_fingerprint(erasing):
+def test_an_edits_key_follows_what_it_does(erasing):
     folder = probing.run(**erasing).folder
-    encoder = adopt_encoder(decoders.model(), decoders.tokenizer())
-    edits = (probing.load_eraser(folder, "t", layer)._saved.intervention for layer in (1, 2, 2))
-    assert len({encoder.fingerprint(), *(encoder.intervened(e).fingerprint() for e in edits)}) == 3
+    first, second, again = (probing.load_eraser(folder, "t", n)._saved.edit for n in (1, 2, 2))
+    assert first.key != second.key == again.key
+    assert replace(first, site=second.site).key not in (first.key, second.key)
 
 
 def test_a_lost_eraser_is_made_again(erasing):
-    results = probing.run(**erasing)
-    path = results.folder / "erasers" / "t" / "layer1.safetensors"
-    saved = path.read_bytes()
-    path.unlink()
+    folder = probing.run(**erasing).folder
+    vectors = np.random.default_rng(0).normal(size=(40, 32))
+    erased = probing.load_eraser(folder, "t", 1)(vectors)
+    assert np.linalg.matrix_rank(erased - vectors, tol=1e-6) == 2  # for three labels
+    (folder / "erasers" / "t" / "layer1.safetensors").unlink()
     with pytest.raises(probing.UserError, match="no eraser for t at layer 1"):
-        probing.load_eraser(results.folder, "t", 1)
+        probing.load_eraser(folder, "t", 1)
     probing.run(**erasing)
-    assert len(path.read_bytes()) == len(saved)
+    assert np.array_equal(probing.load_eraser(folder, "t", 1)(vectors), erased)

@@ -7,7 +7,7 @@ import transformers as hf
 
 import probing
 from tests import decoders, tiny
-from tests.probes.test_structural import write_trees
+from tests.tasks.test_structural import write_trees
 
 
 def tagged_task(tmp_path, tag, words=30):

@@ -9,23 +9,24 @@ import pytest
 import torch
 
 import probing
-from probing.analyses import mdl
+from probing.core.site import Site
 from probing.encoder.encoder import Encoder
-from probing.encoder.sites import layer_key
+from probing.files.hashing import derive_seed
+from probing.probes.saved import SavedProbe
 from tests import tiny
 
 WORDS = tiny.WORDS[12:]
 ALL = ["control", "mdl", "baselines", "cumulative"]
 
 
-def noisy_layers(self, batch, layers):
+def noisy_layers(self, batch, sites):
     """The signal is a word's id modulo 4: its label, and next to nothing of its identity."""
     ids = batch["input_ids"]
     generator = torch.Generator().manual_seed(int(ids.sum()))
-    states = {layer: torch.randn(*ids.shape, 32, generator=generator) for layer in layers}
-    if 1 in states:
-        states[1] += 5 * torch.nn.functional.one_hot(ids % 4, 32)
-    return {layer_key(layer): state for layer, state in states.items()}
+    states = {site: torch.randn(*ids.shape, 32, generator=generator) for site in sites}
+    if Site(1) in states:
+        states[Site(1)] += 5 * torch.nn.functional.one_hot(ids % 4, 32)
+    return {site.name: state for site, state in states.items()}
 
 
 def experiment(bert, folder, label, **settings):
@@ -128,14 +129,13 @@ def test_the_code_length_is_the_formula_on_the_saved_probes(run, defaults):
         target_tasks=name, analyses=["mdl"], span_classifier_loss_fn="softmax", **settings
     )
     vectors = probing.get_vectors(name, **defaults | settings)
-    order, gold = mdl.shuffled(60, 1234), np.searchsorted(vectors.label_names, vectors.labels)
+    order = np.random.default_rng(derive_seed("mdl", 1234)).permutation(60)
+    gold = np.searchsorted(vectors.label_names, vectors.labels)
     ends = [1, 2, 4, 8, 15, 30, 60]  # 0.1% to 100% of 60 sentences, each with two targets
     bits = 2 * ends[0] * math.log2(3)
     for block in range(1, len(ends)):
         path = results.folder / f"probes/{name}/mdl{block}_layer1_seed1234.safetensors"
-        weight, bias = (
-            w.numpy() for w in probing.probes.saved.SavedProbe.load(path).weights.values()
-        )
+        weight, bias = (w.numpy() for w in SavedProbe.load(path).weights.values())
         rows = np.isin(vectors.sentences, order[ends[block - 1] : ends[block]])
         odds = np.exp(vectors.layers[1][rows] @ weight.T + bias)
         bits -= np.log2(odds[np.arange(len(odds)), gold[rows]] / odds.sum(axis=1)).sum()
@@ -148,9 +148,9 @@ def test_the_code_length_is_the_formula_on_the_saved_probes(run, defaults):
 def test_all_analyses_share_one_pass_and_leave_the_plain_probes_alone(run, monkeypatch, name):
     texts, forward = Counter(), Encoder.forward
 
-    def counting(self, batch, layers):
+    def counting(self, batch, sites):
         texts[self.fingerprint()] += len(batch["input_ids"])
-        return forward(self, batch, layers)
+        return forward(self, batch, sites)
 
     monkeypatch.setattr(Encoder, "forward", counting)
     settings = {"target_tasks": name, "layers": "all", "seeds": [1, 2], "max_epochs": 1}

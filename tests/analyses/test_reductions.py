@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 
 from probing.analyses import mdl
-from probing.analyses.control import control_examples
-from probing.encoder.settings import ViewSettings
-from probing.probes.settings import SolverSettings
-from probing.probes.readings import ProbeSpec
-from probing.probes.trial import Sweep
-from probing.training.settings import TrainingSettings
+from probing.analyses.control import control_targets
+from probing.core.splitter import Splitter
 from tests import tiny
 
 
@@ -24,8 +20,8 @@ def task(bert, tmp_path):
 def test_a_control_gives_each_word_one_label_from_the_tasks_distribution(task):
     def labels(seed):
         pairs = set()
-        for split, examples in task.splits.items():
-            control = control_examples(examples, task.words(split), task.splits["train"], seed)
+        for split, targets in task.targets.items():
+            control = control_targets(targets, task.words(split), task.targets["train"], seed)
             pairs |= set(zip(task.words(split), control.labels.values.tolist(), strict=True))
         assert len(pairs) == len(dict(pairs))
         return dict(pairs)
@@ -35,25 +31,26 @@ def test_a_control_gives_each_word_one_label_from_the_tasks_distribution(task):
 
 
 def test_a_block_is_coded_by_a_probe_that_has_seen_just_the_blocks_before_it(task):
-    settings = ViewSettings(), TrainingSettings(), SolverSettings()
-    sweep = Sweep(task, [ProbeSpec(0, (0,), 7)], *settings, {}, top=2, random_seed=0)
-    trials = list(mdl.CodeLength().trials(sweep))
-    splits = [trial.splits(7) for trial in trials]
-    assert [len(each["train"]) for each in splits] == [1, 2, 3, 6, 13, 26, 50, 100, 200, 400]
-    sent = splits[0]["train"].texts.keys.tolist()
-    for each in splits:
-        assert each["train"].texts.keys.tolist() == sent
-        assert each["val"] is task.splits["val"]
-        sent += each["next"].texts.keys.tolist()
-    assert sorted(sent) == sorted(task.splits["train"].texts.keys.tolist())
+    blocks = Splitter("t", task.targets).online_blocks(7, mdl.FRACTIONS)
+    sentences = [1, 2, 3, 6, 13, 26, 50, 100, 200, 400]  # each with four targets
+    assert [len(block.fit.rows) for block in blocks] == [4 * count for count in sentences]
+    sent = blocks[0].fit.rows.tolist()
+    for block in blocks:
+        coded = block.scored["train"]
+        assert (block.fit.split, coded.split, block.choose.split) == ("train", "train", "val")
+        assert block.fit.rows.tolist() == sent
+        assert len(set(block.fit.rows // 4)) == len(sent) / 4
+        assert block.choose.rows.tolist() == list(range(4 * 200))
+        sent += coded.rows.tolist()
+    assert sorted(sent) == list(range(4 * 800))
 
 
 def test_bits_under_the_sigmoid_loss(task):
-    block = task.splits["val"].take(np.array([0]))  # A, A, A, B
+    block = task.targets["val"].take(np.arange(4))  # A, A, A, B
     logits = np.log(np.tile([[3.0, 1 / 3]], (4, 1)))  # sigmoids of 3/4 and 1/4
     one_label = 3 * math.log2(4 / 3) + 2
     schema = {"labels": ["A", "B"], "loss": "sigmoid", "multi_label": False}
-    assert mdl.block_bits(logits, block, schema) == pytest.approx(one_label)
+    assert mdl.target_bits(logits, block, schema).sum() == pytest.approx(one_label)
     schema["multi_label"] = True
-    assert mdl.block_bits(logits, block, schema) == pytest.approx(2 * one_label)
+    assert mdl.target_bits(logits, block, schema).sum() == pytest.approx(2 * one_label)
     assert mdl.code_length([3, 1], 7, 10, schema) == {"codelength_bits": 10, "compression": 2}

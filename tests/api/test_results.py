@@ -12,7 +12,7 @@ import probing
 from probing.cli import main
 from probing.core.site import Site
 from probing.results.file import Results
-from probing.results.statistics import save_statistics, statistics_path
+from probing.results.statistics import Statistics, statistics_path
 from tests.processes import ROOT
 from tests.report.generated import generated_run
 from tests.report.page import parse, table
@@ -35,10 +35,11 @@ def saved_run(folder, hits_by_layer, name="run", data="digest"):
     for split in ("val", "test"):
         for layer, right in enumerate(hits_by_layer):
             row = {"task": "t", "split": split, "condition": "probe", "layer": layer, "seed": 0}
+            row["optimistic"] = split == "val"
             results.results.append(row | {"n": TEXTS, "metrics": {"accuracy": right.mean()}})
             statistics[split, Site(layer), 0] = np.stack([right, np.ones(TEXTS)], axis=1)
     groups = dict.fromkeys(("val", "test"), np.arange(TEXTS))
-    save_statistics(statistics_path(folder, "t"), statistics, groups)
+    Statistics.of(statistics, groups).save(statistics_path(folder, "t"))
     results.save(folder / "results.json")
     return results
 

@@ -5,11 +5,11 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 from probing.core.ragged import RaggedBuilder
+from probing.core.site import LEXICAL, Site
 from probing.encoder import loading
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.encoder.settings import EncoderSettings
-from probing.encoder.sites import LEXICAL
 from probing.encoder.view import pool
 from probing.encoder.windows import Windows
 from probing.errors import UserError
@@ -38,17 +38,17 @@ def test_layers_are_the_librarys_hidden_states_however_few_are_asked_for(family,
     assert (encoder.depth, encoder.windows.size) == (2, 64)
     assert encoder.windows.causal == (family in ("gpt2", "llama"))
     for layer, expected in enumerate(library_states(family, batch["input_ids"])):
-        torch.testing.assert_close(encoder(batch, [layer])[f"layer{layer}"], expected)
+        torch.testing.assert_close(encoder(batch, [Site(layer)])[f"layer{layer}"], expected)
 
 
 @every_family
 def test_a_text_has_the_same_vectors_beside_longer_ones(family):
     encoder = Encoder(tiny.model(family), tiny.tokenizer(padding_side="left", pad_token=None))
     together = batch_of(7, 64, 150, 30)
-    states = encoder(together, [LEXICAL, 0, 2])
+    states = encoder(together, [LEXICAL, Site(0), Site(2)])
     for row, length in enumerate((7, 64, 150, 30)):
         alone = batch_of(length)
-        for key, expected in encoder(alone, [LEXICAL, 0, 2]).items():
+        for key, expected in encoder(alone, [LEXICAL, Site(0), Site(2)]).items():
             torch.testing.assert_close(states[key][row, :length], expected[0], atol=2e-5, rtol=0)
             for pooling in ("mean", "max", "first", "final"):
                 torch.testing.assert_close(
@@ -71,7 +71,7 @@ def test_layers_above_the_last_one_needed_do_not_run(bert):
     encoder, calls = tiny.load(bert), []
     for number, block in enumerate(encoder.model.encoder.layer, start=1):
         block.register_forward_hook(lambda *_, number=number: calls.append(number))
-    encoder(batch_of(5), [0, 1])
+    encoder(batch_of(5), [Site(0), Site(1)])
     encoder(batch_of(5), [LEXICAL])
     assert calls == [1]
 
@@ -87,7 +87,7 @@ def test_the_lexical_layer_has_no_positions():
 
 def test_a_long_texts_vectors_come_from_whole_windows(bert):
     batch = batch_of(140)
-    ids, found = batch["input_ids"][0], tiny.load(bert)(batch, [2])["layer2"][0]
+    ids, found = batch["input_ids"][0], tiny.load(bert)(batch, [Site(2)])["layer2"][0]
     # 138 pieces in windows of 62 that start at 0, 31, 62 and 76, each between [CLS] and [SEP].
     for start, position in (0, 0), (0, 20), (31, 60), (62, 92), (76, 130), (76, 139):
         window = torch.cat([ids[:1], ids[1 + start : 63 + start], ids[-1:]])
@@ -118,14 +118,14 @@ def test_encoder_dropout_replaces_every_inner_rate(family, tmp_path):
     folder, batch = tiny.save_model(family, tmp_path), batch_of(20)
     for rate in 0, 0.3:
         encoder = tiny.load(folder, encoder_dropout=rate).train()
-        first, second = (encoder(batch, [2])["layer2"] for _ in range(2))
+        first, second = (encoder(batch, [Site(2)])["layer2"] for _ in range(2))
         assert torch.equal(first, second) == (rate == 0)
 
 
 def test_a_saved_t5_encoder_loads_without_its_decoder(tmp_path):
     hf.T5EncoderModel(tiny.CONFIGS["t5"]()).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
-    assert tiny.load(tmp_path)(batch_of(5), [2])["layer2"].shape == (1, 5, 32)
+    assert tiny.load(tmp_path)(batch_of(5), [Site(2)])["layer2"].shape == (1, 5, 32)
 
 
 def test_what_would_be_random_or_absent_is_refused(tmp_path):

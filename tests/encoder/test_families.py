@@ -9,10 +9,10 @@ import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
 
+from probing.core.site import LEXICAL, Site
 from probing.encoder.encoder import Encoder
 from probing.encoder.loading import adopt_encoder
 from probing.encoder.saving import save_encoder
-from probing.encoder.sites import LEXICAL
 from probing.errors import UserError
 from probing.files.hashing import digest
 from probing.shaping.mlm.task import MaskedLm
@@ -57,7 +57,7 @@ def edit_config(folder, **values):
 
 
 def assert_as_alone(encoder, tower, lengths=(6, 41, 6, 13)):
-    found = encoder(batch_of(*lengths), [LEXICAL, *range(encoder.depth + 1)])
+    found = encoder(batch_of(*lengths), [LEXICAL, *map(Site, range(encoder.depth + 1))])
     for row, length in enumerate(lengths):
         ids = batch_of(length)["input_ids"]
         own = deepcopy(tower)(
@@ -107,7 +107,7 @@ def test_fine_tuning_without_padding_has_the_gradients_of_each_text_alone():
     model = build("convbert", BERT | {"embedding_size": 16})
     encoder, lengths = Encoder(deepcopy(model), tiny.tokenizer()), (5, 9, 5)
     batch = batch_of(*lengths)
-    encoder(batch, [2])["layer2"][batch["attention_mask"]][:, 0].sum().backward()
+    encoder(batch, [Site(2)])["layer2"][batch["attention_mask"]][:, 0].sum().backward()
     for length in lengths:
         model(batch_of(length)["input_ids"]).last_hidden_state[..., 0].sum().backward()
     for ours, theirs in zip(encoder.model.parameters(), model.parameters(), strict=True):

@@ -9,8 +9,9 @@ import torch
 from probing.activations.chunk import Selection
 from probing.activations.frozen import Activations, VectorRequest
 from probing.core.intervals import estimate
-from probing.devices.placement import Placement
+from probing.core.site import whole_sites
 from probing.core.world import SOLO
+from probing.devices.placement import Placement
 from probing.encoder.task_module import ProbeSet
 from probing.experiment.kinds import KINDS
 from probing.tasks.feed import VectorFeed
@@ -38,10 +39,10 @@ def test_every_kind_is_in_this_suite_with_one_update_metrics(bert, data_dir):
         type(tiny.task_and_probe(bert, data_dir, *head)[0])
         for head in (PROBES[0], PROBES[-1], *MODELS)
     }
-    # These two score whole splits, and have test files of their own.
-    others = {KINDS[name].task_class for name in ("structural", "pairs")}
+    # These have test files of their own: two score whole splits, and one has no encoder.
+    others = {KINDS[name].task_class for name in ("structural", "pairs", "vectors")}
     assert covered == {kind.task_class for kind in KINDS.values()} - others
-    covered.add(KINDS["structural"].task_class)
+    covered |= {KINDS[name].task_class for name in ("structural", "vectors")}
     assert {inspect.signature(kind.update_metrics) for kind in covered} == {
         inspect.signature(Task.update_metrics)
     }
@@ -82,15 +83,22 @@ def test_scores_and_logits_do_not_depend_on_batching(case):
     rows = np.arange(len(feed.examples))
     ways = [feed.examples.batches(rows[::order], size) for order, size in ((1, 10**4), (-1, 50))]
     assert len(ways[0]) < len(ways[1])
-    one, many = (score({"": module}, feed, way, SOLO, by_text=True)[""] for way in ways)
+    outputs = [compute_outputs(module, feed, way, SOLO) for way in ways]
+    by_text = not task.scores_outputs
+    one, many = (score({"": module}, feed, way, SOLO, by_text=by_text)[""] for way in ways)
+    if task.scores_outputs:  # Training's running counts must agree with the score of the logits.
+        counted = one, many
+        one, many = (task.score_outputs(feed.examples, logits) for logits in outputs)
+        for running, final in zip(counted, (one, many), strict=True):
+            assert running.n == final.n
+            assert running.metrics == pytest.approx(final.metrics, rel=1e-4, abs=1e-4)
     assert one.n == many.n
     assert one.n in (feed.examples.count(), len(rows))
     assert one.metrics == pytest.approx(many.metrics, rel=1e-4, abs=1e-4)
     found = estimate([one.statistics], task.metric, feed.examples.text_keys())
     assert found.score == pytest.approx(one.metrics[task.metric])
     np.testing.assert_allclose(one.statistics, many.statistics, atol=1e-3)
-    outputs = [compute_outputs(module, feed, way, SOLO) for way in ways]
-    if task.has_costly_outputs:
+    if by_text:
         np.testing.assert_array_equal(one.outputs, outputs[0])
         assert list(task.annotate("val", outputs[0])) == list(task.annotate("val", outputs[1]))
     else:
@@ -114,13 +122,14 @@ def test_stored_vectors_give_the_live_encoders_logits(case, tmp_path, dtype, tol
         module.probes[0],
         Activations(module.encoder, "", Placement(), tmp_path, dtype),
     )
-    selection = Selection(task.pooling, probe.view.layers)
+    selection = Selection(task.pooling, whole_sites(probe.view.sites))
     request = VectorRequest(feed.examples.texts, selection, probe.lexical_pooling)
     expected = compute_outputs(module, feed, [np.arange(20)], SOLO)
-    live = VectorFeed(task, feed.examples, frozen, request)
+    width = sum(probe.view.widths)
+    live = VectorFeed(task, feed.examples, frozen.vectors(request), width, Placement())
     assert {type(part).__name__ for part in frozen.vectors(request)} == {"LiveVectors"}
     frozen.prepare([request])
-    stored = VectorFeed(task, feed.examples, frozen, request)
+    stored = VectorFeed(task, feed.examples, frozen.vectors(request), width, Placement())
     assert {type(part).__name__ for part in frozen.vectors(request)} == {"StoredVectors"}
     for reading in live, stored:
         batches = np.array_split(np.random.default_rng(0).permutation(20), 3)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -30,25 +32,42 @@ def saved(results, name):
     return SavedProbe.load(path)
 
 
-def test_a_probe_among_many_equals_that_probe_alone(run):
+@pytest.fixture
+def endings(monkeypatch):
+    """By a probe's name, the state of its early stopping when its latest training ended."""
+    endings = {}
+    restore_best = Learner.restore_best
+
+    def noting(learner):
+        endings[learner.name] = replace(learner.stopping)
+        restore_best(learner)
+
+    monkeypatch.setattr(Learner, "restore_best", noting)
+    return endings
+
+
+def test_a_probe_among_many_equals_that_probe_alone(run, endings):
     # Dropout, clipping, plateaus and early stopping all act, and differently for each probe.
     settings = {"target_tasks": "edges-spr2", "dropout": 0.2, "max_grad_norm": 0.05, "lr": 0.05}
     settings |= {"max_epochs": 30, "target_train_val_interval": 2, "patience": 2, "lr_patience": 0}
     many = run(**settings, layers="all", seeds=[1, 2])
+    among_many = dict(endings)
+    endings.clear()
     steps = set()
     for layer, seed in (0, 1), (1, 2), (2, 2):
         alone = run(**settings, layers=[layer], random_seed=seed)
-        ours, theirs = (saved(each, f"layer{layer}_seed{seed}") for each in (many, alone))
-        assert ours.standing == theirs.standing
-        assert ours.standing["stopped"]
+        name = f"layer{layer}_seed{seed}"
+        ours, theirs = (saved(each, name) for each in (many, alone))
+        assert among_many[name] == endings[name]
+        assert among_many[name].stopped
         assert all(map(torch.equal, ours.weights.values(), theirs.weights.values()))
-        steps.add(ours.standing["best_step"])
+        steps.add(among_many[name].best_step)
     assert len(steps) > 1
     seeds = [saved(many, f"layer0_seed{seed}").weights.values() for seed in (1, 2)]
     assert not any(map(torch.equal, *seeds))
 
 
-def test_the_best_state_is_the_one_that_is_kept(run):
+def test_the_best_state_is_the_one_that_is_kept(run, endings):
     results = run(
         target_tasks="edges-spr2",
         optimizer="sgd",
@@ -58,9 +77,9 @@ def test_the_best_state_is_the_one_that_is_kept(run):
         patience=99,
         lr_patience=99,
     )
-    standing = saved(results, "top_seed1234").standing
-    assert standing["best_step"] < 24
-    assert tiny.scores(results)["top"] == standing["best_score"]
+    ending = endings["top_seed1234"]
+    assert ending.best_step < 24
+    assert tiny.scores(results)["top"] == ending.best_score == saved(results, "top_seed1234").merit
 
 
 def test_the_loss_is_the_mean_over_the_targets_of_all_micro_batches(bert, tmp_path):
@@ -132,13 +151,13 @@ def test_an_overflow_skips_the_step_and_training_goes_on(optimizer):
 
 @pytest.mark.parametrize("paradigm", ["frozen", "finetune"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_runs_learn(run, precision, paradigm):
+def test_half_precision_runs_learn(run, endings, precision, paradigm):
     settings = {"target_tasks": "edges-ner-ontonotes", "lr": 0.01, "max_epochs": 10}
     settings |= {"transfer_paradigm": paradigm, "span_classifier_loss_fn": "softmax"}
-    half, full = (run(**settings, precision=each) for each in (precision, "fp32"))
-    assert tiny.scores(half)["top"] >= 0.9
-    losses = [saved(each, "top_seed1234").standing["best_loss"] for each in (half, full)]
-    assert losses[0] != losses[1]
+    assert tiny.scores(run(**settings, precision=precision))["top"] >= 0.9
+    half_loss = endings.pop("top_seed1234").best_loss
+    run(**settings, precision="fp32")
+    assert endings["top_seed1234"].best_loss != half_loss
 
 
 def test_skipped_steps_are_logged(run, monkeypatch):

@@ -26,7 +26,7 @@ def test_a_control_has_one_word_for_spellings_with_the_same_pieces(bert, tmp_pat
     assert list(task.words("train")) == ["cat", "DOG", "DOG", "λ", "Run"]
     assert list(task.words("val")) == ["cat", "DOG", "λ", "Bird"]
     _, words = np.unique([*task.words("train"), *task.words("val")], return_inverse=True)
-    logits = guess(task, task.splits["train"], words[:5], words[5:], words.max() + 1)
+    logits = guess(task.scheme, task.targets["train"], words[:5], words[5:])
     assert task.score_outputs(task.splits["val"], logits).metrics["acc"] == 1
 
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import probing
 from probing.activations import packed
-from probing.probes.solvers import sgd, stacked
+from probing.probes import descent, stacked
 from tests import decoders, tiny
 from tests.decoders import statements
 
@@ -60,7 +60,7 @@ def test_mass_mean_is_the_difference_of_the_means(linear):
 )
 def test_the_resolved_solver_is_recorded_and_signed(linear, settings, solver):
     results = probing.run(**linear, tasks=tiny.sentences(statements(40)), **settings)
-    assert ("|solver:exact" in results.results[0]["signature"]) == (solver == "exact")
+    assert f"solver:{solver}" in results.results[0]["signature"].split("|")
     again = probing.run(results.folder / "params.conf")
     assert (again.folder, again.results) == (
         results.folder,
@@ -146,5 +146,5 @@ def test_stacked_probes_end_as_they_would_alone(run, monkeypatch, pooling):
 
     monkeypatch.setattr(stacked, "_CPU_NUMBERS", 2**28)
     together = weights("stacked")
-    monkeypatch.setattr(sgd, "can_stack", lambda _: False)
+    monkeypatch.setattr(descent, "can_stack", lambda _: False)
     assert together == pytest.approx(weights("alone"), abs=1e-4)

@@ -71,13 +71,19 @@ def test_stored_vectors_live_ones_and_a_loaded_probe_agree(start, monkeypatch, m
         assert accuracies(live) == {mode: 1}
 
 
-def test_a_probe_saved_without_a_lexical_pooling_reads_one_piece(start, bert):
+@pytest.fixture
+def without_lexical_pooling(start):
+    """A run's results, and the fields of its probe, whose file lacks `lexical_pooling`."""
     results = start(transformers_output_mode="only", standardize=0, run_name="old")
     (path,) = (results.folder / "probes").rglob("*.safetensors")
     fields = vars(SavedProbe.load(path))
     assert fields.pop("lexical_pooling") == "mean"
     SavedProbe(**fields).save(path)
+    return results, fields
 
+
+def test_a_probe_saved_without_a_lexical_pooling_reads_one_piece(without_lexical_pooling):
+    results, fields = without_lexical_pooling
     embeddings = tiny.model().embeddings
     first = embeddings.LayerNorm(embeddings.word_embeddings.weight[tiny.VOCABULARY.index("[CLS]")])
     bias, weight = sorted(fields["weights"].values(), key=lambda each: each.dim())
@@ -85,6 +91,9 @@ def test_a_probe_saved_without_a_lexical_pooling_reads_one_piece(start, bert):
     found = probing.load_probe(results.folder, "t", cuda=-1).predict_proba(TEXTS[:2])
     assert found == pytest.approx(np.stack([expected, expected]), abs=1e-5)
 
+
+def test_a_run_scores_such_a_probe_with_a_notice(start, without_lexical_pooling):
+    results, _ = without_lexical_pooling
     again = start(
         transformers_output_mode="only",
         standardize=0,

@@ -9,9 +9,11 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
+from probing.core.features import ArrayFeatures
 from probing.core.ragged import Ragged
+from probing.core.site import Site
 from probing.errors import UserError
-from probing.estimators.linear import ArraySource, Problem, logistic, rows, solve
+from probing.estimators.linear import FeatureSource, Problem, logistic, rows, solve
 
 
 @pytest.fixture(params=["held", "streamed"])
@@ -30,9 +32,13 @@ def data(count, width, outputs, seed=0):
     return x.astype(np.float32), scores + generator.normal(size=scores.shape)
 
 
+def source(x):
+    return FeatureSource(ArrayFeatures({Site(0): x}), [Site(0)])
+
+
 def fit(x, problem, val=None, **options):
-    val = None if val is None else [ArraySource(val)]
-    return solve([ArraySource(x)], val, [problem], **options)[0][0]
+    val = None if val is None else [source(val)]
+    return solve([source(x)], val, [problem], **options)[0][0]
 
 
 def probabilities(solution, x):
@@ -228,7 +234,7 @@ def test_side_by_side_equals_alone_and_repeats(memory):
         Problem("values", 3, scores[:400]),
     ]
     layers = [x, np.sin(x)]
-    train, val = ([ArraySource(v[part]) for v in layers] for part in (np.s_[:400], np.s_[400:]))
+    train, val = ([source(v[part]) for v in layers] for part in (np.s_[:400], np.s_[400:]))
     together, again = solve(train, val, problems), solve(train, val, problems)
     for vectors, solutions, repeats in zip(layers, together, again, strict=True):
         for problem, solution, repeat in zip(problems, solutions, repeats, strict=True):
