@@ -16,6 +16,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -47,8 +48,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         """
         l2 = _checked_l2(getattr(self, "l2", None))
         class_weight = getattr(self, "class_weight", None)
-        if class_weight not in (None, "balanced"):
-            raise ValueError(f"class_weight is {class_weight!r}; give None or 'balanced'")
+        if not (isinstance(class_weight, dict) or class_weight in (None, "balanced")):
+            raise ValueError(f"class_weight is {class_weight!r}; give None, 'balanced' or a dict")
         X, y = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -59,9 +60,12 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             len(self.classes_),
             labels,
             l2=l2,
-            balanced=bool(class_weight),
+            balanced=class_weight == "balanced",
             by_means=self.by_means,
         )
+        if isinstance(class_weight, dict):
+            weights = compute_class_weight(class_weight, classes=self.classes_, y=y)
+            problem = replace(problem, class_weights=tuple(weights.tolist()))
         if not (self.by_means or isinstance(l2, float)):
             problem = replace(problem, inner=_share_to_choose_on(X, labels, groups))
         solution = _solve(X, problem)
@@ -95,7 +99,8 @@ class LinearProbe(_Classifier):
         l2: The penalty: this times half the squared norm of the standardised weights is added to
             the mean loss. Of a list, or by default of a path of values, the best is chosen on a
             fifth of the rows, and all the rows are then fitted.
-        class_weight: With `balanced`, each class weighs the same in the loss.
+        class_weight: With `balanced`, each class weighs the same in the loss. A dict gives the
+            weight of a row of each class.
 
     Attributes:
         coef_, intercept_: For raw vectors: `X @ coef_.T + intercept_` gives the logits. Two classes
@@ -106,7 +111,7 @@ class LinearProbe(_Classifier):
         >>> cross_val_score(probing.LinearProbe(), X, y)
     """
 
-    def __init__(self, l2: Any = None, class_weight: str | None = None) -> None:
+    def __init__(self, l2: Any = None, class_weight: Any = None) -> None:
         self.l2 = l2
         self.class_weight = class_weight
 

@@ -46,6 +46,9 @@ class Fit:
         self.weights: Tensor | None = None
         if self.kind.balanced:
             self.weights = self.targets(self.rows).balancing()
+        elif self.kind.class_weights:
+            by_class = torch.tensor(self.kind.class_weights, device=device)
+            self.weights = by_class[:, None].expand(len(problems), -1, -1)
 
     def search(self) -> Fitting:
         raise NotImplementedError

@@ -32,6 +32,8 @@ class Problem:
     """In place of validation: those of `rows` on which `l2` is chosen, before all are fitted."""
     balanced: bool = False
     """Whether each class, or each label's presence and absence, weighs the same in the loss."""
+    class_weights: tuple[float, ...] | None = None
+    """In place of that: what a row of each class weighs."""
     by_means: bool = False
     """Whether to take the classes' means for the weights, and minimise nothing."""
 

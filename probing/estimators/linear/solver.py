@@ -39,6 +39,7 @@ def solve(
             p.tolerance,
             p.inner,
             p.balanced,
+            p.class_weights,
             p.by_means,
         )
         groups.setdefault(key, []).append(number)
