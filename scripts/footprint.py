@@ -1,4 +1,4 @@
-"""The time and the peak memory of one `probing` command. Linux only."""
+"""The time and the peak memory of one Python process. Linux only."""
 
 import re
 import subprocess
@@ -18,11 +18,14 @@ class Footprint(NamedTuple):
 
 
 def measure(*arguments: str, status: int = 0) -> Footprint:
+    """Of a `probing` command."""
+    return measure_python("-m", "probing", *arguments, status=status)
+
+
+def measure_python(*arguments: str, status: int = 0) -> Footprint:
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "probing", *arguments], stdout=log, stderr=log
-        )
+        process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log)
         while process.poll() is None:
             with suppress(OSError):
                 text = Path(f"/proc/{process.pid}/status").read_text()
