@@ -97,10 +97,12 @@ class RunFolder:
     def job(self, task: str, name: str) -> Path:
         return self.jobs(task) / f"{name}.safetensors"
 
-    def checkpoint(self, task: str | None, job: str) -> Path:
+    def checkpoints(self, task: str | None) -> Path:
         """With no task, for pretraining."""
-        folder = self.root / "checkpoints"
-        return (folder / task if task else folder) / f"{job}.safetensors"
+        return self.root / "checkpoints" / (task or "")
+
+    def checkpoint(self, task: str | None, name: str) -> Path:
+        return self.checkpoints(task) / f"{name}.safetensors"
 
     def predictions(self, task: str, split: str) -> Path:
         return self.root / f"{task}_{split}.json"

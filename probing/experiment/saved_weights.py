@@ -97,7 +97,11 @@ def as_trained(config: ExperimentConfig, origins: Mapping[str, ProbeOrigin]) -> 
     the probe was that it is compared with."""
     tasks = dict(config.tasks)
     for origin in origins.values():
-        tasks[origin.owner] = tasks[origin.owner].with_values(origin.trained_with)
+        task = tasks[origin.owner]
+        values = dict(origin.trained_with)
+        if task.training.training_data_fraction < 1:  # It names data, which is then checked.
+            values.pop("training_data_fraction", None)
+        tasks[origin.owner] = task.with_values(values)
     return replace(config, tasks=tasks)
 
 

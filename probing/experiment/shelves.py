@@ -5,10 +5,13 @@ There is one rule for what is current: the stored key equals the work's.
 
 import glob
 import logging
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _OUTCOME = "outcome"
 _CHECKPOINT = "checkpoint"
+_KEPT_STEP = re.compile(r"\.step\d+$")
 RESTARTED = "training starts again, so the steps that it kept before are moved to"
 
 
@@ -92,7 +96,9 @@ class FolderShelves(Shelves):
 
     def clear_for(self, wanted: Sequence[Work]) -> list[bool]:
         self.folder.supersede(self.outdated(wanted), [])
-        return [self._find(work) is not None for work in wanted]
+        is_done = [self._find(work) is not None for work in wanted]
+        self._discard_spent_checkpoints(list(compress(wanted, is_done)))
+        return is_done
 
     def outdated(self, wanted: Iterable[Work]) -> list[Path]:
         """The files that stand where this work's would, but are damaged or have another key; and
@@ -131,6 +137,17 @@ class FolderShelves(Shelves):
     def is_current(self, stored_key: str, work: Work) -> bool:
         former_key = self.former_keys.get((work.shelf, work.task))
         return stored_key == work.key or is_inherited(stored_key, former_key)
+
+    def _discard_spent_checkpoints(self, done: Sequence[Work]) -> None:
+        """A run that is killed just after it saves an outcome leaves that work's checkpoint."""
+        done_keys = {work.key for work in done}
+        for task in dict.fromkeys(work.task for work in done):
+            for path in self.folder.checkpoints(task).glob("*.safetensors"):
+                if not _KEPT_STEP.search(path.stem):
+                    with suppress(archive.DamagedArchiveError):
+                        keys = archive.load(path, _CHECKPOINT)["keys"]
+                        if keys and done_keys.issuperset(keys):
+                            remove(path)
 
     def _find(self, work: Work) -> Path | None:
         usual = _path(self.folder, work)

@@ -23,12 +23,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import probing
 from probing.activations.forward import Forward
+from probing.activations.frozen import Activations
 from probing.cli import main as command
 from probing.devices.placement import Placement
-from probing.experiment import train
+from probing.experiment.scheduler import Scheduler
 from tests import decoders, tiny
 from tests.devices import simulated
-from tests.probes.test_structural import random_heads, write_trees
+from tests.tasks.test_structural import random_heads, write_trees
 
 _CUES = ("cat", "dog", "bird"), ("run", "walk", "jump"), ("red", "blue", "green")
 _FILLERS = "the", "a", "and", "of", "in", "on", "with", "unremarkably"
@@ -355,7 +356,11 @@ def counted_sweep(bench):
 
         return patch.object(owner, name, run)
 
-    with counting(train, "_encode"), counting(train, "_fit"), counting(Forward, "_on_device"):
+    with (
+        counting(Activations, "prepare"),
+        counting(Scheduler, "run"),
+        counting(Forward, "_on_device"),
+    ):
         bench.run("tags", **EXACT, encode_tokens=64)
     stored = sum(path.stat().st_size for path in bench.folder.glob("_cache/*/*.safetensors"))
     return found | {"stored": stored}

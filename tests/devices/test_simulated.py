@@ -33,12 +33,13 @@ def test_an_encoding_batch_waits_twice_at_most(outcomes):
     counts, weights = outcomes["counts"], len([*tiny.model().parameters(), *tiny.model().buffers()])
     batches = counts["_on_device"]["calls"]
     assert batches > 20
-    assert counts["_encode"]["syncs"] - weights <= 2 * batches
+    assert counts["prepare"]["syncs"] - weights <= 2 * batches
 
 
 def test_fitting_sends_each_vector_once_at_most(outcomes):
     counts = outcomes["counts"]
-    assert counts["_fit"]["h2d_bytes"] < 1.25 * counts["stored"]  # with the labels and the indices
+    fitting = counts["run"]["h2d_bytes"] - counts["prepare"]["h2d_bytes"]
+    assert fitting < 1.25 * counts["stored"]  # with the labels and the indices
 
 
 @pytest.mark.gpu

@@ -202,11 +202,10 @@ def test_a_control_follows_its_labels(project, monkeypatch):
     before = project.run(analyses="control")
     words = probing.EdgeTask.words
     monkeypatch.setattr(probing.EdgeTask, "words", lambda *a: (w[0] for w in words(*a)))
-    with pytest.raises(UserError, match="control labels"):
-        (before.folder / "statistics/t.safetensors").unlink()
-        project.run(analyses="control", do_target_task_training=0)
+    only_scored = project.run(analyses="control", do_target_task_training=0)
     after = project.run(analyses="control")
     assert before.results != after.results == project.run("fresh", analyses="control").results
+    assert only_scored.results == after.results
 
 
 def signature(results, task="t", condition="probe"):

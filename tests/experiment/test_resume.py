@@ -8,9 +8,11 @@ from safetensors.torch import load_file
 from probing import load_results
 from probing.cli import main
 from probing.files import archive
+from probing.training.checkpoints import Checkpoints
 from probing.training.learner import Learner
 from tests.processes import arguments, run_script
 from tests.texts import MLM, NEW_TRANSFORMER, QA, TRANSLATION
+from tests.work import forbid_work
 
 # All three phases, both paradigms, and dropout everywhere.
 EVERYTHING = {
@@ -95,6 +97,15 @@ def test_translation_goes_on_as_if_unbroken(run, bert, steps):
     assert steps[:12] == [*range(10), 8, 9]
     weights = (load_file(folder / "pretrain/encoder/model.safetensors") for folder in folders)
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("paradigm", ["frozen", "finetune"])
+def test_a_run_that_stops_just_after_saving_leaves_no_checkpoint(run, monkeypatch, paradigm):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Checkpoints, "discard", lambda _: 1 / 0)
+        run(**SHORT, transfer_paradigm=paradigm)
+    forbid_work(monkeypatch)
+    assert not (run(**SHORT, transfer_paradigm=paradigm).folder / "checkpoints").exists()
 
 
 def test_load_model_0_starts_again(defaults, steps):

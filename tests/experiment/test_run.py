@@ -13,6 +13,7 @@ from sklearn.metrics import f1_score
 
 import probing
 from probing import UserError
+from probing.core.site import Site
 from probing.encoder.encoder import Encoder
 from tests import tiny
 from tests.samples import TASK_NAMES
@@ -63,7 +64,7 @@ def test_which_layers_are_read_from_a_frozen_encoder(run, bert, monkeypatch, set
     results = run(target_tasks=NER, **settings)
     assert list(tiny.scores(results)) == list(expected)
     ((encoder, layers, training),) = calls
-    assert list(layers) == sorted({n for read in expected.values() for n in read})
+    assert list(layers) == sorted({Site(n) for read in expected.values() for n in read})
     assert not training
     assert encoder.fingerprint() == tiny.load(bert).fingerprint()
     assert not list(results.folder.rglob("model.safetensors"))
@@ -84,7 +85,7 @@ def test_the_files_of_a_sweep(run):
     assert "edges-spr2" in (folder / "report.html").read_text()
     assert b"edges-spr2/layer2_seed6/val_score" in next(folder.glob("tensorboard/*")).read_bytes()
     stored = json.loads((folder / "results.json").read_text())
-    assert stored["format_version"] == 1
+    assert stored["format_version"] == 2
     assert len(stored["results"]) == 2 * 2 * 3 * 2
     assert len(list(folder.glob("probes/*/*"))) == 2 * 3 * 2
 
@@ -223,7 +224,7 @@ def test_pretraining_stops_on_the_task_named(run):
     for method in NER, "auto":
         results = run(**phases, do_target_task_training=0, early_stopping_method=method)
         path = results.folder / f"pretrain/probes/{NER}/top_seed1234.safetensors"
-        best = probing.probes.saved.SavedProbe.load(path).standing["best_score"]
+        best = probing.probes.saved.SavedProbe.load(path).merit
         own = results.headlines()[NER]["metrics"]["f1"]
         assert best == pytest.approx(own if method == NER else results.averages()["macro_avg"])
 

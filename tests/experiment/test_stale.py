@@ -9,6 +9,7 @@ from probing import UserError
 from probing.cli import main
 from probing.training.learner import Learner
 from tests import texts, tiny
+from tests.work import forbid_work
 
 NER, DPR = "edges-ner-ontonotes", "edges-dpr"
 DELETE = {"delete_checkpoints_when_done": 1, "run_name": "r", "lr": 0.02}
@@ -26,7 +27,7 @@ def own_data(data_dir, tmp_path):
 def test_a_run_that_deleted_its_probes_is_not_repeated(run, monkeypatch):
     first = run(target_tasks=NER, **DELETE)
     assert not list(first.folder.glob("probes/*/*"))
-    monkeypatch.delattr(Learner, "step")
+    forbid_work(monkeypatch)
     assert run(target_tasks=NER, **DELETE) == first
 
 
@@ -93,7 +94,7 @@ def test_probes_scored_apart_from_their_training_are_not_trained_again(run, monk
     keeping = DELETE | {"delete_checkpoints_when_done": 0, "target_tasks": NER}
     run(**keeping, do_full_eval=0)
     run(**keeping, do_target_task_training=0)
-    monkeypatch.delattr(Learner, "step")
+    forbid_work(monkeypatch)
     assert run(target_tasks=NER, **DELETE) == run(target_tasks=NER, **DELETE)
 
 
@@ -133,6 +134,14 @@ def test_another_runs_probes_keep_their_settings_and_their_signature(run, caplog
     scored = run(target_tasks=NER, load_eval_checkpoint=trained.folder, do_target_task_training=0)
     assert scored.results == trained.results
     assert scored.tasks[NER]["settings"] == trained.tasks[NER]["settings"]
+    assert "trained on other training or validation data" not in caplog.text
+    other_data = {"train": "edges/ontonotes/ner/test.json"}
+    run(
+        target_tasks=NER,
+        load_eval_checkpoint=trained.folder,
+        do_target_task_training=0,
+        **{NER: other_data},
+    )
     assert "trained on other training or validation data" in caplog.text
 
 

@@ -92,13 +92,12 @@ def test_a_probe_saved_without_a_lexical_pooling_reads_one_piece(without_lexical
     assert found == pytest.approx(np.stack([expected, expected]), abs=1e-5)
 
 
-def test_a_run_scores_such_a_probe_with_a_notice(start, without_lexical_pooling):
+def test_a_run_refuses_to_score_such_a_probe(start, without_lexical_pooling):
     results, _ = without_lexical_pooling
-    again = start(
-        transformers_output_mode="only",
-        standardize=0,
-        do_target_task_training=0,
-        load_eval_checkpoint=results.folder,
-    )
-    assert accuracies(again) == {"only": 0.5}
-    assert notices(again, "lexical layer at the first piece alone")
+    with pytest.raises(probing.UserError, match="reads the lexical layer at one piece alone"):
+        start(
+            transformers_output_mode="only",
+            standardize=0,
+            do_target_task_training=0,
+            load_eval_checkpoint=results.folder,
+        )
