@@ -21,14 +21,15 @@ import probing
 from probing._bundled import CONFIGS
 from probing.api.erasers import Eraser
 from probing.api.trained import TrainedProbe
+from probing.api.vector_probe import VectorProbe
 from probing.api.vectors import Vectors
 from probing.cli import build_parser
 from probing.cli import main as command
 from probing.config import jiant, keys
 from probing.config.catalogue import load_catalogue
 from probing.data.formats import FORMATS
-from probing.experiment.folder import RunFolder
 from probing.experiment.kinds import KINDS
+from probing.files.checksums import entry_checksum
 from probing.hocon.schema import choices
 from probing.results.file import Results
 from probing.training.checkpoints import Checkpoints
@@ -47,7 +48,9 @@ def interface() -> set[str]:
     callables += [probing.Lamb, probing.EdgeTask.build_head, probing.SentenceTask.build_head]
     callables += [Results.table, Results.best, TrainedProbe.predict, TrainedProbe.predict_proba]
     callables += [TrainedProbe.score, TrainedProbe.pieces, TrainedProbe.steer, TrainedProbe.ablate]
-    callables += [Eraser.__call__, Eraser.applied]
+    callables += [Eraser.__call__, Eraser.applied, Results.probe]
+    callables += [VectorProbe.predict, VectorProbe.predict_proba, VectorProbe.score]
+    callables += [probing.LinearProbe, probing.RidgeProbe]
     for each in callables:
         for place, parameter in enumerate(inspect.signature(each).parameters.values()):
             by_place = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
@@ -57,7 +60,9 @@ def interface() -> set[str]:
     facts |= {f"field TrainedProbe.{name}" for name in own if not name.startswith("_")}
     facts |= {f"field Vectors.{name}" for name in Vectors.__dataclass_fields__}
     facts |= {f"key {key}" for key in keys.global_keys() | jiant.KEYS_WITHOUT_EFFECT}
-    facts |= {f"key {kind}.{key}" for kind in KINDS for key in keys.block_keys([kind])}
+    facts |= {f"key {key}" for key in keys.block_only_keys()}
+    for name, kind in KINDS.items():
+        facts |= {f"key {name}.{key}" for key in kind.settings.model_fields}
     for group in (*keys.RUN_GROUPS, *keys.task_groups(KINDS)):
         for key, field in group.model_fields.items():
             facts |= {f"value {key}={word}" for word in choices(field.rebuild_annotation())}
@@ -105,10 +110,12 @@ def record_samples(destination: Path) -> None:
 
 def sign_again(path: Path) -> None:
     """For a results.json whose paths were replaced, and which would otherwise count as edited."""
-    results = Results.load(path)
-    for task, entry in results.tasks.items():
+    stored = json.loads(path.read_text(encoding="utf-8"))  # as it is, whatever its version
+    for task, entry in stored["tasks"].items():
         if "checksum" in entry:
-            RunFolder(path.parent).amend(results, task)
+            rows = [row for row in stored["results"] if row["task"] == task]
+            entry["checksum"] = entry_checksum(task, entry, rows)
+    path.write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def _write_inputs() -> None:

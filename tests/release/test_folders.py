@@ -1,15 +1,15 @@
-"""The folders and stores that release 0.1.0 left are found again by the same commands."""
+"""The run folders that release 0.1.0 left open whole, and its commands still run in them."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import probing
-from probing.encoder.encoder import Encoder
-from probing.training.learner import Learner
 from tests.release.commands import COMMANDS, arguments
+from tests.work import watch_work
 
 
 @pytest.fixture
@@ -20,34 +20,64 @@ def root(tmp_path):
     return root
 
 
-def metrics(results):
-    return {(row["condition"], row["layer"]): row["metrics"] for row in results.results}
+def stored_rows(folder):
+    return json.loads((folder / "results.json").read_text())["results"]
+
+
+def metrics(rows):
+    return {(row["task"], row["condition"], row["layer"]): row["metrics"] for row in rows}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_nothing_is_trained_or_scored_again(name, root, monkeypatch):
+def test_every_field_of_every_row_opens(name, root):
     folder = root / "runs/my-experiment" / name
-    stored = json.loads((folder / "results.json").read_text())["results"]
-    monkeypatch.delattr(Learner, "step")
-    if name != "tuned":  # whose saved encoder is tried on a few ids as it loads
-        monkeypatch.delattr(Encoder, "inputs")
-    assert probing.run(**arguments(name, root)).results == stored
-    assert not (folder / "superseded").exists()
+    before = (folder / "results.json").read_bytes()
+    results = probing.load_results(folder)
+    for stored, opened in zip(stored_rows(folder), results.results, strict=True):
+        assert stored.items() <= opened.items()
+    assert all(entry["settings"]["solver"] == "sgd" for entry in results.tasks.values())
+    assert (folder / "results.json").read_bytes() == before
 
 
-def test_scoring_anew_trains_only_what_followed_a_rule_since_corrected(root):
-    folder = root / "runs/my-experiment/analyses"
-    (folder / "statistics/t.safetensors").unlink()
-    anew = probing.run(**arguments("analyses", root))
-    assert metrics(anew) == metrics(probing.run(**arguments("analyses", root) | {"run_name": "f"}))
-    moved = {path.stem.partition("_")[0] for path in folder.glob("superseded/*/probes/t/*")}
-    assert moved == {"control", "lexical", "cumulative"}
-    assert anew.results[0]["signature"].endswith("+probes-0.1.0")
-    assert probing.load_results(folder / "superseded/1").results[0]["signature"].endswith(":0.1.0")
+@pytest.mark.parametrize("name", COMMANDS)
+def test_its_command_gives_what_a_new_folder_gets_and_keeps_the_old_scores(name, root):
+    folder = root / "runs/my-experiment" / name
+    stored = stored_rows(folder)
+    again = probing.run(**arguments(name, root))
+    fresh = probing.run(**arguments(name, root) | {"run_name": "fresh"})
+    assert metrics(again.results).keys() == metrics(fresh.results).keys() >= metrics(stored).keys()
+    for key, expected in metrics(fresh.results).items():
+        assert metrics(again.results)[key] == pytest.approx(expected, abs=1e-6)
+    assert stored_rows(folder / "superseded/1") == stored
 
 
-def test_damage_to_a_probe_without_a_checksum_is_found(root):
+def test_a_trained_encoder_is_not_trained_again(root, monkeypatch):
+    stored = stored_rows(root / "runs/my-experiment/tuned")
+    done = watch_work(monkeypatch)
+    assert metrics(probing.run(**arguments("tuned", root)).results) == metrics(stored)
+    assert done == []
+
+
+def test_a_probe_without_a_checksum_is_not_trusted(root):
     path = root / "runs/my-experiment/borrowed/probes/t/layer1_seed1234.safetensors"
-    before = metrics(probing.load_results(path.parents[2]))
+    before = metrics(probing.load_results(path.parents[2]).results)
     path.write_bytes(path.read_bytes()[:-150] + bytes(150))
-    assert metrics(probing.run(**arguments("borrowed", root))) == before
+    assert metrics(probing.run(**arguments("borrowed", root)).results) == before
+
+
+def test_another_run_scores_its_probes_as_they_are(root):
+    folder = root / "runs/my-experiment/borrowed"
+    only_scoring = {"load_eval_checkpoint": folder, "do_target_task_training": 0, "run_name": "new"}
+    scored = probing.run(**arguments("borrowed", root) | only_scoring)
+    assert metrics(scored.results) == metrics(stored_rows(folder))
+    assert not any("other training" in notice for notice in scored.tasks["t"]["notices"])
+
+
+def test_a_fine_tuned_probe_gives_its_stored_score(root):
+    folder = root / "runs/my-experiment/tuned"
+    records = [json.loads(line) for line in (root / "edges.json").read_text().splitlines()]
+    spans = [[target["span1"] for target in record["targets"]] for record in records]
+    gold = [np.ravel(target["label"])[0] for record in records for target in record["targets"]]
+    answers = probing.load_probe(folder, "t").predict([record["text"] for record in records], spans)
+    (row,) = stored_rows(folder)
+    assert np.mean(np.equal(answers, gold)) == pytest.approx(row["metrics"]["acc"])

@@ -5,6 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import probing
 from probing.cli import main
@@ -14,6 +16,7 @@ from probing.encoder.tokenizer import load_tokenizer
 from probing.experiment.folder import is_entry_intact
 from probing.training.learner import Learner
 from scripts.record_release import FOLDER, ROOT_MARK, interface, sign_again
+from tests.work import forbid_work
 
 
 def test_the_interface_only_grows():
@@ -54,9 +57,10 @@ def test_a_probe_gives_the_stored_predictions(finished):
 
 
 @pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
-def test_exact_probes_and_erasers_open(samples, finished):
+def test_exact_probes_and_erasers_open(samples, finished, monkeypatch):
     check_predictions(run := finished.with_name("exact"))
     before = probing.load_results(run)
+    forbid_work(monkeypatch)
     assert probing.run(run / "params.conf") == before and not (run / "superseded").exists()
     vectors = probing.get_vectors("tags", config=run / "params.conf", sites=["residual"])
     raw = vectors.layers[1].astype(float)
@@ -75,11 +79,79 @@ def check_predictions(finished):
     np.testing.assert_allclose(found, stored, atol=2e-3)
 
 
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
 def test_a_finished_run_is_not_repeated(finished, monkeypatch):
     before = probing.load_results(finished)
-    monkeypatch.delattr(Learner, "step")
+    forbid_work(monkeypatch)
     assert probing.run(finished / "params.conf") == before
     assert not (finished / "superseded").exists()
+
+
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
+def test_old_probes_are_scored_anew_without_training(finished, monkeypatch):
+    before = probing.load_results(finished)
+    (finished / "statistics/tags.safetensors").unlink()
+    forbid_work(monkeypatch)
+    for _ in range(2):  # The second finds today's results beside the old probes.
+        after = probing.run(finished / "params.conf")
+        assert [row["metrics"] for row in after.results] == [r["metrics"] for r in before.results]
+    assert not (finished / "superseded").exists()
+
+
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
+@pytest.mark.parametrize("change", ["data", "settings", "score"])
+def test_old_files_do_not_stand_for_what_has_changed(samples, finished, change):
+    overrides = ""
+    if change == "data":
+        lines = (samples / "edges.json").read_text().splitlines(keepends=True)
+        (samples / "edges.json").write_text("".join(lines[:-3]))
+    elif change == "settings":
+        (finished / "settings.json").unlink()
+        overrides = "lr=0.001"
+    else:
+        stored = json.loads((finished / "results.json").read_text())
+        stored["results"][0]["metrics"]["f1"] = 0.99
+        (finished / "results.json").write_text(json.dumps(stored))
+    before = probing.load_results(finished)
+    after = probing.run(finished / "params.conf", overrides)
+    fresh = probing.run(finished / "params.conf", overrides, run_name="fresh")
+    scores = [[row["metrics"] for row in each.results] for each in (before, after, fresh)]
+    assert scores[0] != scores[1] == scores[2]
+
+
+def test_an_old_run_is_compared_with_a_new_one(finished, capsys):
+    new = probing.run(finished / "params.conf", run_name="new")
+    (row,) = probing.compare(finished, new)
+    assert (row["difference"], row["p"]) == (0, 1)
+    assert main(["compare", str(finished), str(new.folder), "--tolerance", "1e-6"]) == 0
+    assert "solver" not in capsys.readouterr().out  # nor any other setting that wasn't recorded
+
+
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("results.json", probing.load_results),
+        ("settings.json", lambda run: probing.run(run / "params.conf")),
+        ("probes/tags/layer1_seed1234.safetensors", lambda run: probing.load_probe(run, "tags", 1)),
+        ("probes/tags/layer1_seed1234.safetensors", lambda run: probing.run(run / "params.conf")),
+        ("erasers/tags/layer1.safetensors", lambda run: probing.load_eraser(run, "tags", 1)),
+        ("statistics/tags.safetensors", lambda run: probing.compare(run, run)),
+    ],
+)
+def test_a_file_of_a_later_version_is_refused_and_left_alone(finished, name, read):
+    run = finished.with_name("exact")
+    path = run / name
+    if path.suffix == ".json":
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    else:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() | {"format_version": "3"}
+        save_file({key: value.clone() for key, value in load_file(path).items()}, path, metadata)
+    before = path.read_bytes()
+    with pytest.raises(probing.UserError, match="version 3 is from a later release"):
+        read(run)
+    assert path.read_bytes() == before
 
 
 def test_an_interrupted_run_goes_on_from_its_checkpoint_and_its_store(finished, monkeypatch):
