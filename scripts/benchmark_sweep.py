@@ -23,6 +23,7 @@ from sweep_rivals import read_conllu
 
 from probing.results.file import Results
 
+ROOT = Path(__file__).resolve().parent.parent
 SENTENCE_TASKS = ("bigram_shift", "past_present", "subj_number", "obj_number", "sentence_length")
 DEPENDENCY_EPOCHS = 5
 WORK = {
@@ -57,9 +58,10 @@ def thin_ewt(data: Path, folder: Path, every: int) -> None:
         copy.write_text("\n\n".join(blocks) + "\n\n", encoding="utf-8")
 
 
-def timed(*arguments: Any) -> tuple[float, str]:
+def timed(*arguments: Any, cwd: Path | None = None) -> tuple[float, str]:
     start = time.perf_counter()
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return time.perf_counter() - start, done.stdout
@@ -70,12 +72,15 @@ def rival(job: str, model: str, files: list[Path]) -> tuple[float, dict[str, Any
     return seconds, json.loads(output.splitlines()[-1])
 
 
-def ours(work: str, model: str, data: Path, folder: Path, name: str, floor: float) -> float:
+def ours(
+    work: str, model: str, data: Path, folder: Path, name: str, floor: float, checkout: Path = ROOT
+) -> float:
+    """`python -m` takes the package from the `checkout` that it starts in."""
     config, overrides = WORK[work]
     paths = {"input_module": model, "data_dir": data, "project_dir": folder, "run_name": name}
     place = ", ".join(f"{key}={json.dumps(str(value))}" for key, value in paths.items())
     overrides += f", layers=all, cuda=-1, exp_name=benchmark, {place}"
-    seconds, table = timed("-m", "probing", "-c", config, "-o", overrides)
+    seconds, table = timed("-m", "probing", "-c", config, "-o", overrides, cwd=checkout)
     log = (folder / "benchmark" / name / "log.log").read_text(encoding="utf-8")
     stages: dict[str, float] = defaultdict(float)
     for stage, spent in re.findall(r"DEBUG (\w+).* took ([\d.]+) s", log):
@@ -115,6 +120,7 @@ def main() -> None:
     parser.add_argument("--warm", action="store_true", help="run again, on the filled store")
     parser.add_argument("--scikit-learn", action="store_true", help="time that too, for upos")
     parser.add_argument("--every", type=int, default=1, help="use one in so many EWT sentences")
+    parser.add_argument("--against", type=Path, help="another checkout, to time in turn with this")
     parser.add_argument("--keep", type=Path, help="move the runs and their stores here")
     args = parser.parse_args()
     floors: dict[str, float] = {}
@@ -133,9 +139,15 @@ def main() -> None:
                 _, found = rival("floor", args.model, files)
                 floors[corpus] = found["seconds"]
                 print(f"floor, {corpus}: {floors[corpus]:.1f} s for {found['pieces']:,} pieces")
-            cold = ours(work, args.model, data, folder, "cold", floors[corpus])
-            if args.warm:
-                ours(work, args.model, data, folder, "warm", floors[corpus])
+            times = {}
+            for state in ["cold", "warm"] if args.warm else ["cold"]:
+                times[state] = ours(work, args.model, data, folder, state, floors[corpus])
+                if args.against:
+                    print(f"From {args.against}:")
+                    place = folder / "other", state, floors[corpus], args.against
+                    other = ours(work, args.model, data, *place)
+                    print(f"{work}, {state}: {times[state] / other:.3f} x the other checkout's\n")
+            cold = times["cold"]
             run = folder / "benchmark" / "cold"
             if work == "upos" and args.scikit_learn:
                 against_scikit_learn(args.model, files, cold, run)
