@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from probing import progress
+from probing._bundled import CONFIGS
 from probing.api.keywords import configure
 from probing.config import keys
 from probing.core.arrays import features_from, mask_from
@@ -94,7 +95,8 @@ def _configure(settings: dict[str, Any], name_of_data: str) -> ExperimentConfig:
     block = {"kind": ARRAYS, "train": name_of_data}
     block |= {key: settings[key] for key in settings.keys() & keys.block_only_keys()}
     others = {key: value for key, value in settings.items() if key not in block}
-    config, _ = configure("base.conf", "", GIVEN_VECTORS, None, {_TASK: block}, others)
+    # By its whole path, as a base.conf in the working directory has nothing to do with this.
+    config, _ = configure(CONFIGS / "base.conf", "", GIVEN_VECTORS, None, {_TASK: block}, others)
     return config
 
 

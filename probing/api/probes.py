@@ -136,7 +136,7 @@ def _best_allowed(
     entry = results.tasks.get(task, {})
     if (layer, point, head) == (None, None, None) and "best" in entry:
         of_first_seed = Site.of(entry["best"])
-        if of_first_seed != (overall := results.best_place(task)):
+        if of_first_seed != (overall := results.best_site(task)):
             arguments = ", ".join(f"{name}={value!r}" for name, value in overall.fields().items())
             logger.warning(
                 "%s: this is the first seed's best layer, %s; pass %s for the best by the mean "

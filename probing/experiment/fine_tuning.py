@@ -62,8 +62,7 @@ class TunedHead(Work):
         if self.given:
             return self.given.key
         recipe = self.recipe
-        run = self.dropout, recipe.placement.precision
-        return digest(self.name, self.reading, recipe.key, recipe.trained_on, run)
+        return digest(self.name, self.reading, recipe.key, recipe.trained_on, self.dropout)
 
     @property
     def runner(self) -> Runner:

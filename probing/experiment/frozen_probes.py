@@ -73,6 +73,8 @@ class FrozenProbes(Assessment):
     def check(self) -> None:
         setup = self.setup
         setup.recipe.build(setup.readings[0], setup.seeds[0], setup.encoder, frozen=True)
+        for seed in setup.seeds if setup.splitter.folds else ():
+            setup.splitter.partitions(seed)  # which refuses folds that the data can't fill
         for analysis in self.analyses:
             analysis.check()
         self._breakdowns.check(setup.seeds[0])

@@ -93,8 +93,7 @@ class Pretraining:
         heads = [(head.task, head.reading, head.recipe.key) for head in self._heads]
         run = config.run.random_seed, config.run.cache_dtype, config.encoder.encoder_dropout
         how = config.mixture.model_dump(mode="json"), config.pretraining.training_data_fraction
-        precision = self.planner.placement.precision
-        return digest(self._trained_on, heads, run, how, precision, config.pretrains_encoder)
+        return digest(self._trained_on, heads, run, how, config.pretrains_encoder)
 
     def train(self, pending: Sequence[_Head], workplace: Workplace) -> Iterator[Round]:
         """All the heads are trained, though an interruption may have left only some unsaved."""

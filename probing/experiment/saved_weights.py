@@ -78,7 +78,7 @@ class ProbeOrigin:
         """On the owner's validation set: by its scores if it has any, else by training's."""
         results = self.folder.load_results()
         if results.tasks.get(self.owner, {}).get("trained_from") == probes[0].trained_on:
-            return results.best_place(self.owner)
+            return results.best_site(self.owner)
         merits: dict[Site, list[float]] = {}
         for probe in probes:
             merits.setdefault(probe.site, []).append(probe.merit or 0)

@@ -89,7 +89,10 @@ class _Passes:
         self._world = workplace.world
         self._behaviour = jobs[0].behaviour
         self._model = jobs[0].model.language_model
-        self._cloze: Cloze = self._behaviour.questions(self._model)
+        # Rank 0 decides whether a shortcut holds, so that every process asks the same questions.
+        self._cloze: Cloze = self._world.on_rank_zero(
+            lambda: self._behaviour.questions(self._model)
+        )
         self._questions = digest(self._cloze.ids.values, self._cloze.reads.values)
         edits = {job: job.the_edit(workplace.needed) for job in jobs}
         self._edits = [edit for edit in edits.values() if edit is not None]
@@ -98,7 +101,7 @@ class _Passes:
         self._pass_of_job = [0 if edit is None else next(numbers) for edit in edits.values()]
         self._sums = np.zeros((len(jobs), self._cloze.slots))
         self._is_done = np.zeros(len(self._cloze.ids), bool)
-        self.checkpoint = workplace.checkpoint(jobs, f"passes-{jobs[0].label.kind}")
+        self.checkpoint = workplace.checkpoint(jobs, f"passes-{self._behaviour.name}")
 
     def run(self) -> dict[EditJob, Outcome]:
         world = self._world

@@ -50,7 +50,8 @@ class Recipe:
         grids = self.solving.lr_grid, self.solving.l2_grid
         start = self.start and digest(*self.start.weights.values())
         schema = dict(self.task.schema)
-        return digest(self.structure, schema, head, self.view.dropout, training, grids, start)
+        numerics = self.view.dropout, self.placement.precision
+        return digest(self.structure, schema, head, numerics, training, grids, start)
 
     def build(self, reading: Reading, seed: int, encoder: Any, *, frozen: bool) -> TaskModule:
         return build_probe(self.task, reading, seed, self.view, self.width, encoder, frozen)

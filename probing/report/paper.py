@@ -32,7 +32,7 @@ def _summary(tasks: Sequence[TaskScores]) -> Table:
         split = task.common_split("probe")
         record: dict[str, Cell] = {"Task": task.name, "Metric": metric_name(task.metric)}
         for run in task.runs:
-            layer = "" if run.best_layer == "top" else f" ({run.best_place})"
+            layer = "" if run.best_layer == "top" else f" ({run.best_site})"
             record[_header(run)] = _with_interval(run.score("probe", split, run.best_layer)) + layer
         records.append(record | {OPTIMISTIC: _optimistic(task, split)})
     splits = {task.common_split("probe") for task in tasks}

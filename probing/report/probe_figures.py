@@ -105,7 +105,7 @@ def _ranking(task: TaskScores, run: TaskRun) -> Chart | None:
         return None
     last = int(max(curves[0].points))
     ticks = {float(i): str(2**i) for i in range(0, last + 1, 1 + last // 8)}
-    x = Axis(f"features of layer {run.best_place}", -0.3, last + 0.3, ticks)
+    x = Axis(f"features of layer {run.best_site}", -0.3, last + 0.3, ticks)
     heading = heading_of(task, run.split, "ranking", "Score on {}, by number of features")
     return line_chart(heading, x, task.metric, curves)
 

@@ -141,7 +141,7 @@ def ranking(task: TaskScores) -> Table:
         scores = means_by(rows, lambda row: (row["condition"], row["k"]), task.metric)
         features = {row["k"]: row["features"] for row in rows if "features" in row}
         for k, own in features.items():
-            record: dict[str, Cell] = {"run": run.name, "layer": str(run.best_place), "k": k}
+            record: dict[str, Cell] = {"run": run.name, "layer": str(run.best_site), "k": k}
             record |= {
                 name: _value(scores.get((name.replace(" ", "_"), k)))
                 for name in ("top k", "random k")

@@ -157,7 +157,7 @@ def _layer_table(summary: TaskSummary, columns: dict[str, dict[Layer, str]]) -> 
         heading += f", {summary.site}"
     starred_layer = None
     has_rivals = len(layers) > 1 or len(summary.sites) > 1
-    if has_rivals and summary.site == summary.best_place.point:
+    if has_rivals and summary.site == summary.best_site.point:
         starred_layer = summary.best_layer
         if "probes_of" in summary.entry:
             heading += f" (* best on {summary.entry['probes_of']}'s validation)"

@@ -21,7 +21,7 @@ def transfer_charts(tasks: Sequence[TaskScores]) -> list[Chart]:
             own = {columns.index(b.task): s.value for (a, b), s in scores.items() if a is source}
             rows.append(
                 (
-                    f"{source.task} (layer {source.best_place})",
+                    f"{source.task} (layer {source.best_site})",
                     shaded(own, min(values), max(values), None),
                 )
             )
@@ -47,7 +47,7 @@ def transfer_table(tasks: Sequence[TaskScores]) -> Table:
     groups = _by_run(tasks)
     records: list[dict[str, Cell]] = [
         {
-            **{"run": scored.name, "trained on": source.task, "layer": str(source.best_place)},
+            **{"run": scored.name, "trained on": source.task, "layer": str(source.best_site)},
             "scored on": scored.task,
             "split": SPLITS[scored.split],
             "score": score.value,
@@ -95,7 +95,7 @@ def _scores(runs: list[TaskRun]) -> dict[tuple[TaskRun, TaskRun], SeedMean]:
                 row
                 for row in scored.all_rows
                 if row.get("trained_on") == source.task
-                and (row["split"], Site.of(row)) == (scored.split, source.best_place)
+                and (row["split"], Site.of(row)) == (scored.split, source.best_site)
             ]
             rows = source.best_rows(source.split) if source is scored else rows
             if score := mean_of(rows, scored.metric):

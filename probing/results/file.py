@@ -230,7 +230,7 @@ class Results:
         """The layer with the best mean over seeds, on validation of the task that trained it."""
         return self.tasks[task]["best_layer"]
 
-    def best_place(self, task: str) -> Site:
+    def best_site(self, task: str) -> Site:
         """`best_layer`, with its site and head."""
         entry = self.tasks[task]
         return Site(self.best_layer(task), entry.get("best_site", RESIDUAL), entry.get("best_head"))

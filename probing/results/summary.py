@@ -89,8 +89,8 @@ class TaskSummary:
     def __init__(self, results: "Results", task: str, site: str | None = None) -> None:
         self.results, self.task, self.entry = results, task, results.tasks[task]
         self.metric: str = self.entry["metric"]
-        self.best_place = results.best_place(task)
-        self.best_layer, self.site = self.best_place.layer, site or self.best_place.point
+        self.best_site = results.best_site(task)
+        self.best_layer, self.site = self.best_site.layer, site or self.best_site.point
         self.all_rows = [row for row in results.results if row["task"] == task]
         self.heads = self._best_heads() if self.site == HEADS else {}
         self.groups: dict[tuple[str, str], dict[Layer, list[Row]]] = {}
@@ -124,7 +124,7 @@ class TaskSummary:
         """Without a validation set of its own, a task has only the choice that came with its
         probes."""
         if "probes_of" in self.entry or not (scores := self.head_scores("val")):
-            return {row["layer"]: self.best_place.head or 0 for row in self.all_rows}
+            return {row["layer"]: self.best_site.head or 0 for row in self.all_rows}
         ranked = sorted(scores, key=lambda place: (scores[place].value, -place[1]))
         return dict(ranked)
 
@@ -152,9 +152,9 @@ class TaskSummary:
         """The best place, and its main metric on the split to report."""
         score = self.score("probe", self.split, self.best_layer)
         return {
-            "layer": self.best_place.layer,
-            "site": self.best_place.point,
-            "head": self.best_place.head,
+            "layer": self.best_site.layer,
+            "site": self.best_site.point,
+            "head": self.best_site.head,
             "metric": self.metric,
             "value": score.value if score else None,
             "interval": score.interval if score else None,

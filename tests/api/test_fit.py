@@ -246,6 +246,13 @@ assert results.folder is None and "transformers" not in sys.modules
     assert not list(tmp_path.iterdir())
 
 
+def test_a_config_in_the_working_directory_is_not_read(tmp_path, monkeypatch):
+    expected = probing.fit(X, Y)
+    (tmp_path / "base.conf").write_text("classifier = mass_mean, folds = 2")
+    monkeypatch.chdir(tmp_path)
+    assert probing.fit(X, Y) == expected
+
+
 def test_with_a_project_dir_each_set_of_arrays_has_a_run_of_its_own(tmp_path):
     first, second = (probing.fit(*planted(seed=seed), project_dir=tmp_path) for seed in (0, 1))
     assert first.folder != second.folder
