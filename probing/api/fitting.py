@@ -95,7 +95,9 @@ def _configure(settings: dict[str, Any], name_of_data: str) -> ExperimentConfig:
     block = {"kind": ARRAYS, "train": name_of_data}
     block |= {key: settings[key] for key in settings.keys() & keys.block_only_keys()}
     others = {key: value for key, value in settings.items() if key not in block}
-    # By its whole path, as a base.conf in the working directory has nothing to do with this.
+    # Nothing here depends on the working directory: not the run's name, through `data_dir`, and not
+    # its settings, through a base.conf there.
+    others["data_dir"] = "/"
     config, _ = configure(CONFIGS / "base.conf", "", GIVEN_VECTORS, None, {_TASK: block}, others)
     return config
 

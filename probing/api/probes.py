@@ -10,6 +10,7 @@ from probing.api.vector_probe import VectorProbe
 from probing.core.site import HEADS, RESIDUAL, Site
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
+from probing.experiment.saved_weights import best_of
 from probing.probes.saved import SavedProbe
 from probing.results.file import Results
 
@@ -67,7 +68,10 @@ def load_probe(
         path for path in files.probes.glob(f"*_seed{seed}.safetensors") if path.stem.count("_") == 1
     ]
     probes = {path.stem: SavedProbe.load(path) for path in sorted(paths)}
-    saved = _chosen(folder.load_results(), str(run), task, probes, seed, layer, site, head)
+    results = folder.load_results()
+    if not files.files():
+        raise UserError(f"{run} has no probe for {task}: {_why_none(results, task)}")
+    saved = _chosen(results, str(run), task, probes, seed, layer, site, head)
     path = files.probe(saved.plain_name)
     task_config.check_structure(path, saved.checked_with(files.encoder(path.stem)).settings)
     if not task_config.needs_model:
@@ -82,6 +86,12 @@ def probe_of(
 ) -> Any:
     """`Results.probe`."""
     if results.folder is not None:
+        now = RunFolder(results.folder).load_results().tasks.get(task, {})
+        if now.get("trained_from") != results.tasks[task]["trained_from"]:
+            raise UserError(
+                f"{results.folder} has been run again, and no longer holds the probes that gave "
+                f"these scores of {task}; read its new scores with probing.load_results"
+            )
         return load_probe(results.folder, task, layer, seed, **results.held.model | options)
     if unusable := sorted(options.keys() - {"site", "head"}):
         raise UserError(f"a probe on given vectors takes no `{unusable[0]}`; leave it out")
@@ -92,6 +102,20 @@ def probe_of(
         results, "this run", task, probes, seed, layer, options.get("site"), options.get("head")
     )
     return VectorProbe(task, saved, settings["positive_label"])
+
+
+def _why_none(results: Results, task: str) -> str:
+    """Why a run's folder holds no probe of the task, and what to do."""
+    entry = results.tasks.get(task)
+    if entry is None:
+        return "it hasn't been trained; run it as a target task"
+    if not entry["from_this_folder"]:
+        return "it was scored with another run's; load that of the run in load_eval_checkpoint"
+    if "probes_of" in entry:
+        return f"it was scored with those of {entry['probes_of']}; load that task's"
+    if entry["trained_from"]:
+        return "they were deleted; run it again without delete_checkpoints_when_done"
+    return "it is scored without one"
 
 
 def _chosen(
@@ -159,4 +183,8 @@ def _best_allowed(
     for row in results.rows(task, "val"):
         if row["seed"] == seed:
             scores[Site.of(row)] = row["metrics"][entry["metric"]] or 0
-    return max(allowed, key=scores.__getitem__, default=None)
+    if not allowed:
+        return None
+    if "best" in entry:
+        return max(allowed, key=scores.__getitem__)
+    return best_of({site: scores[site] for site in allowed}, task)

@@ -18,6 +18,7 @@ from probing.config.sections import read_encoder, read_pretraining, shadowed_ove
 from probing.config.selection import expand, near_misses
 from probing.config.task import global_task_entries, read_tasks
 from probing.devices.settings import DeviceSettings
+from probing.encoder.settings import GIVEN_VECTORS
 from probing.errors import UserError, did_you_mean
 from probing.experiment.config import ExperimentConfig, Identity, TaskConfig, trains_encoder
 from probing.experiment.kinds import KINDS
@@ -43,7 +44,8 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         devices = devices.model_copy(update={"offload_dir": absolute(entries["offload_dir"])})
     mixture = _read_mixture(entries, phases.pretrain_tasks)
     tasks = read_tasks(given, dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
-    encoder = read_encoder(given, entries, any(task.needs_model for task in tasks.values()))
+    needs_model = any(task.needs_model for task in tasks.values())
+    encoder = read_encoder(given, entries, needs_model)
 
     trained = values_of(encoder, run) | {
         "precision": devices.precision,
@@ -62,7 +64,8 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         for name, task in tasks.items()
     }
     identity = Identity(trained, identities)
-    paths = read_paths(given, folders, default_run_name(identity, phases))
+    model = encoder.input_module if needs_model or not tasks else GIVEN_VECTORS
+    paths = read_paths(given, folders, default_run_name(identity, phases, model))
     run_wide = chosen_paths(paths) | values_of(phases, encoder, run, devices, mixture)
     return ExperimentConfig(
         paths=paths,

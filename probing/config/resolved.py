@@ -42,7 +42,7 @@ def task_identity(task: TaskConfig, data_dir: Path, random_seed: int) -> dict[st
     return values
 
 
-def default_run_name(identity: Identity, phases: PhaseSettings) -> str:
+def default_run_name(identity: Identity, phases: PhaseSettings, model: str) -> str:
     """The model, the task if there is just one, and a hash of everything that is trained."""
     # Without pretraining, evaluating alone reads the probes of the run that trained them.
     only_pretrains = bool(phases.pretrain_tasks) and not phases.do_target_task_training
@@ -60,7 +60,7 @@ def default_run_name(identity: Identity, phases: PhaseSettings) -> str:
         "only_pretrains": only_pretrains,
     }
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
-    model = re.sub(r"[^\w.-]+", "-", Path(identity.run["input_module"]).name)[:40].lstrip(".")
+    model = re.sub(r"[^\w.-]+", "-", Path(model).name)[:40].lstrip(".")
     tasks = targets or phases.pretrain_tasks
     return "_".join([model, *(tasks if len(tasks) == 1 else ()), digest])
 

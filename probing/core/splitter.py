@@ -100,8 +100,11 @@ class Splitter:
         starts = np.cumsum(sizes) - sizes
         shuffled = rows[np.argsort(units, kind="stable")][ranges(starts[order], sizes[order])]
         ends = np.cumsum(sizes[order])
+        # One group's rows may be nearly equal, and features that were standardised on them alone
+        # would be enormous in the next block.
+        fewest = 2 if train.groups is not None and len(sizes) > 2 else 1
         # A small set has fewer blocks: none is empty.
-        cuts = sorted({max(1, round(fraction * len(sizes))) for fraction in fractions})
+        cuts = sorted({max(fewest, round(fraction * len(sizes))) for fraction in fractions})
         blocks = []
         for before, through in pairwise(cuts):
             fit = Subset("train", shuffled[: ends[before - 1]])

@@ -1,7 +1,8 @@
 """Work that is scheduled: it has a key, and its outcome is kept under that key.
 
-The key is a digest of all that decides the outcome. So a stored outcome is current if, and only if,
-its key is equal, and no work need say anything more about being stale, saved or resumed.
+The key is a digest of all that decides the outcome. So a stored outcome is current if its key is
+equal, and no work need say anything more about being stale, saved or resumed. Files from before
+there were keys are matched by `files/upgrade.py`.
 """
 
 from abc import ABC, abstractmethod
@@ -53,7 +54,8 @@ class Outcome:
 
     weights: dict[str, Tensor]
     merit: float | None = None
-    """How well it did where it was chosen; higher is better. None if nothing was trained."""
+    """How well it did on its validation rows; higher is better. It is 0 if it had none, and None
+    if nothing was trained."""
     converged: bool = True
     chosen: dict[str, float] = field(default_factory=dict)
     """The hyperparameters that it ended with."""

@@ -195,6 +195,7 @@ class Leace(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """`y` has each row's class; or, as floats or as several columns, its real values."""
         X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
         if y.ndim == 1 and y.dtype.kind != "f":
             type_of_target(y, raise_unknown=True)
             classes, labels = np.unique(y, return_inverse=True)

@@ -82,7 +82,18 @@ class ProbeOrigin:
         merits: dict[Site, list[float]] = {}
         for probe in probes:
             merits.setdefault(probe.site, []).append(probe.merit or 0)
-        return max(merits, key=lambda site: fmean(merits[site]))
+        return best_of({site: fmean(each) for site, each in merits.items()}, self.owner)
+
+
+def best_of(merits: Mapping[Site, float], task: str) -> Site:
+    """The site that did best. A probe that is solved under `folds` has met no validation row, so
+    its merit is 0, and only the task's scores can tell the sites apart."""
+    if len(merits) > 1 and not any(merits.values()):
+        raise UserError(
+            f"nothing has chosen among the layers of {task}, as its folds were never scored; "
+            "score it with do_full_eval=1, or name one layer"
+        )
+    return max(merits, key=merits.__getitem__)
 
 
 def other_encoder(path: Path, encoder: str) -> UserError:

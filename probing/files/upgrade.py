@@ -57,7 +57,8 @@ def settings(stored: State) -> State:
     """A settings.json. Its tasks are `inherited`: the folder's files for them have former keys."""
     tasks = {name: _task_settings(values) for name, values in stored["tasks"].items()}
     run = _RUN_SETTINGS | stored["run"]
-    return stored | {"run": run, "tasks": tasks, "inherited": list(tasks)}
+    inherited = [name for name, values in tasks.items() if not _coded_across_groups(values)]
+    return stored | {"run": run, "tasks": tasks, "inherited": inherited}
 
 
 def results(stored: State) -> State:
@@ -129,6 +130,12 @@ class Inheritance:
 def is_inherited(key: str, former_key: str | None) -> bool:
     """Whether a stored key is that former key. A probe's goes on with a digest of its weights."""
     return former_key is not None and key.startswith(former_key) and not key.endswith(_UNCHECKED)
+
+
+def _coded_across_groups(task_settings: State) -> bool:
+    """Format 1's online code cut its blocks through groups, so its probes had seen the groups that
+    they coded. Such a task inherits nothing, and is fitted and scored again."""
+    return bool(task_settings.get("group_column")) and "mdl" in task_settings.get("analyses", ())
 
 
 def _former_key(*digests: Any) -> str:

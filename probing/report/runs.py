@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from probing.core.site import HEADS, RESIDUAL
+from probing.encoder.settings import GIVEN_VECTORS
 from probing.report.text import distinct, slug
 from probing.results.file import Results
 from probing.results.summary import SPLITS, TaskSummary
@@ -95,10 +96,17 @@ class TaskScores:
 
 def run_names(runs: Sequence[Results]) -> list[str]:
     """Several runs that have default names, and differ in their model, go by that."""
-    models = [str(run.settings.get("input_module", "")).rpartition("/")[2] for run in runs]
+    models = [_model_name(run).rpartition("/")[2] for run in runs]
     if 1 < len(runs) == len(set(models)) and all(_DEFAULT_NAME.fullmatch(run.run) for run in runs):
         return models
     return distinct((run.run or "run" for run in runs), " #")
+
+
+def _model_name(run: Results) -> str:
+    """A run of given vectors alone has the config's `input_module`, but never loaded it."""
+    if {entry.get("model") for entry in run.tasks.values()} == {GIVEN_VECTORS}:
+        return GIVEN_VECTORS
+    return str(run.settings.get("input_module", ""))
 
 
 def group_by_task(runs: Sequence[Results]) -> list[TaskScores]:

@@ -30,7 +30,7 @@ def paired_test(
     at its run's best site. There is no test unless both were scored by that metric on the same
     sentences, and their folders' statistics are those of these scores."""
     entries = [run.tasks[task] for run, _ in (first, second)]
-    scored_on = [(e["metric"], e["splits"].get(split, {}).get("data")) for e in entries]
+    scored_on = [(entry["metric"], _rows_of(entry["splits"].get(split, {}))) for entry in entries]
     if scored_on[0] != scored_on[1] or not all(run.rows(task, split) for run, _ in (first, second)):
         return Paired(None, _OTHER_DATA)
     metric = entries[0]["metric"]
@@ -62,6 +62,11 @@ def paired_test(
     if all("test_remark" in entry for entry in entries):  # Neither knows which texts are copies.
         return Paired(test, entries[0]["test_remark"])
     return Paired(test, "" if test.interval else "too few independent texts for an interval")
+
+
+def _rows_of(split: dict[str, Any]) -> str | None:
+    """A digest of what was scored. Given vectors are a model's, so theirs leaves them out."""
+    return split.get("rows", split.get("data"))
 
 
 def _matches_row(terms: np.ndarray | None, row: Row, entry: dict[str, Any]) -> bool:

@@ -129,6 +129,12 @@ class VectorsTask(LabellingTask[GivenExamples]):
         classifier = build_classifier(self.settings, input_dim, self.scheme.outputs, frozen)
         return SentenceHead([], classifier, self.scheme.objective)
 
+    def describe(self, split: str) -> dict[str, Any]:
+        """Two sets of vectors, as from two models, are of the same rows if their labels agree."""
+        targets = self.splits[split].targets
+        rows = digest(targets.labels.values, targets.labels.offsets, targets.label_names)
+        return {**super().describe(split), "rows": rows}
+
     def words(self, split: str) -> Iterator[str]:
         """Each row is a word of its own, which only its copies share."""
         return (key.hex() for key in self.splits[split].targets.copies)
@@ -160,18 +166,22 @@ class VectorsTask(LabellingTask[GivenExamples]):
         return {**schema, "labels_were": were}
 
     def _check_alike(self, splits: dict[str, GivenExamples]) -> None:
-        def shape(examples: GivenExamples) -> str:
+        def shape(split: str) -> str:
+            examples = splits[split]
             vectors = examples.vectors
+            arrays, _ = self.corpus.parts[split]
+            columns = arrays.checked[1].outputs
             widths = {site.layer: vectors.width(site) for site in vectors.arrays}
             groups = "no groups" if examples.targets.groups is None else "groups"
-            return f"the layers and widths {widths}, and {groups}"
+            labels = f"{columns} columns of labels" if columns > 1 else "one column of labels"
+            return f"the layers and widths {widths}, {labels}, and {groups}"
 
         first, *others = splits
         for split in others:
-            if shape(splits[split]) != shape(splits[first]):
+            if shape(split) != shape(first):
                 raise UserError(
-                    f"{self.corpus.describe(split)} has {shape(splits[split])}, but "
-                    f"{self.corpus.describe(first)} has {shape(splits[first])}; give them the same"
+                    f"{self.corpus.describe(split)} has {shape(split)}, but "
+                    f"{self.corpus.describe(first)} has {shape(first)}; give them the same"
                 )
 
 
@@ -179,7 +189,7 @@ def _as_classes(targets: Targets, place: str) -> Targets:
     if targets.outputs > 1:
         return as_label_sets(targets, place)
     names = targets.label_names
-    if all(map(_is_number, names)) and (fractions := [name for name in names if "." in name]):
+    if all(map(_is_number, names)) and (fractions := list(filter(_is_fraction, names))):
         raise UserError(
             f"{place} has {fractions[0]}, which looks like a measurement and not a class; set "
             "label_type = real, or name the classes by words or whole numbers"
@@ -193,6 +203,10 @@ def _is_number(name: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _is_fraction(number: str) -> bool:
+    return float(number) % 1 > 0
 
 
 def _named(examples: GivenExamples) -> GivenExamples:

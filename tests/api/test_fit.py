@@ -208,6 +208,7 @@ X, Y = planted()
         ({"labels": pd.array(["a", "b", None] * 80, "string")}, "labels: row 2 is <NA>"),
         ({"labels": ["a", "b", " "] * 80}, "labels: row 2 is ' '"),
         ({"labels": X[:, 0, 0]}, "set label_type = real"),
+        ({"labels": 1e-7 * (1 + Y)}, "has 1e-07, which looks like a measurement"),
         ({"labels": 0 * Y}, "at least two classes"),
         ({"groups": with_value(Y, 5, None, object)}, "groups: row 5 is None"),
         ({"groups": Y}, "2 independent texts or groups don't fill 5 folds"),
@@ -310,3 +311,74 @@ def test_a_faulty_file_is_refused(arrays, message, tmp_path, monkeypatch):
             tasks={"v": {"kind": "vectors", "train": tmp_path / "v.npz"}}, project_dir=tmp_path
         )
     assert list(tmp_path.iterdir()) == [tmp_path / "v.npz"]
+
+
+def saved_task(path, vectors, labels, split="train"):
+    np.savez(path, **{str(layer): vectors[:, layer] for layer in range(3)}, labels=labels)
+    return {"kind": "vectors", split: path}
+
+
+def test_two_models_vectors_for_the_same_rows_are_compared():
+    noise = np.random.default_rng(1).normal(size=X.shape)
+    informed, blind = probing.fit(X, Y), probing.fit(noise, Y)
+    (row,) = probing.compare(informed, blind)
+    assert row["difference"] == pytest.approx(blind.best()["value"] - informed.best()["value"])
+    assert row["high"] < -0.3 and row["p"] < 0.01
+    (row,) = probing.compare(informed, probing.fit(X[::-1], Y[::-1]))
+    assert row["p"] is None
+
+
+def test_a_pair_of_nearly_equal_rows_does_not_ruin_the_online_code():
+    noise = np.random.default_rng(2).normal(size=(60, 8))
+    vectors = np.concatenate([noise, noise + 1e-3 * noise[::-1]])
+    labels = np.arange(120) >= 60  # A group's two rows have one of each.
+    results = probing.fit(vectors, labels, np.arange(120) % 60, analyses="mdl", seeds=[1, 2, 3])
+    compressions = [row["compression"] for row in results.table() if row["condition"] == "mdl"]
+    assert compressions == pytest.approx([1, 1, 1], abs=0.1)
+
+
+def test_folds_that_were_never_scored_choose_no_layer(tmp_path):
+    training = {"tasks": {"v": saved_task(tmp_path / "v.npz", X, Y)}, "project_dir": tmp_path}
+    folder = probing.run(**training, do_full_eval=0).folder
+    assert folder.name.startswith("given-vectors_v_")
+    scoring = {
+        "tasks": {"v": saved_task(tmp_path / "t.npz", *planted(seed=1), "test")},
+        "project_dir": tmp_path,
+        "load_eval_checkpoint": folder,
+        "do_target_task_training": 0,
+    }
+    with pytest.raises(UserError, match="its folds were never scored"):
+        probing.load_probe(folder, "v")
+    with pytest.raises(UserError, match="its folds were never scored"):
+        probing.run(**scoring)
+    assert probing.load_probe(folder, "v", 2).layer == 2
+    probing.run(**training)
+    assert probing.load_probe(folder, "v").layer == 1
+    scored = probing.run(**scoring)
+    assert scored.best()["layer"] == 1
+    with pytest.raises(UserError, match="scored with another run's"):
+        scored.probe()
+
+
+def test_results_do_not_give_the_probes_of_a_later_run(tmp_path):
+    def run(vectors):
+        tasks = {"v": saved_task(tmp_path / "v.npz", vectors, Y)}
+        return probing.run(tasks=tasks, project_dir=tmp_path, run_name="r")
+
+    earlier, later = run(X), run(np.roll(X, 1, axis=1))
+    assert later.probe().layer == 2
+    with pytest.raises(UserError, match="has been run again"):
+        earlier.probe()
+
+
+def test_deleted_probes_are_named_as_such(tmp_path):
+    results = probing.fit(X, Y, project_dir=tmp_path, delete_checkpoints_when_done=1)
+    with pytest.raises(UserError, match="they were deleted"):
+        results.probe()
+
+
+def test_files_must_agree_in_their_columns_of_labels(tmp_path):
+    task = saved_task(tmp_path / "a.npz", X, X[:, 0, :3] > 0)
+    task |= saved_task(tmp_path / "b.npz", X + 1, X[:, 0, :2] > 0, "test")
+    with pytest.raises(UserError, match=r"2 columns of labels.*3 columns of labels"):
+        probing.run(tasks={"v": task}, project_dir=tmp_path)

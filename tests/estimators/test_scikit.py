@@ -76,6 +76,7 @@ def test_leace_equals_its_authors_library():
     ours = Leace().fit(x, y)
     np.testing.assert_allclose(ours.transform(x), theirs(torch.tensor(x)), atol=1e-8)
     assert ours.rank_ == 2
+    np.testing.assert_array_equal(Leace().fit_transform(x, y[:, None]), ours.transform(x))
 
 
 def test_leace_erases_real_values_in_any_unit():

@@ -14,6 +14,7 @@ from probing.data.formats.shards import Shard
 from probing.encoder.encoder import Encoder
 from probing.encoder.tokenizer import load_tokenizer
 from probing.experiment.folder import is_entry_intact
+from probing.files import upgrade
 from probing.training.learner import Learner
 from scripts.record_release import FOLDER, ROOT_MARK, interface, sign_again
 from tests.work import forbid_work
@@ -117,6 +118,18 @@ def test_old_files_do_not_stand_for_what_has_changed(samples, finished, change):
     fresh = probing.run(finished / "params.conf", overrides, run_name="fresh")
     scores = [[row["metrics"] for row in each.results] for each in (before, after, fresh)]
     assert scores[0] != scores[1] == scores[2]
+
+
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
+def test_an_online_code_that_cut_through_groups_is_not_inherited(finished):
+    stored = json.loads((finished / "settings.json").read_text())
+    task = stored["tasks"]["tags"]
+    stored["tasks"] = {
+        "both": task | {"group_column": "lemma", "analyses": ["mdl"]},
+        "groups": task | {"group_column": "lemma", "analyses": []},
+        "mdl": task | {"group_column": None, "analyses": ["mdl"]},
+    }
+    assert upgrade.settings(stored)["inherited"] == ["groups", "mdl"]
 
 
 def test_an_old_run_is_compared_with_a_new_one(finished, capsys):
