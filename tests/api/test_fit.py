@@ -382,3 +382,11 @@ def test_files_must_agree_in_their_columns_of_labels(tmp_path):
     task |= saved_task(tmp_path / "b.npz", X + 1, X[:, 0, :2] > 0, "test")
     with pytest.raises(UserError, match=r"2 columns of labels.*3 columns of labels"):
         probing.run(tasks={"v": task}, project_dir=tmp_path)
+
+
+def test_a_feature_that_varies_only_by_rounding_is_not_ranked_first():
+    vectors = X[:, 1].copy()
+    vectors[:, 0] = 6e-8 * (1 + Y)  # the two smallest numbers of fp16
+    results = probing.fit(vectors.astype(np.float16), Y, analyses="ranking")
+    chosen = [row["features"] for row in results.results if row["condition"] == "top_k"]
+    assert chosen[0] == [5] and 0 not in chosen[-1]
