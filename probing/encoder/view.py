@@ -1,6 +1,7 @@
 """What a probe sees of the encoder: one layer, two side by side, or a mix; perhaps pooled."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -18,11 +19,32 @@ class ScalarMix(nn.Module):
         self.gamma = nn.Parameter(torch.ones(()))
 
     def forward(self, layers: Sequence[torch.Tensor]) -> torch.Tensor:
-        shares = (self.gamma * self.weights.softmax(dim=0)).unbind()
+        shares = self.gamma * self.weights.softmax(dim=0)
+        return _WeightedSum.apply(shares, *layers)
+
+
+class _WeightedSum(torch.autograd.Function):
+    """The sum of shares[l] * layers[l]. Autograd's own would make two temporaries of a layer's size
+    for each term, which costs more than a linear probe's step."""
+
+    @staticmethod
+    def forward(ctx: Any, shares: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(shares, *layers)
         mixed = shares[0] * layers[0]
         for share, layer in zip(shares[1:], layers[1:], strict=True):
-            mixed = torch.addcmul(mixed, share, layer)
+            mixed.addcmul_(share, layer)
         return mixed
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        shares, *layers = ctx.saved_tensors
+        flat = gradient.flatten()
+        by_share = torch.stack([flat.dot(layer.flatten()) for layer in layers])
+        by_layer = [
+            share * gradient if is_needed else None
+            for share, is_needed in zip(shares, ctx.needs_input_grad[1:], strict=True)
+        ]
+        return by_share, *by_layer
 
 
 class Standardizer(nn.Module):
