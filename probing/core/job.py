@@ -162,7 +162,8 @@ class Job(Predictor):
     def key(self) -> str:
         rows = self.fit.key, self.choose.key, self.partition.training.key, self.partition.share
         transform = self.transform and self.transform.key
-        return digest(self.name, self.reading, self.estimator.key, transform, *rows)
+        parts = self.partition.parts
+        return digest(self.name, self.reading, self.estimator.key, transform, *rows, parts)
 
     @property
     def runner(self) -> Runner:

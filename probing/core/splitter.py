@@ -52,6 +52,9 @@ class Partition:
     """The fold that it scores, from 1; 0 if it scores none."""
     share: float | None = None
     """For a block of the online code: the fraction of the training set that it fits."""
+    parts: np.ndarray | None = None
+    """If the rows that choose are scored too: the part, from 0, that each of them is in. A plain
+    probe's outcome then also has what would have been chosen without each part."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,6 +59,9 @@ class Outcome:
     converged: bool = True
     chosen: dict[str, float] = field(default_factory=dict)
     """The hyperparameters that it ended with."""
+    without_part: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """By each of its partition's `parts`: the weights that the other parts alone would have chosen,
+    if those aren't `weights`. They have another penalty, rate or moment to stop."""
     notices: tuple[str, ...] = ()
     """What a reader of its scores should know."""
     key: str = ""
