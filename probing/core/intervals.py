@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, stdtrit
+from scipy.special import bdtr, betaincinv, ndtr, ndtri, stdtrit
 
 from probing.core.sums import SHARE, Formula, formula_of
 
@@ -68,6 +68,16 @@ def _coins(block: int) -> np.ndarray:
     return coins.astype(np.float64)
 
 
+def holm(p_values: Sequence[float], tests: int | None = None) -> list[float]:
+    """Corrected so that the chance of any false rejection stays at the level. By default they are
+    all the `tests` that could have been made."""
+    order = np.argsort(p_values, kind="stable")
+    scaled = np.asarray(p_values)[order] * ((tests or len(order)) - np.arange(len(order)))
+    corrected = np.empty(len(order))
+    corrected[order] = np.minimum(np.maximum.accumulate(scaled), 1)
+    return corrected.tolist()
+
+
 GROUPS_FOR_INTERVAL = 5
 GROUPS_FOR_TEST = 2
 _TAIL = 0.025
@@ -93,6 +103,13 @@ class Estimate:
     """Each group's share of all that was scored."""
     influences: np.ndarray
     """How far each group moves the score."""
+    inflation: float = 1.0
+    """How many times the score's variance is what the influences give. Above 1 if the groups also
+    chose what scored each other."""
+
+    @property
+    def variance(self) -> float:
+        return self.inflation * _variance(self.weights, self.influences)
 
     @property
     def groups(self) -> int:
@@ -104,9 +121,11 @@ class Estimate:
         if not _is_enough(self.weights, self.influences):
             return None
         if top := self.formula.top:
-            low, high = _bounded(self.score / top, self.weights, self.influences / top, floor=0)
+            low, high = _bounded(
+                self.score / top, self.weights, self.influences / top, 0, self.inflation
+            )
             return top * low, top * high
-        margin = _t_margin(self.weights, self.influences)
+        margin = _t_margin(self.weights, self.influences) * math.sqrt(self.inflation)
         if self.formula.scale == "any":
             return self.score - margin, self.score + margin
         if self.formula.scale == "below one":  # by the logarithm of the unexplained share
@@ -125,12 +144,16 @@ class Estimate:
         weights = (self.weights + other.weights) / 2
         if not _is_enough(weights, influences):
             return None
+        inflation = max(self.inflation, other.inflation)
         if top := self.formula.top:
-            low, high = _bounded(gap / top, weights, influences / top, floor=-1)
+            low, high = _bounded(gap / top, weights, influences / top, -1, inflation)
             return top * low, top * high
-        margin = _t_margin(weights, influences)
+        margin = _t_margin(weights, influences) * math.sqrt(inflation)
         most = 2.0 if self.formula.scale == "correlation" else math.inf
         return max(gap - margin, -most), min(gap + margin, most)
+
+    def variance_of_gain(self, other: "Estimate") -> float:
+        return _variance(self.weights, self.influences - other.influences)
 
     def minus(self, other: "Estimate") -> Difference | None:
         """The paired test. None from one group or too small a class, or for an undefined score."""
@@ -139,6 +162,8 @@ class Estimate:
         if not is_testable or np.isnan(gap):
             return None
         p = sign_flip_p(self.formula, self.terms, other.terms)
+        if (inflation := max(self.inflation, other.inflation)) > 1:
+            p = float(2 * ndtr(ndtri(p / 2) / math.sqrt(inflation)))
         return Difference(gap, self.interval_of_gain(other), p)
 
 
@@ -174,7 +199,9 @@ def _t_margin(weights: np.ndarray, influences: np.ndarray) -> float:
     return float(stdtrit(freedom, 1 - _TAIL) * np.sqrt(_variance(weights, influences)))
 
 
-def _bounded(value: float, weights: np.ndarray, influences: np.ndarray, floor: int) -> Interval:
+def _bounded(
+    value: float, weights: np.ndarray, influences: np.ndarray, floor: int, inflation: float
+) -> Interval:
     """For a value from `floor` to 1: a share, or with `floor` -1 the difference of two.
 
     A sample with few errors understates its own variance, and one with none has no variance. So
@@ -190,7 +217,7 @@ def _bounded(value: float, weights: np.ndarray, influences: np.ndarray, floor: i
 
     span, count = 1 - floor, len(weights)
     share = min(max((value - floor) / span, 0.0), 1.0)
-    seen = _variance(weights, influences) * (count - 1) / count / span**2
+    seen = inflation * _variance(weights, influences) * (count - 1) / count / span**2
 
     def lower_end(share: float) -> float:
         mean = share / (1 + unseen)

@@ -82,7 +82,8 @@ def layer_differences(task: TaskScores) -> Table:
     first, *others = task.runs
     split, records = task.common_split("probe"), []
     for other in others:
-        from probing.results.paired import holm, paired_test  # with NumPy, which is slow to import
+        from probing.core.intervals import holm  # with NumPy, which is slow to import
+        from probing.results.paired import paired_test
 
         shared = [x for x in first.layers("probe", split) if x in other.layers("probe", split)]
         try:

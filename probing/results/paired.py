@@ -1,6 +1,5 @@
 """The paired test between two saved scores."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,11 +87,3 @@ def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     size = len(one)
     links = coo_array((np.ones(size), (one, size + other)), shape=(2 * size, 2 * size))
     return connected_components(links, directed=False)[1][one]
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected for their number, so that the chance of any false rejection stays at the level."""
-    order, corrected = np.argsort(p_values, kind="stable"), np.empty(len(p_values))
-    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
-    corrected[order] = np.minimum(np.maximum.accumulate(scaled), 1)
-    return corrected.tolist()

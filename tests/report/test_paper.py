@@ -8,9 +8,9 @@ from scipy.stats import binomtest
 
 import probing
 from probing.cli import main
+from probing.core.intervals import holm
 from probing.report.export import write_figures, write_tables
 from probing.report.table import HOLM
-from probing.results.paired import holm
 from tests import tiny
 from tests.report.generated import generated_run, score
 
