@@ -1,0 +1,70 @@
+"""Every notice that a user can be given, by name.
+
+A notice states a fact beside a right number, and never asks for a key. Where a key is needed to get
+the right number, choose a right default or raise `UserError`. What changes no number is a line in
+the log, `logger.info`.
+
+    self.notify(Notice.PAIRS_CUT(count=3, split="val", limit=128))
+"""
+
+from enum import Enum, unique
+
+
+@unique
+class Notice(Enum):
+    """Each value is a wording, with `str.format`'s fields. Call a member to fill them in."""
+
+    def __call__(self, **values: object) -> str:
+        return self.value.format(**values)
+
+    # Configs and commands
+
+    # Data files
+
+    # Overlap and selection
+
+    # Models and texts
+
+    # Solvers
+
+    # Analyses and erasure
+
+    # Labels
+    HIDDEN_TEST_LABELS = (
+        "every label in test is {label}, which training never has, so the test set counts as "
+        "unlabelled, and is not scored"
+    )
+    UNSEEN_LABELS = (
+        "{count} gold labels in {split} never occur in training, and count as misses: {labels}"
+    )
+    ONE_LABEL = (
+        "every target in {split} has {labels}, so its scores can't tell a probe from a constant "
+        "answer"
+    )
+    UNTESTED_LABELS = "no target in {split} has {labels}, which its scores therefore don't test"
+
+    # Scores and their uncertainty
+    FEW_NEGATIVES = (
+        "{split} has {count} negatives, too few for 1% of them to be one, so it has no "
+        "recall_at_1pct_fpr"
+    )
+
+    # Shaping
+    PAIRS_CUT = "{count} pairs in {split} are cut to {limit} pieces"
+    BLANK_TEST_TRANSLATIONS = "the test set's translations are all blank, so it is not scored"
+    OTHER_PREFIX = "source_prefix is {prefix!r}, but the model was trained with {learnt!r}"
+    BLEU_OF_PHRASES = (
+        "the references have no spaces between words, and the tokenizer that was asked for, "
+        "{tokenizer}, adds none, so BLEU counts whole phrases"
+    )
+    QUESTIONS_CUT = "{count} questions in {split} are cut to max_question_len, or to half a window"
+    ANSWERS_IN_NO_WINDOW = (
+        "{count} answers in {split} lie whole in no window, so they can't be found"
+    )
+    NO_TEST_ANSWERS = "the test set has no answers, so it is not scored"
+    F1_OF_PHRASES = (
+        "the contexts have no spaces between words, and words were asked for, so an answer's F1 "
+        "counts whole phrases"
+    )
+    INSTANCES_UNKNOWN = "{count} instances in {split} have no known piece, and are left out"
+    SHARED_WITH_SHARDS = "{share:.1%} of the text in {later} is in {earlier} too"
