@@ -12,6 +12,7 @@ from itertools import product
 from typing import cast
 
 import numpy as np
+from torch import Tensor
 
 from probing.core.job import Estimator, Job, Predictor, Sample
 from probing.core.site import Site
@@ -20,6 +21,7 @@ from probing.core.work import Outcome, Outcomes, Round, Workplace
 from probing.encoder.task_module import ProbeSet
 from probing.encoder.view import Scales
 from probing.errors import ProbingError
+from probing.files.hashing import digest
 from probing.probes.head_features import HeadFeatures, HeadFeed
 from probing.probes.heads import Probe
 from probing.probes.recipe import Recipe, outcome_of
@@ -55,14 +57,14 @@ class GradientDescent(Estimator):
     @classmethod
     def fit(cls, jobs: Sequence[Job], workplace: Workplace) -> Iterator[Round]:
         by_series: dict[tuple[Estimator, str], list[Job]] = {}
-        rows_seen: dict[tuple[Estimator, str, int], list[tuple[str, str]]] = {}
+        rows_seen: dict[tuple[Estimator, str, int], list[str]] = {}
         for job in jobs:
             name = job.series or job.label.kind
             if job.partition.fold:
                 name += f"-fold{job.partition.fold}"
             # Within a series a seed has one stream of batches, so other rows get another series.
             seen = rows_seen.setdefault((job.estimator, name, job.label.seed), [])
-            if (rows := (job.fit.key, job.choose.key)) not in seen:
+            if (rows := digest(job.fit.key, job.choose.key, job.partition.parts)) not in seen:
                 seen.append(rows)
             if number := seen.index(rows):
                 name += f"-{number}"
@@ -153,9 +155,9 @@ class _Series:
                     rivals[job][learner] = probes[learner] = probe
             feeds = _feed(fit, jobs), _feed(jobs[0].choose, jobs)
             stacks = Stacks(probes, placement) if all(map(can_stack, probes.values())) else None
-            streams.append(
-                Stream(*feeds, settings, seed, [*probes], by_loss=by_loss, stacks=stacks)
-            )
+            stream = Stream(*feeds, settings, seed, [*probes], by_loss=by_loss, stacks=stacks)
+            stream.val_parts = _feeds_of_parts(jobs, stream.val.sample(settings.val_data_limit))
+            streams.append(stream)
         title = first.task if self.name == MAIN_SERIES else f"{first.task} {self.name}"
         train(title, streams, lambda _: streams, self._schedule, checkpoints, recipe.log)
         return {job: self._best(job, its_rivals) for job, its_rivals in rivals.items()}
@@ -170,7 +172,7 @@ class _Series:
         return _feed(seen, self.jobs).scales()
 
     def _best(self, job: Job, rivals: Mapping[Learner, Probe]) -> SavedProbe:
-        best = max(rivals, key=lambda one: (one.stopping.best_score, -one.stopping.best_loss))
+        best = max(rivals, key=lambda rival: rival.stopping.merit)
         if not best.stopping.best_step:
             raise ProbingError(
                 f"{job.task}: {job.name} diverged at every grid point; lower the rates"
@@ -180,7 +182,10 @@ class _Series:
             for rival in rivals
             if rival.stopping.stopped == "divergence"
         )
-        outcome = replace(outcome_of(rivals[best], best), notices=notices)
+        without_part = _chosen_without_parts(rivals, best)
+        outcome = replace(
+            outcome_of(rivals[best], best), notices=notices, without_part=without_part
+        )
         encoder = cast(HeadFeatures, job.fit.features).encoder
         return self.recipe.pack(job.label, job.reading, outcome, encoder)
 
@@ -191,6 +196,41 @@ def _feed(sample: Sample, readers: Sequence[Predictor]) -> HeadFeed:
         sites |= dict.fromkeys(reader.reading.sources)
     features = cast(HeadFeatures, sample.features)
     return features.feed(list(sites), sample.split_targets, sample.rows)
+
+
+def _feeds_of_parts(jobs: Sequence[Job], texts: np.ndarray) -> dict[int, HeadFeed]:
+    """By part, the jobs' choosing rows in some of their texts. A text may have several parts."""
+    job = jobs[0]
+    if job.partition.parts is None:
+        return {}
+    places = job.choose.targets.rows_of(texts)
+    rows = job.choose.rows[places]
+    parts = job.partition.parts[places]
+    return {
+        part: _feed(job.sample(Subset(job.choose.subset.split, rows[parts == part])), jobs)
+        for part in np.unique(parts).tolist()
+    }
+
+
+def _chosen_without_parts(
+    rivals: Mapping[Learner, Probe], best: Learner
+) -> dict[int, dict[str, Tensor]]:
+    """For each part without which another grid point or step is the best: the weights there."""
+    weights_at: dict[tuple[Learner, int], dict[str, Tensor]] = {}
+    chosen = {}
+    for part in best.without_part:
+        merits = {rival: rival.without_part[part].merit for rival in rivals if rival.without_part}
+        winner = max(merits, key=merits.__getitem__)
+        moment = winner, winner.without_part[part].best_step
+        if moment == (best, best.stopping.best_step):
+            continue
+        if moment not in weights_at:
+            winner.restore_best_without(part)
+            weights = rivals[winner].own_weights()
+            weights_at[moment] = {name: each.to("cpu", copy=True) for name, each in weights.items()}
+            winner.restore_best()
+        chosen[part] = weights_at[moment]
+    return chosen
 
 
 def _without_choosing_rows(job: Job) -> Sample:

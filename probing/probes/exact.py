@@ -1,7 +1,9 @@
 """The solver `exact`: the linear estimator, with its outcomes packed as probes that users load."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, cast
+
+from torch import Tensor
 
 from probing.core.job import Job
 from probing.core.work import Outcome
@@ -41,8 +43,8 @@ class ExactProbes(Linear):
 
     def outcome(self, job: Job, solution: Solution) -> Outcome:
         outcome = super().outcome(job, solution)
-        weights = {PREFIX + name: weight for name, weight in outcome.weights.items()}
         encoder = cast(HeadFeatures, job.fit.features).encoder
-        return self.recipe.pack(
-            job.label, job.reading, replace(outcome, weights=weights), encoder, solver=self.name
-        )
+        return self.recipe.pack(job.label, job.reading, outcome, encoder, solver=self.name)
+
+    def weights(self, solution: Solution) -> dict[str, Tensor]:
+        return {PREFIX + name: weight for name, weight in super().weights(solution).items()}

@@ -68,7 +68,7 @@ class VectorFeed(HeadFeed):
         return batch
 
     def scoring_batches(self, settings: Any = None, limit: int = -1) -> Sequence[np.ndarray]:
-        rows = self._sample(limit)
+        rows = self.sample(limit)
         lengths = np.ones_like(rows) if self.task.pooling else self.examples.lengths[rows]
         batch_numbers = np.cumsum(lengths) // self._scoring_vectors
         return np.split(rows, np.flatnonzero(np.diff(batch_numbers)) + 1)

@@ -34,7 +34,7 @@ class Feed(ABC):
     def in_epoch(self, seed: int, epoch: int) -> "Feed":
         return self
 
-    def _sample(self, limit: int) -> np.ndarray:
+    def sample(self, limit: int) -> np.ndarray:
         """In the file's order, and the same rows each time. They are drawn at random, since a file
         may be sorted by label, or repeat its labels in a cycle that a fixed stride would follow."""
         size = len(self.examples)
@@ -52,7 +52,7 @@ class TokenFeed(Feed):
 
     def scoring_batches(self, settings: TrainingSettings, limit: int = -1) -> Sequence[np.ndarray]:
         # What fits in memory with gradients fits without.
-        sample = self._sample(limit)
+        sample = self.sample(limit)
         pieces = settings.batch_size * math.ceil(self.examples.lengths[sample].mean())
         return self.examples.batches(sample, settings.batch_tokens or pieces)
 

@@ -1,9 +1,10 @@
 """A set of parameters, with its own optimizer, best state and early stopping."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -28,10 +29,15 @@ class EarlyStopping:
     stopped: str | None = None
     """What ended training early: a setting, or `divergence`."""
 
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Of its best state; higher is better."""
+        return self.best_score, -self.best_loss
+
     def record(self, score: float, loss: float, step: int, patience: int) -> bool:
         """Whether this is a new best. The loss breaks ties, so a probe whose F1 is still 0 but
         which is learning goes on."""
-        is_best = (score, -loss) > (self.best_score, -self.best_loss)
+        is_best = (score, -loss) > self.merit
         self.since_best = 0 if is_best else self.since_best + 1
         if is_best:
             self.best_score, self.best_loss, self.best_step = score, loss, step
@@ -71,6 +77,9 @@ class Learner:
         self.evaluated = placement.wrap(module)
         self.trained = placement.synchronize(self.evaluated)
         self.stopping = EarlyStopping()
+        self.without_part: dict[int, EarlyStopping] = {}
+        """If the validation rows have parts: its standing by all but each. These choose among the
+        states that training passes through, and have no say in its course."""
         self.settings = settings
         self._schedule = schedule
         self.lr = settings.lr or schedule.default_lr
@@ -78,6 +87,7 @@ class Learner:
         self._optimizer = build_optimizer(settings, self._parameters, self.lr)
         self._scaler = placement.build_scaler()
         self._best: list[torch.Tensor] = []
+        self._best_without: dict[int, list[torch.Tensor]] = {}
         # Tallies stay on the device between validations: reading one would wait for the GPU.
         self._loss = torch.zeros((), device=placement.device)
         self._skipped = torch.zeros((), device=placement.device)
@@ -119,10 +129,17 @@ class Learner:
         self._skipped.zero_()
         return tallies
 
-    def observe(self, score: float, loss: float, step: int) -> None:
-        """Take in a validation."""
+    def observe(
+        self, score: float, loss: float, step: int, without_part: Mapping[int, tuple[float, float]]
+    ) -> None:
+        """Take in a validation, with its score and loss without each part of the rows."""
+        state = cache(lambda: [p.detach().to("cpu", copy=True) for p in self._parameters])
         if self.stopping.record(score, loss, step, self.settings.patience):
-            self._best = [p.detach().to("cpu", copy=True) for p in self._parameters]
+            self._best = state()
+        for part, result in without_part.items():
+            standing = self.without_part.setdefault(part, EarlyStopping())
+            if not standing.stopped and standing.record(*result, step, self.settings.patience):
+                self._best_without[part] = state()
         patience = self.settings.lr_patience
         if patience is None and self._schedule.shape == "constant":
             patience = 1
@@ -133,6 +150,9 @@ class Learner:
         if self._best:
             self._assign(self._best)
 
+    def restore_best_without(self, part: int) -> None:
+        self._assign(self._best_without[part])
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "parameters": [p.detach() for p in self._parameters],
@@ -140,6 +160,10 @@ class Learner:
             "optimizer": self._optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
             "standing": asdict(self.stopping),
+            "without_part": {
+                part: (asdict(standing), self._best_without[part])
+                for part, standing in self.without_part.items()
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -149,6 +173,9 @@ class Learner:
         self._optimizer.load_state_dict(deepcopy(state["optimizer"]))
         self._scaler.load_state_dict(state["scaler"])
         self.stopping = EarlyStopping(**state["standing"])
+        for part, (standing, best) in state.get("without_part", {}).items():
+            self.without_part[part] = EarlyStopping(**standing)
+            self._best_without[part] = [tensor.clone() for tensor in best]
 
     def _drop_idle_gradients(self) -> None:
         """DataParallel gives an unused parameter zeros, on which decay and momentum would act."""

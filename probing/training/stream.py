@@ -1,7 +1,7 @@
 """A resumable source of training batches, and the learners that read it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -44,6 +44,9 @@ class Stream:
     """Whether that score is minus the loss, in place of the task's metric."""
     stacks: Callable[..., Iterable[tuple[Sequence[Learner], Tensor]]] | None = None
     """From learners, a batch and a seed: their summed losses, several at a time."""
+    val_parts: Mapping[int, Feed] = field(default_factory=dict)
+    """If learners are to be judged without each part too: by part, the rows of `val` that a
+    validation reads. A negative number has those that are in no part."""
     position: int = 0
     """Steps taken. With the seed this is the whole state, dropout's included."""
     _epoch: int = field(default=-1, repr=False)

@@ -16,7 +16,7 @@ from probing import progress
 from probing.core.scoring import SplitScore
 from probing.files.hashing import derive_seed
 from probing.training.checkpoints import Checkpoints
-from probing.training.evaluation import score
+from probing.training.evaluation import score, score_in_parts
 from probing.training.learner import Learner
 from probing.training.log import TrainingLog, ValidationRecord
 from probing.training.schedule import Schedule
@@ -111,16 +111,17 @@ def _goes_on(
 
 def _validate(streams: Sequence[Stream], start: int, step: int) -> list[ValidationRecord]:
     found: dict[Learner, dict[Stream, SplitScore]] = {}
+    without_part: dict[Learner, dict[int, tuple[float, float]]] = {}
     for stream in streams:
-        learners, settings = _active(stream.learners), stream.settings
-        batches = stream.val.scoring_batches(settings, settings.val_data_limit)
-        modules = {learner.name: learner.evaluated for learner in learners}
-        rivals = {learner.name for learner in learners if learner.has_rivals}
-        world = stream.val.placement.world
-        scores = score(modules, stream.val, batches, world, stream.head, may_diverge=rivals)
+        learners = _active(stream.learners)
+        scores = _scores(stream, learners)
         for learner in learners:
             if learner.name in scores:
-                found.setdefault(learner, {})[stream] = scores[learner.name]
+                whole, others = scores[learner.name]
+                found.setdefault(learner, {})[stream] = whole
+                without_part[learner] = {
+                    part: (stream.judge(result), result.loss) for part, result in others.items()
+                }
             else:
                 logger.info("%s: %s diverged, and stops", stream.val.task.name, learner.name)
                 learner.stopping.stopped = "divergence"
@@ -135,8 +136,22 @@ def _validate(streams: Sequence[Stream], start: int, step: int) -> list[Validati
         values |= {"val_loss": loss, "val_score": average}
         for stream, result in results.items():
             values |= {f"{stream.val.task.name}_{k}": v for k, v in result.metrics.items()}
-        learner.observe(average, loss, step)
+        learner.observe(average, loss, step, without_part[learner])
         entries.append(
             ValidationRecord(learner.name, step, values, skipped, learner.stopping.stopped)
         )
     return entries
+
+
+def _scores(
+    stream: Stream, learners: Sequence[Learner]
+) -> dict[str, tuple[SplitScore, dict[int, SplitScore]]]:
+    """By each learner that hasn't diverged: its score, and its scores without each part."""
+    modules = {learner.name: learner.evaluated for learner in learners}
+    rivals = {learner.name for learner in learners if learner.has_rivals}
+    if stream.val_parts:
+        return score_in_parts(modules, stream, rivals)
+    batches = stream.val.scoring_batches(stream.settings, stream.settings.val_data_limit)
+    world = stream.val.placement.world
+    scores = score(modules, stream.val, batches, world, stream.head, may_diverge=rivals)
+    return {name: (result, {}) for name, result in scores.items()}

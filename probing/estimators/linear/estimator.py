@@ -55,12 +55,18 @@ class Linear(Estimator):
             yield from _SharedVectors(sharing, workplace).rounds()
 
     def outcome(self, job: Job, solution: Solution) -> Outcome:
+        others = solution.without_part
+        weights_of = {other: self.weights(other) for other in set(others.values())}
         return Outcome(
-            weights=dict(LinearMap.of(solution).state_dict()),
+            weights=self.weights(solution),
             merit=-(solution.val_loss or 0),
             converged=solution.converged,
             chosen={} if self.by_means else {"l2": solution.l2},
+            without_part={part: weights_of[other] for part, other in others.items()},
         )
+
+    def weights(self, solution: Solution) -> dict[str, torch.Tensor]:
+        return dict(LinearMap.of(solution).state_dict())
 
     @torch.no_grad()
     def predict(
@@ -168,7 +174,7 @@ class _SharedVectors:
     def _pose(self, job: Job) -> str:
         """Note the job's problem, in terms of the rows that are held, and return its key."""
         linear = _linear(job)
-        key = digest(linear.key, job.fit.key, job.choose.key)
+        key = digest(linear.key, job.fit.key, job.choose.key, job.partition.parts)
         if key in self._problems:
             return key
         problem = linear.problem(job.fit.split_targets.take(self._fit_rows))
@@ -178,9 +184,17 @@ class _SharedVectors:
         else:
             labels = linear.labels(job.choose.split_targets.take(self._choose_rows))
             rows = _places(job.choose.rows, self._choose_rows)
-            problem = replace(problem, val_labels=labels, val_rows=rows)
+            problem = replace(problem, val_labels=labels, val_rows=rows, val_parts=self._parts(job))
         self._problems[key] = problem
         return key
+
+    def _parts(self, job: Job) -> np.ndarray | None:
+        """The job's parts, for all the choosing rows that are held."""
+        if job.partition.parts is None:
+            return None
+        parts = np.full(len(self._choose_rows), -1)
+        parts[self._choose_rows.searchsorted(job.choose.rows)] = job.partition.parts
+        return parts
 
 
 def _linear(job: Job) -> Linear:

@@ -1,6 +1,7 @@
 """What all fits share: problems of one kind on the same rows, in one or more layers."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ class Fit:
     at: Tensor
     l2: Tensor
     converged: Tensor
+    without_part: Sequence[tuple[Tensor, Tensor]] = ()
+    """For each part of the validation rows, if those choose: `at` and `l2` without it."""
 
     def __init__(
         self,
@@ -99,21 +102,37 @@ class Fit:
             sums = Validation(at, targets, self.everyone, self.absent, count, skip=False)
             yield Visit(self.val, self.val_rows, lambda i, x: sums.add(i, x.sub_(self.scaler.mean)))
             losses = (sums.loss / sums.rows).cpu()
+        self.solutions = self._solutions(self.at, self.l2, losses)
+        for part, (at, l2) in enumerate(self.without_part):
+            others = self._solutions(at, l2, torch.full(shape, torch.nan))
+            for i, j in np.ndindex(shape):
+                self.solutions[i][j] = _with_part(self.solutions[i][j], part, others[i][j])
+
+    def _solutions(self, at: Tensor, l2s: Tensor, losses: Tensor) -> list[list[Solution]]:
+        shape = at.shape[:2]
         mean, scale = self.scaler.mean[:, 0].cpu(), self.scaler.scale[:, 0].cpu()
-        weight = (self.at[..., :-1] * (self.scaler.factor[:, None] > 0)).cpu()
-        bias, absent = self.at[..., -1].cpu().clone(), self.absent[..., 0].cpu()
-        l2s, converged = self.l2.reshape(shape).cpu(), self.converged.reshape(shape).cpu()
+        weight = (at[..., :-1] * (self.scaler.factor[:, None] > 0)).cpu()
+        bias, absent = at[..., -1].cpu().clone(), self.absent[..., 0].cpu()
+        l2s, converged = l2s.reshape(shape).cpu(), self.converged.reshape(shape).cpu()
         grid = None if self.kind.l2 is None else np.atleast_1d(self.kind.l2)
-        for i in range(shape[0]):
-            self.solutions.append([])
-            for j in range(shape[1]):
-                l2, loss = float(l2s[i, j]), float(losses[i, j])
-                solution = Solution(
-                    *(mean[i], scale[i], weight[i, j], bias[i, j], absent[j]),
-                    targets=count,
-                    softmax=self.kind.softmax,
-                    l2=float(f"{l2:.6g}" if grid is None else grid[abs(grid - l2).argmin()]),
-                    val_loss=None if np.isnan(loss) else loss,
-                    converged=bool(converged[i, j]),
-                )
-                self.solutions[i].append(solution)
+        solutions: list[list[Solution]] = [[] for _ in range(shape[0])]
+        for i, j in np.ndindex(shape):
+            l2, loss = float(l2s[i, j]), float(losses[i, j])
+            solution = Solution(
+                *(mean[i], scale[i], weight[i, j], bias[i, j], absent[j]),
+                targets=len(self.rows),
+                softmax=self.kind.softmax,
+                l2=float(f"{l2:.6g}" if grid is None else grid[abs(grid - l2).argmin()]),
+                val_loss=None if np.isnan(loss) else loss,
+                converged=bool(converged[i, j]),
+            )
+            solutions[i].append(solution)
+        return solutions
+
+
+def _with_part(solution: Solution, part: int, without_it: Solution) -> Solution:
+    if without_it.l2 == solution.l2:
+        return solution
+    by_l2 = {other.l2: other for other in solution.without_part.values()}
+    shared = by_l2.get(without_it.l2, without_it)
+    return replace(solution, without_part=solution.without_part | {part: shared})

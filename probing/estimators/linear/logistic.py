@@ -8,17 +8,19 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from probing.devices.cpu import product
+from probing.estimators.linear.choice import Choice, judges_of
 from probing.estimators.linear.fit import Fit
 from probing.estimators.linear.geometry import Blocks, Spectrum
 from probing.estimators.linear.lbfgs import Evaluate, minimise
-from probing.estimators.linear.losses import LabelTable, Training, Validation
+from probing.estimators.linear.losses import Judged, LabelTable, Training
 from probing.estimators.linear.minibatches import approach
 from probing.estimators.linear.rows import Fitting, Visit, gather, sample
 
 # Tolerances: for a point on the way, for the default path's end, and for a given l2.
 ROUGH, STREAMED, HELD, TIGHT = 5e-3, 1e-3, 1e-4, 1e-8
-PATIENCE = 1.03
-"""The default path ends where the validation loss is this many times its best."""
+
+Point = tuple[Tensor, Tensor]
+"""Parameters, and the l2 that they are the minimum for."""
 
 
 class Logistic(Fit):
@@ -33,27 +35,64 @@ class Logistic(Fit):
         at[..., -1:] = prior = self._prior()
         given = TIGHT if self.kind.l2 is not None else STREAMED if self.streams else HELD
         tolerance, targets = self.kind.tolerance or given, self.targets(self.held)
-        self.l2 = path[0].view(-1, 1, 1, 1).expand(*at.shape[:2], 1, 1)
         if len(path) > 1:
-            at = yield from self._choose(at, path, held, targets, span)
+            choice = yield from self._choose(at, path, held, targets, span)
+            (at, self.l2), *others = zip(choice.at, choice.l2, strict=True)
         else:
+            self.l2, others = path[0].view(-1, 1, 1, 1).expand(*at.shape[:2], 1, 1), []
             at, _ = yield from self._descend(at, self.l2, held, targets, ROUGH)
-        if Blocks.suit(self.kind.vectors, *held.shape[1:]):
-            self.hessian = Blocks(held, self._curvatures(at, held), self.l2 * self.strength)
+        self._precondition(at, self.l2, held, self.everyone)
         if self.streams:
-            del held
+            others = others if any((l2 != self.l2).any() for _, l2 in others) else []
+            if not others:
+                del held
             if count > 6 * len(self.held):
                 at = yield from self._approach(at)
             targets = self.targets(self.rows)
         at, self.converged = yield from self._descend(
             at, self.l2, self.rows if self.streams else held, targets, tolerance
         )
-        weight = at[..., :-1] if span is None else at[..., :-1] @ span.mT[:, None]
-        self.at = torch.cat([weight * ~self.fixed, at[..., -1:].where(~self.fixed, prior)], -1)
+        if self.streams and others:
+            others = yield from self._on_all_rows(others, at, held, targets)
 
-    def _curvatures(self, at: Tensor, held: Tensor) -> Tensor:
+        def on_features(at: Tensor) -> Tensor:
+            weight = at[..., :-1] if span is None else at[..., :-1] @ span.mT[:, None]
+            return torch.cat([weight * ~self.fixed, at[..., -1:].where(~self.fixed, prior)], -1)
+
+        self.at = on_features(at)
+        self.without_part = [(on_features(at), l2) for at, l2 in others]
+
+    def _on_all_rows(
+        self, points: list[Point], final: Tensor, held: Tensor, targets: LabelTable
+    ) -> Generator[Visit, None, list[Point]]:
+        """Some points of the held sample's path, solved on all the rows. `final` is the minimum
+        there for `self.l2`, which is usually a neighbour of theirs, and so a close start."""
+        solved = [(final, self.l2)]
+        for on_sample, l2 in points:
+            at = final.clone()
+            is_known = torch.zeros_like(l2, dtype=torch.bool)
+            for known_at, known_l2 in solved:
+                at = known_at.where(known_l2 == l2, at)
+                is_known |= known_l2 == l2
+            which = (~is_known).any(0).flatten().nonzero()[:, 0]
+            if len(which):
+                its_l2, done = l2[:, which], is_known[:, which]
+                self._precondition(on_sample[:, which], its_l2, held, which)
+                at[:, which], _ = yield from self._descend(
+                    at[:, which], its_l2, self.rows, targets, STREAMED, which, done
+                )
+            solved.append((at, l2))
+        return solved[1:]
+
+    def _precondition(self, at: Tensor, l2: Tensor, held: Tensor, which: Tensor) -> None:
+        """Where it pays: a closer estimate of the Hessian, for the problems numbered in `which`."""
+        if Blocks.suit(self.kind.vectors, *held.shape[1:]):
+            curvatures = self._curvatures(at, held, which)
+            self.hessian = Blocks(held, curvatures, l2 * self.strength[which])
+
+    def _curvatures(self, at: Tensor, held: Tensor, which: Tensor) -> Tensor:
         logits = product(at[..., :-1].flatten(1, 2), held.mT).view(*at.shape[:3], -1)
-        logits += at[..., -1:] + self.barrier
+        logits += at[..., -1:] + self.barrier[which]
         logits = logits.log_softmax(2) if self.kind.softmax else logsigmoid(logits)
         chances = logits.clamp_(min=-20).exp_()
         return chances * (1 - chances)
@@ -79,42 +118,40 @@ class Logistic(Fit):
 
     def _choose(
         self, at: Tensor, path: Tensor, held: Tensor, targets: LabelTable, span: Tensor | None
-    ) -> Generator[Visit, None, Tensor]:
-        """Set `l2` to the path's best point, and return the parameters there."""
-        count, best = len(self.rows), at.clone()
+    ) -> Generator[Visit, None, Choice]:
+        """The path's best point: by all the rows that choose, and without each part of them."""
+        count = len(self.rows)
         # Where validation can't tell, the point nearest to scikit-learn's default stands.
-        nearest = (path * count).clamp(min=1e-30).log().abs().argmin(0, keepdim=True)
-        self.l2 = path.gather(0, nearest).view(-1, 1, 1, 1).repeat(1, at.shape[1], 1, 1)
+        distances = (path * count).clamp(min=1e-30).log().abs()
+        default = path.gather(0, distances.argmin(0, keepdim=True)).view(-1, 1, 1, 1)
+        is_fixed = self.fixed.all(1, keepdim=True)
         inner = np.isin(self.held, () if self.kind.inner is None else self.kind.inner)
         if inner.any() and not inner.all():
             sides = np.flatnonzero(~inner), np.flatnonzero(inner)
             held, val = (held.index_select(1, torch.from_numpy(i).to(self.device)) for i in sides)
             targets, val_targets = (self.targets(self.held[i]) for i in sides)
+            judges = val.new_ones(1, len(self.problems), val.shape[1])
         elif len(self.val_rows):
             size = min(max(2048, len(self.held) // 2), 4 * 2**20 // held.shape[2])
             rows = sample(self.val_rows, size)
             val = self.scaler.apply(gather(self.val, rows, self.device))
             val, val_targets = val if span is None else val @ span, self.targets(rows, val=True)
+            judges = judges_of(self.problems, rows).to(self.device)
         else:
-            return at
-        lowest = torch.full_like(self.l2, torch.inf)
-        ended = self.fixed.all(1, keepdim=True).expand_as(lowest).clone()
-        for point in path:
-            which = (~ended).any(0).flatten().nonzero()[:, 0]
+            return Choice(1, at, default, is_fixed)
+        choice = Choice(len(judges), at, default, is_fixed)
+        for point, distance in zip(path, distances, strict=True):
+            which = (~choice.is_over).any(0).flatten().nonzero()[:, 0]
             if not len(which):
                 break
-            l2, over = point.view(-1, 1, 1, 1), ended[:, which]
+            l2, over = point.view(-1, 1, 1, 1), choice.is_over[:, which]
             found, _ = yield from self._descend(at[:, which], l2, held, targets, ROUGH, which, over)
-            sums = Validation(found, val_targets, which, self.absent[which], count, skip=True)
-            sums.add(0, val)
-            loss = (sums.loss / sums.rows)[..., None, None]
-            better = (loss < lowest[:, which]) & ~over
-            at[:, which], best[:, which] = found, found.where(better, best[:, which])
-            self.l2[:, which] = l2.where(better, self.l2[:, which])
-            lowest[:, which] = loss.where(better, lowest[:, which])
-            if self.kind.l2 is None:
-                ended[:, which] = over | ~(loss <= PATIENCE * lowest[:, which])
-        return best
+            at[:, which] = found
+            sums = Judged(found, val_targets, which, self.absent[which], count, skip=True)
+            loss = sums.means(val, judges[:, which])
+            loss = distance[:, None].where(loss.isnan(), loss)[..., None, None]
+            choice.record(which, found, l2, loss, may_end=self.kind.l2 is None)
+        return choice
 
     def _approach(self, at: Tensor) -> Generator[Visit, None, Tensor]:
         """Nearer the minimum on all the rows than the held sample's is, for a few passes."""

@@ -149,6 +149,12 @@ class Validation(Sums):
         self.absent, self.trained, self.skip = absent, trained, skip
 
     def take(self, block: Tensor, logits: Tensor, labels: Tensor) -> None:
+        losses, counted = self.terms(logits, labels)
+        self.loss += losses.sum(2)
+        self.rows += counted.sum(1)
+
+    def terms(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's loss, [layers, problems, rows], and whether it counts, [problems, rows]."""
         kind, weights = self.targets.kind, self.targets.weigh(labels, self.which)
         counted = torch.ones_like(labels[:, :1], dtype=torch.bool)
         if kind.loss == "classes":
@@ -164,5 +170,19 @@ class Validation(Sums):
         else:
             labels = labels.float().expand_as(logits)
             losses = binary_cross_entropy_with_logits(logits, labels, reduction="none")
-        self.loss += (losses * (counted if weights is None else counted * weights)).sum((2, 3))
-        self.rows += counted.sum((1, 2))
+        return (losses * (counted if weights is None else counted * weights)).sum(2), counted[:, 0]
+
+
+class Judged(Validation):
+    """The validation loss on each of several sets of the rows, which are all given at once."""
+
+    def means(self, vectors: Tensor, sets: Tensor) -> Tensor:
+        """From [sets, problems, rows] of 0 and 1, to [sets, layers, problems]. A set in which no
+        row counts has NaN."""
+        self._blocks: list[tuple[Tensor, Tensor]] = []
+        self.add(0, vectors)
+        losses, counted = (torch.cat(blocks, -1) for blocks in zip(*self._blocks, strict=True))
+        return torch.stack([(losses * rows).sum(2) / (counted * rows).sum(1) for rows in sets])
+
+    def take(self, block: Tensor, logits: Tensor, labels: Tensor) -> None:
+        self._blocks.append(self.terms(logits, labels))

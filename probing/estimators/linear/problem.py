@@ -1,6 +1,6 @@
 """What the exact solver is asked, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -24,6 +24,8 @@ class Problem:
     rows: np.ndarray | None = None
     """The training rows to use, in any order; by default all."""
     val_rows: np.ndarray | None = None
+    val_parts: np.ndarray | None = None
+    """For each row of the validation source: the part that it is in, from 0, or -1 for none."""
     l2: float | tuple[float, ...] | None = None
     """A value, a grid to choose from, or None for the default path."""
     tolerance: float | None = None
@@ -63,6 +65,9 @@ class Solution:
     val_loss: float | None
     """A target's mean, in nats summed over labels, or squared error averaged over values."""
     converged: bool
+    without_part: dict[int, "Solution"] = field(default_factory=dict)
+    """By each of `val_parts` without which another `l2` would have been chosen: the solution
+    there. Parts that agree share one."""
 
     def final_logits(self, linear: Tensor) -> Tensor:
         """Give each absent class its fixed probability. With sigmoids, the bias does so already."""
