@@ -45,8 +45,27 @@ class Notice(Enum):
 
     # Scores and their uncertainty
     FEW_NEGATIVES = (
-        "{split} has {count} negatives, too few for 1% of them to be one, so it has no "
-        "recall_at_1pct_fpr"
+        "{split} has no recall_at_1pct_fpr, which takes at least {least} negatives for each probe "
+        "that is scored{choice}"
+    )
+    FEW_RECORDS = (
+        "{split} has only {count} independent record(s), too few to tell how its scores vary, so "
+        "they have no {lacking}"
+    )
+    ONE_CLASS = "every target in {split} has the same class, so its scores have no interval or p"
+    SMALL_CLASS = (
+        "{split} has under {least} {side} targets, on which {metric} is too high on average, so it "
+        "has no interval or p"
+    )
+    SOME_WITHOUT_INTERVAL = (
+        "some scores on {split} rest on too few of its records to have an interval"
+    )
+    UNDEFINED_SHARE = (
+        "{metric} is undefined on {split}, which lacks a class or has nothing to score"
+    )
+    CONSTANT_LABELS = "{metric} is undefined on {split}, as its labels are constant"
+    CONSTANT_PREDICTIONS = (
+        "{metric} is undefined on {split} where the predictions are constant: {names}"
     )
 
     # Shaping
@@ -67,4 +86,13 @@ class Notice(Enum):
         "counts whole phrases"
     )
     INSTANCES_UNKNOWN = "{count} instances in {split} have no known piece, and are left out"
-    SHARED_WITH_SHARDS = "{share:.1%} of the text in {later} is in {earlier} too"
+    SCORED_TEXT_LEFT_OUT = (
+        "{count:,} of the {total:,} {unit} in train hold text that is scored, so they don't train"
+    )
+    SCORED_TEXT_TRAINS = (
+        "{count:,} of the {total:,} {unit} in train hold text that is scored, and train all the "
+        "same, as `overlap` is `keep`"
+    )
+    TWO_MODELS = (
+        "its scores are from {model}, and other tasks' from {other}, so the run has no averages"
+    )

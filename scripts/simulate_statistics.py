@@ -77,9 +77,13 @@ def translations(random: Generator, n: int, levels: np.ndarray) -> np.ndarray:
     return _terms(length, reference, *matches, *totals)
 
 
-def ranked(metric: str, random: Generator, n: int, levels: np.ndarray) -> np.ndarray:
-    """Two classes, a third of the texts positive, whose normal scores have the level as AUROC."""
-    positive, noise = np.arange(n) % 3 == 0, random.normal(size=(1 + len(levels), n))
+def ranked(
+    metric: str, random: Generator, n: int, levels: np.ndarray, sixths: int = 2
+) -> np.ndarray:
+    """Two classes, with so many sixths of the texts positive, whose normal scores have the level
+    as AUROC."""
+    positive = np.isin(np.arange(n) % 6, (0, 3, 1, 4, 2)[:sixths])
+    noise = random.normal(size=(1 + len(levels), n))
     scores = (noise[0] + noise[1:]) / 2 + (gaps := ndtri(levels)[:, None]) * positive
     scores = scores > gaps / 2 if metric == "balanced_accuracy" else scores
     return np.stack([getattr(ranks, metric)(each, positive) for each in scores])
@@ -127,6 +131,9 @@ DESIGNS = {
             ("recall_at_1pct_fpr", (300, 1000)),
         )
     },
+    "recall_at_1pct_fpr, 200 negatives of 1,200": Design(
+        "recall_at_1pct_fpr", partial(ranked, "recall_at_1pct_fpr", sixths=5), sizes=(1200,)
+    ),
     **{
         metric: Design(metric, partial(fitted, metric), sizes=SMALL)
         for metric in ("r2", "spearman")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probing.core.intervals import Estimate
+from probing.core.metric_names import STAND_INS
 from probing.core.scoring import SplitScore
 from probing.core.site import Site
 from probing.core.targets import groups_of
@@ -117,6 +118,8 @@ class Measurements:
             main = mean(metrics[self.task.metric] for metrics in by_site[site])
             if main is not None:
                 return True, main
+            if stand_in := STAND_INS.get(self.task.metric):
+                return False, mean(metrics[stand_in] for metrics in by_site[site]) or 0
             return False, -(mean(metrics.get("mse") for metrics in by_site[site]) or 0)
 
         return max(by_site, key=merit)

@@ -31,13 +31,24 @@ class TargetMetrics(Metrics, Protocol):
 class LabelMetrics:
     """Scores over a table of targets x labels, as jiant defines them.
 
-    `precision`, `recall`, `f1` and `mcc` pool all cells, and `acc` is the share of targets whose
-    whole row is right. `macro_f1` and `micro_f1` leave out the `excluded` labels.
+    `precision`, `recall` and `f1` pool all cells, and `acc` is the share of targets whose whole row
+    is right. `macro_f1` and `micro_f1` leave out the `excluded` labels. `mcc` pools all cells too,
+    unless each target has `one_label`, when it is the correlation of several classes.
     """
 
-    def __init__(self, labels: Sequence[str], excluded: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        labels: Sequence[str],
+        excluded: Collection[str] = (),
+        *,
+        one_label: bool = False,
+        by_micro_f1: bool = False,
+    ) -> None:
+        """With `by_micro_f1`, that is the main metric, whose terms `statistics` gives."""
         self.labels = labels
         self.excluded = excluded
+        self.one_label = one_label
+        self.by_micro_f1 = by_micro_f1
         # Targets, wholly right targets; then per label: hits, predictions, gold.
         self.counts = torch.zeros(2 + 3 * len(labels), dtype=torch.int64)
 
@@ -52,24 +63,27 @@ class LabelMetrics:
     def statistics(self, predicted: torch.Tensor, gold: torch.Tensor) -> torch.Tensor:
         """F1's numerator and denominator. With one label each side, their ratio is the accuracy."""
         predicted, gold = _aligned(predicted, gold)
-        hits, both = (predicted & gold).sum(dim=-1), predicted.sum(dim=-1) + gold.sum(dim=-1)
+        if self.by_micro_f1:
+            is_kept = gold.new_tensor([label not in self.excluded for label in self.labels])
+            predicted = predicted & is_kept
+            gold = gold & is_kept
+        hits = (predicted & gold).sum(dim=-1)
+        both = predicted.sum(dim=-1) + gold.sum(dim=-1)
         return torch.stack([2 * hits, both], dim=-1)
 
     def compute(self) -> dict[str, float]:
         targets, right = self.counts[:2].tolist()
         table = self._table()
         hits, predicted, gold = _totals(table.values())
-        cells = targets * len(self.labels)
-        spread = predicted * gold * (cells - predicted) * (cells - gold)
-        scores = {
-            "mcc": _ratio(hits * cells - predicted * gold, math.sqrt(spread)),
-            "acc": _ratio(right, targets),
-            **_scores(hits, predicted, gold),
-        }
+        if self.one_label:
+            mcc = _mcc_of_classes(table.values())
+        else:
+            mcc = _mcc_of_cells(hits, predicted, gold, cells=targets * len(self.labels))
+        scores = {"mcc": mcc, "acc": _ratio(right, targets), **_scores(hits, predicted, gold)}
         kept = [row for label, row in table.items() if label not in self.excluded and any(row)]
         scores["macro_f1"] = _ratio(sum(_scores(*row)["f1"] for row in kept), len(kept))
-        if self.excluded:
-            scores["micro_f1"] = _scores(*_totals(kept))["f1"]
+        if self.excluded or self.by_micro_f1:
+            scores["micro_f1"] = _scores(*_totals(kept))["f1"] if kept else math.nan
         return scores
 
     def details(self) -> dict[str, Any]:
@@ -119,6 +133,20 @@ class ValueMetrics:
 def _aligned(predicted: torch.Tensor, gold: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Booleans of one shape: labels beyond the predicted columns are never predicted."""
     return torch.nn.functional.pad(predicted, (0, gold.shape[-1] - predicted.shape[-1])), gold > 0
+
+
+def _mcc_of_cells(hits: int, predicted: int, gold: int, cells: int) -> float:
+    spread = predicted * gold * (cells - predicted) * (cells - gold)
+    return _ratio(hits * cells - predicted * gold, math.sqrt(spread))
+
+
+def _mcc_of_classes(rows: Collection[list[int]]) -> float:
+    """Gorodkin's (2004), as in scikit-learn. A row has a class's hits, predictions and gold."""
+    hits, _, targets = _totals(rows)
+    covariance = hits * targets - sum(predicted * gold for _, predicted, gold in rows)
+    predicted_variance = targets**2 - sum(predicted**2 for _, predicted, _ in rows)
+    gold_variance = targets**2 - sum(gold**2 for _, _, gold in rows)
+    return _ratio(covariance, math.sqrt(max(predicted_variance * gold_variance, 0)))
 
 
 def _totals(rows: Collection[list[int]]) -> list[int]:

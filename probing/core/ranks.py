@@ -3,7 +3,8 @@
 A target's terms are a weight, and that weight times the metric plus the target's influence on it:
 how far the metric moves, to first order, if the target is left out. So the ratio of their sums is
 the metric, and the intervals and tests of `intervals.py` apply. For AUROC these are DeLong's. Each
-class has an equal share of the weights, as the rarer one decides how exact the metric is.
+class has an equal share of the weights, as the rarer one decides how exact the metric is. Where a
+metric is undefined, all its terms are 0.
 """
 
 import math
@@ -11,9 +12,13 @@ import math
 import numpy as np
 
 FALSE_POSITIVE_RATE = 0.01
+FEWEST_NEGATIVES = round(1 / FALSE_POSITIVE_RATE)
+"""Among fewer, a single false positive is over that rate."""
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    if positive.all() or not positive.any():
+        return np.zeros((len(scores), 2))
     above = _below(scores[~positive], scores[positive]) / (~positive).sum()
     below = 1 - _below(scores[positive], scores[~positive]) / positive.sum()
     value, influences = above.mean(), np.zeros(len(scores))
@@ -22,6 +27,8 @@ def auroc(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
 
 
 def average_precision(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    if positive.all() or not positive.any():
+        return np.zeros((len(scores), 3))
     ordered, hits = np.sort(scores), np.sort(scores[positive])
     passing = len(scores) - ordered.searchsorted(hits)
     precisions = (len(hits) - hits.searchsorted(hits)) / passing
@@ -36,6 +43,8 @@ def average_precision(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
 def recall_at_1pct_fpr(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """The highest recall of any threshold that passes at most 1% of the negatives."""
     negatives = np.sort(scores[~positive])[::-1]
+    if len(negatives) < FEWEST_NEGATIVES or not positive.any():
+        return np.zeros((len(scores), 3))
     allowed = math.floor(FALSE_POSITIVE_RATE * len(negatives) + 1e-9)
     hits = scores[positive] > negatives[allowed]
     # The threshold is itself a sample's. Its effect is the recall gained for each negative passed.
@@ -44,9 +53,11 @@ def recall_at_1pct_fpr(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
     strict, lenient = ((scores[positive] > negatives[end]).mean() for end in ends)
     passed, influences = scores[~positive] >= negatives[allowed], np.zeros(len(scores))
     influences[positive] = (hits - hits.mean()) / len(hits)
-    influences[~positive] = (
-        (passed.mean() - passed) * (lenient - strict) / max(1, ends[1] - ends[0])
-    )
+    gain = (lenient - strict) / max(1, ends[1] - ends[0])
+    # Where few negatives pass, that gain is itself uncertain, and the threshold is too low on
+    # average. This allowance for both was found by simulation: see scripts/simulate_statistics.py.
+    gain *= 1 + 4 / (allowed + 1) ** 2
+    influences[~positive] = (passed.mean() - passed) * gain
     return np.column_stack([_terms(hits.mean(), influences, positive), ~positive])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from probing.core import ranks
-from probing.core.metric_names import OF_CLASSES, OF_TWO_CLASSES, OF_VALUES
+from probing.core.metric_names import OF_A_POSITIVE_CLASS, OF_CLASSES, OF_TWO_CLASSES, OF_VALUES
 from probing.core.metrics import ClassMetrics, LabelMetrics, TargetMetrics, ValueMetrics
 from probing.core.objectives import Objective, Regression, Sigmoid, Softmax
 from probing.core.targets import Targets
@@ -19,6 +19,11 @@ from probing.errors import UserError, did_you_mean
 
 Schema = Mapping[str, Any]
 """What a trained head fixes about its task, such as the labels and their order, as JSON."""
+_NEGATIVE_AND_POSITIVE = {
+    *(("0", "1"), ("0.0", "1.0"), ("-1", "1"), ("-1.0", "1.0"), ("false", "true"), ("no", "yes")),
+    *(("n", "y"), ("neg", "pos"), ("negative", "positive")),
+}
+"""Pairs of labels that say for themselves which one is positive: the last, as they are sorted."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,8 @@ class LabelSpace(ABC):
     objective: Objective
     outputs: int
     metric: str
-    """The main metric, unless the task's settings name another."""
+    """What validation goes by during training. It is also the main metric, unless the task's
+    settings name another or exclude a label."""
     offered: tuple[str, ...] = ()
     """Those that they may name."""
     positive: int | None = None
@@ -51,9 +57,8 @@ class LabelSpace(ABC):
     @abstractmethod
     def build_metrics(self, targets: Targets) -> TargetMetrics: ...
 
-    def further_terms(self, targets: Targets, logits: torch.Tensor) -> dict[str, np.ndarray | None]:
-        """For the `offered` metrics that `build_metrics` lacks: each target's terms, or None if the
-        metric is undefined."""
+    def further_terms(self, targets: Targets, logits: torch.Tensor) -> dict[str, np.ndarray]:
+        """For the `offered` metrics that `build_metrics` lacks: each target's terms."""
         return {}
 
     def measures(self, logits: np.ndarray) -> np.ndarray:
@@ -78,26 +83,50 @@ def positive_class(schema: Schema, label: str | None) -> int | None:
         return None
     if label is None:
         return labels.index(max(labels))
-    # A config spells a table's `True` as `true`.
-    named = [each for each in labels if each == label] or [
-        each for each in labels if each.lower() == label.lower()
-    ]
+    named = labels_called(label, labels)
     if not named:
         hint = did_you_mean(label, labels) or "; name one of them"
         raise UserError(f"positive_label is {label!r}, but the labels are {labels}{hint}")
     return labels.index(named[0])
 
 
+def labels_called(name: str, labels: Collection[str]) -> list[str]:
+    """Those that a config's name stands for. It spells a table's `True` as `true`."""
+    if name in labels:
+        return [name]
+    return [label for label in labels if label.lower() == name.lower()]
+
+
+def knows_positive(schema: Schema, label: str | None) -> bool:
+    """Whether the user's `label`, or the labels themselves, say which class is the positive one.
+    If not, `positive_class` only gives a probe's direction its sign."""
+    spellings = tuple(each.lower() for each in sorted(schema["labels"]))
+    return label is not None or spellings in _NEGATIVE_AND_POSITIVE
+
+
 class Classes(LabelSpace):
     def __init__(
-        self, schema: Schema, metric: str, excluded: Collection[str], positive: str | None = None
+        self,
+        schema: Schema,
+        metric: str,
+        excluded: Collection[str],
+        positive: str | None = None,
+        *,
+        by_micro_f1: bool = False,
     ) -> None:
+        """`metric` is `f1` or `accuracy`. With `by_micro_f1`, the metrics' `statistics` are not
+        its terms, but those of the F1 that leaves out the `excluded` labels."""
         self.metric = metric
+        self._by_micro_f1 = by_micro_f1
+        self._metrics_class = ClassMetrics if metric == "accuracy" else LabelMetrics
         self.outputs = len(schema["labels"])
         self.objective = (Sigmoid if schema["loss"] == "sigmoid" else Softmax)(schema.get("shares"))
         self.positive = positive_class(schema, positive)
-        self.offered = OF_CLASSES if schema["loss"] == "softmax" else ("f1",)
-        self.offered += () if self.positive is None else OF_TWO_CLASSES
+        self.offered = OF_CLASSES if schema["loss"] == "softmax" else ("f1", "micro_f1")
+        if self.positive is not None:
+            self.offered += ("auroc",)
+            if knows_positive(schema, positive):
+                self.offered += OF_A_POSITIVE_CLASS
         self._schema = schema
         self._excluded = excluded
 
@@ -125,11 +154,15 @@ class Classes(LabelSpace):
         return targets.relabel(self._schema["labels"])
 
     def build_metrics(self, targets: Targets) -> TargetMetrics:
-        kind = ClassMetrics if self.metric == "accuracy" else LabelMetrics
-        return kind(targets.label_names, self._excluded)
+        return self._metrics_class(
+            targets.label_names,
+            self._excluded,
+            one_label=self._schema["loss"] == "softmax",
+            by_micro_f1=self._by_micro_f1,
+        )
 
-    def further_terms(self, targets: Targets, logits: torch.Tensor) -> dict[str, np.ndarray | None]:
-        terms: dict[str, np.ndarray | None] = {}
+    def further_terms(self, targets: Targets, logits: torch.Tensor) -> dict[str, np.ndarray]:
+        terms = {}
         if self._schema["loss"] == "softmax":
             predicted = logits.argmax(dim=-1).numpy()
             gold = targets.labels.values
@@ -139,8 +172,8 @@ class Classes(LabelSpace):
             scores = (logits[:, self.positive] - logits[:, 1 - self.positive]).numpy()
             positive = targets.gold_rows()[:, self.positive].numpy() > 0
             for name in OF_TWO_CLASSES:
-                is_defined = positive.any() and not positive.all()
-                terms[name] = getattr(ranks, name)(scores, positive) if is_defined else None
+                if name in self.offered:
+                    terms[name] = getattr(ranks, name)(scores, positive)
         return terms
 
     def guess(self, means: torch.Tensor) -> torch.Tensor:
@@ -179,7 +212,7 @@ class Values(LabelSpace):
     def build_metrics(self, targets: Targets) -> TargetMetrics:
         return ValueMetrics(self.objective.mean)
 
-    def further_terms(self, targets: Targets, logits: torch.Tensor) -> dict[str, np.ndarray | None]:
+    def further_terms(self, targets: Targets, logits: torch.Tensor) -> dict[str, np.ndarray]:
         both = self.objective.decide(logits), targets.gold_rows()
         return {
             "r2": self.build_metrics(targets).statistics(*both).numpy(),

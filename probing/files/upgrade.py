@@ -160,7 +160,12 @@ def _task_settings(stated: State) -> State:
         unstated |= _LABELLING_SETTINGS | (_SENTENCE_SETTINGS if "pool_type" in stated else {})
     else:
         unstated |= _KIND_SETTINGS.get(stated.get("kind", ""), {})
-    return stated | {key: value for key, value in unstated.items() if key not in stated}
+    values = stated | {key: value for key, value in unstated.items() if key not in stated}
+    if values.get("exclude_labels") and not values["metric"] and values["label_type"] == "class":
+        # The main metric counted the excluded labels too.
+        is_by_accuracy = "pool_type" in values and not values["label_separator"]
+        values["metric"] = "accuracy" if is_by_accuracy else "f1"
+    return values
 
 
 def _probe(state: State) -> State:

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import (
+    Field,
+    ModelWrapValidatorHandler,
+    NonNegativeFloat,
+    PositiveFloat,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from probing.core.metric_names import OF_CLASSES, OF_TWO_CLASSES, OF_VALUES
 from probing.data.limits import MAX_COUNT, MAX_WIDTH
@@ -43,10 +51,11 @@ class ClassifierSettings(Settings):
 class ScoringSettings(Settings):
     metric: Annotated[str, OneOf((*OF_CLASSES, *OF_TWO_CLASSES, *OF_VALUES))] | None = None
     """The main metric, which chooses layers and gets intervals. Unset: `f1` for spans, `accuracy`
-    for sentences, and `pearson` for real values."""
+    for sentences, `micro_f1` with `exclude_labels`, and `pearson` for real values."""
     positive_label: str | None = None
-    """Of two classes, the one that `auroc` and a probe's `weight` are for. Unset: the last of the
-    sorted labels."""
+    """Of two classes, the one to detect. `average_precision` and `recall_at_1pct_fpr` need it,
+    unless the labels are such as 0 and 1, false and true, or no and yes. Unset, a probe's `weight`
+    points to the last of the sorted labels."""
     breakdowns: tuple[str, ...] = ()
     """Scores for each bin of a word's `frequency` in training, the `distance` between two spans, a
     sentence's `length`, or a column's values."""
@@ -59,7 +68,22 @@ class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, Scor
     """With `real`, labels are numbers: the loss is the squared error, and the scores are `mse` and
     `pearson`."""
     exclude_labels: tuple[str, ...] = ()
-    """Labels left out of `micro_f1` and `macro_f1`. They are still trained on and predicted."""
+    """Labels left out of `micro_f1`, which becomes the main metric, and of `macro_f1`. They are
+    still trained on and predicted."""
+    _bare_none: str | None = PrivateAttr(None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember_bare_none(cls, values: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        settings = build(values)
+        if isinstance(values, dict) and values.get("exclude_labels") in ("none", "null"):
+            settings._bare_none = values["exclude_labels"]
+        return settings
+
+    @property
+    def bare_none(self) -> str | None:
+        """The word, if `exclude_labels` was set to `none` or `null`, which may be labels too."""
+        return self._bare_none
 
     @field_validator("exclude_labels", mode="before")
     @classmethod

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from probing.core.intervals import GROUPS_FOR_INTERVAL, GROUPS_FOR_TEST, estimate
+from probing.core.metric_names import STAND_INS
+from probing.core.ranks import FEWEST_NEGATIVES
 from probing.core.site import Site
 from probing.core.sums import constant_sides, formula_of
+from probing.notice_table import Notice
 from probing.results.file import Row, has_one_class
 
 Scored = Sequence[tuple[Row, np.ndarray]]
@@ -39,32 +42,32 @@ def add_uncertainty(scored: Scored, metric: str, groups: np.ndarray, best: Site)
 
 def caveats(scored: Scored, metric: str, groups: np.ndarray) -> Iterator[str]:
     """Why a score is undefined, or lacks an interval or a test."""
-    split, count = scored[0][0]["split"], len(np.unique(groups))
-    if count < GROUPS_FOR_INTERVAL:
-        lacks = "interval" if count >= GROUPS_FOR_TEST else "interval or p"
-        advice = "; if a record holds many sentences, divide it (in columns, by blank lines)"
-        yield (
-            f"{split} has only {count} independent record(s), too few to tell how its scores vary, "
-            f"so they have no {lacks}{advice if scored[0][0]['n'] > len(groups) else ''}"
-        )
-    elif any(has_one_class(row) for row, _ in scored):
-        yield f"every target in {split} has the same class, so its scores have no interval or p"
-    elif (formula := formula_of(metric)).fewest and not formula.is_testable(scored[0][1]):
-        least, side = formula.fewest
-        yield (
-            f"{split} has under {least} {side} targets, on which {metric} is too high on average, "
-            "so it has no interval or p; auroc has both"
-        )
-    elif any("interval" not in row and row["metrics"][metric] is not None for row, _ in scored):
-        yield f"some scores on {split} rest on too few of its records to have an interval"
+    split = scored[0][0]["split"]
+    count = len(np.unique(groups))
+    formula = formula_of(metric)
     undefined = [(row, terms) for row, terms in scored if row["metrics"][metric] is None]
-    if undefined and formula_of(metric).top:
-        yield f"{metric} is undefined on {split}, which lacks a class or has nothing to score"
+    is_one_class = any(has_one_class(row) for row, _ in scored)
+    if metric in STAND_INS and len(undefined) == len(scored) and not is_one_class:
+        choice = f", so {STAND_INS[metric]} chooses in its place" if split == "val" else ""
+        yield Notice.FEW_NEGATIVES(split=split, least=FEWEST_NEGATIVES, choice=choice)
+        return
+    if count < GROUPS_FOR_INTERVAL:
+        lacking = "interval" if count >= GROUPS_FOR_TEST else "interval or p"
+        yield Notice.FEW_RECORDS(split=split, count=count, lacking=lacking)
+    elif is_one_class:
+        yield Notice.ONE_CLASS(split=split)
+    elif formula.fewest and not formula.is_testable(scored[0][1]):
+        least, side = formula.fewest
+        yield Notice.SMALL_CLASS(split=split, least=least, side=side, metric=metric)
+    elif any("interval" not in row and row["metrics"][metric] is not None for row, _ in scored):
+        yield Notice.SOME_WITHOUT_INTERVAL(split=split)
+    if undefined and formula.top:
+        yield Notice.UNDEFINED_SHARE(metric=metric, split=split)
     elif any(constant_sides(terms.sum(axis=0))[1].any() for _, terms in undefined):
-        yield f"{metric} is undefined on {split}, as its labels are constant; read mse"
+        yield Notice.CONSTANT_LABELS(metric=metric, split=split)
     elif undefined:
         names = ", ".join(dict.fromkeys(_name(row) for row, _ in undefined))
-        yield f"{metric} is undefined on {split} where the predictions are constant: {names}"
+        yield Notice.CONSTANT_PREDICTIONS(metric=metric, split=split, names=names)
 
 
 def _name(row: Mapping[str, object]) -> str:

@@ -1,12 +1,19 @@
-"""Whether a held-out split has the labels that it takes to score a probe."""
+"""Whether a task's splits have the labels that it takes to score a probe."""
 
 from collections.abc import Collection, Sequence
 
+from probing.core.scoring import labels_called
 from probing.core.targets import Targets
 from probing.data.formats.values import hidden_label
 from probing.data.textfile import shown
+from probing.errors import UserError, did_you_mean
+from probing.hocon.schema import is_none
+from probing.notice_table import Notice
+from probing.probes.settings import LabellingSettings
 
 _LISTED = 10
+_NO_GOLD_LABEL = "-"
+"""SNLI's mark. Its rows are skipped as they are read, which leaves nothing to exclude."""
 
 
 def placeholder(test: Targets, known: Collection[str], *, real: bool) -> str | None:
@@ -20,13 +27,32 @@ def coverage_notice(split: str, targets: Targets, learnt: Sequence[str]) -> str 
     missing = [label for label in learnt if label not in counts]
     if counts and all(count == len(targets) for count in counts.values()):
         lacking = f" and none has {_listed(missing)}" if missing else ""
-        return (
-            f"every target in {split} has {_listed(list(counts))}{lacking}, so its scores can't "
-            "tell a probe from a constant answer"
-        )
+        return Notice.ONE_LABEL(split=split, labels=f"{_listed(list(counts))}{lacking}")
     if missing:
-        return f"no target in {split} has {_listed(missing)}, which its scores therefore don't test"
+        return Notice.UNTESTED_LABELS(split=split, labels=_listed(missing))
     return None
+
+
+def excluded_labels(task: str, settings: LabellingSettings, labels: Collection[str]) -> set[str]:
+    """The classes that `exclude_labels` names. It is refused where the main score would count one
+    that was meant to be left out, or would count nothing."""
+    if (word := settings.bare_none) and (named := labels_called(word, labels)):
+        raise UserError(
+            f"{task}: exclude_labels = {word} may mean no label, or its label {named[0]!r}; write "
+            f"exclude_labels = [] or exclude_labels = [{named[0]}]"
+        )
+    excluded = {label for name in settings.exclude_labels for label in labels_called(name, labels)}
+    others = set(labels) - excluded
+    for name in settings.exclude_labels:
+        if labels_called(name, labels) or name == _NO_GOLD_LABEL or is_none(name):
+            continue
+        # One list may serve several tasks, so a name that is absent needn't be a mistake.
+        if (hint := did_you_mean(name, others)) or not excluded:
+            remedy = hint or "; set exclude_labels = [] for this task"
+            raise UserError(f"{task}: exclude_labels has {name!r}, which is no class of it{remedy}")
+    if excluded and not others:
+        raise UserError(f"{task}: exclude_labels has all its labels; leave one in to be scored")
+    return excluded
 
 
 def _listed(labels: Sequence[str]) -> str:

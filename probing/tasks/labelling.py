@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from probing.core.metric_names import OF_A_POSITIVE_CLASS
 from probing.core.metrics import Metrics, TargetMetrics
 from probing.core.ragged import length_mask
 from probing.core.scoring import Classes, LabelSpace, Schema, SplitScore, Values
@@ -19,11 +20,12 @@ from probing.data.textfile import shown
 from probing.devices.placement import Placement
 from probing.encoder.inputs import Batch
 from probing.encoder.view import LayerView
-from probing.errors import UserError, did_you_mean
+from probing.errors import UserError
+from probing.notice_table import Notice
 from probing.probes.head_features import HeadFeatures
 from probing.probes.heads import Probe
 from probing.probes.settings import LabellingSettings
-from probing.tasks.coverage import coverage_notice, placeholder
+from probing.tasks.coverage import coverage_notice, excluded_labels, placeholder
 from probing.tasks.examples import LabelledSplit
 from probing.tasks.mistakes import find_mistakes
 from probing.training.task import Task
@@ -71,8 +73,11 @@ class LabellingTask(Task[L]):
         self.schema = schema or self._infer_schema(first, splits[first])
         if "test" in splits and corpus.has_gold:
             splits["test"] = self._without_placeholders(splits)
+        self._excluded: set[str] = set()
+        if corpus.has_gold:
+            self._excluded = excluded_labels(name, settings, self._all_classes(splits))
         self.scheme = self.label_space()
-        self.metric = self._main_metric()
+        self.metric = self._main_metric() if corpus.has_gold else self.scheme.metric
         self.splits = {
             split: examples.with_targets(
                 self.scheme.adopt(examples.targets, corpus.describe(split))
@@ -87,7 +92,6 @@ class LabellingTask(Task[L]):
             self.splits = {split: stored[split] for split in corpus.splits}
         if corpus.has_gold:
             self._check_coverage()
-        self._check_excluded_labels()
 
     @abstractmethod
     def read_splits(self) -> dict[str, L]:
@@ -119,7 +123,8 @@ class LabellingTask(Task[L]):
 
     @property
     def stops_by_loss(self) -> bool:
-        return self.metric != self.scheme.metric or bool(self.settings.class_weight)
+        is_usual = self.settings.metric in (None, self.scheme.metric)
+        return not is_usual or bool(self.settings.class_weight)
 
     def label_space(self) -> LabelSpace:
         if self.schema["loss"] == "mse":
@@ -127,7 +132,13 @@ class LabellingTask(Task[L]):
         settings = self.settings
         is_by_f1 = self.schema["loss"] == "sigmoid" or settings.metric == "f1"
         metric = "f1" if is_by_f1 else self.class_metric
-        return Classes(self.schema, metric, settings.exclude_labels, settings.positive_label)
+        return Classes(
+            self.schema,
+            metric,
+            self._excluded,
+            settings.positive_label,
+            by_micro_f1=self._wanted_metric == "micro_f1",
+        )
 
     def judge(self, scores: Mapping[str, float]) -> float:
         return float(np.nan_to_num(scores[self.scheme.metric]))
@@ -151,10 +162,7 @@ class LabellingTask(Task[L]):
         main_terms = np.concatenate(blocks)
         further = self.scheme.further_terms(targets, all_logits) if self.settings.metric else {}
         for name, terms in further.items():
-            if terms is None:
-                scores[name] = math.nan
-                continue
-            scores[name] = float(score_of(name, terms.sum(axis=0)))
+            scores[name] = float(score_of(name, terms.sum(axis=0))) if terms.any() else math.nan
             if name == self.metric:
                 main_terms = terms
         statistics = targets.by_unit(main_terms)
@@ -271,15 +279,32 @@ class LabellingTask(Task[L]):
         declared = self.corpus.declared_labels or ()
         return Classes.infer(targets, declared, loss, bool(settings.class_weight))
 
+    def _all_classes(self, splits: Mapping[str, L]) -> set[str]:
+        """Its head's and every split's; none if the labels are real."""
+        if self.schema["loss"] == "mse":
+            return set()
+        labelled = (examples.targets for examples in splits.values())
+        return set(self.labels).union(*(targets.label_names for targets in labelled))
+
+    @property
+    def _wanted_metric(self) -> str | None:
+        """The main metric, unless it is the usual one, which would count the excluded labels."""
+        return self.settings.metric or ("micro_f1" if self._excluded else None)
+
     def _main_metric(self) -> str:
-        metric = self.settings.metric or self.scheme.metric
-        if metric not in (self.scheme.metric, *self.scheme.offered):
+        metric = self._wanted_metric or self.scheme.metric
+        if metric in (self.scheme.metric, *self.scheme.offered):
+            return metric
+        if metric in OF_A_POSITIVE_CLASS and self.scheme.positive is not None:
             raise UserError(
-                f"{self.name}: metric = {metric} doesn't suit its labels "
-                f"({len(self.labels) or 'real values'}); choose from "
-                f"{', '.join(self.scheme.offered)}"
+                f"{self.name}: metric = {metric} is of one class, and its labels don't say which; "
+                f"set positive_label to {' or '.join(map(shown, self.labels))}"
             )
-        return metric
+        raise UserError(
+            f"{self.name}: metric = {metric} doesn't suit its labels "
+            f"({len(self.labels) or 'real values'}); choose from "
+            f"{', '.join(self.scheme.offered)}"
+        )
 
     def _without_placeholders(self, splits: dict[str, L]) -> L:
         """The test set, unlabelled if its labels are hidden."""
@@ -290,10 +315,7 @@ class LabellingTask(Task[L]):
         label = placeholder(test.targets, known, real=self.schema["loss"] == "mse")
         if label is None:
             return test
-        self.notify(
-            f"every label in test is {shown(label)}, which training never has, so the test set "
-            "counts as unlabelled, and is not scored"
-        )
+        self.notify(Notice.HIDDEN_TEST_LABELS(label=shown(label)))
         return test.unlabelled()
 
     def _check_coverage(self) -> None:
@@ -305,24 +327,6 @@ class LabellingTask(Task[L]):
             targets = self.splits[split].targets
             if notice := coverage_notice(split, targets, learnt):
                 self.notify(notice)
-            if self.metric == "recall_at_1pct_fpr":
-                positive = self.labels[self.scheme.positive or 0]
-                negatives = len(targets) - targets.label_counts().get(positive, 0)
-                if 0 < negatives < 100:
-                    self.notify(
-                        f"{split} has {negatives} negatives, too few for 1% of them to be one, so "
-                        "recall_at_1pct_fpr there is the recall with no false positive"
-                    )
-
-    def _check_excluded_labels(self) -> None:
-        excluded = self.settings.exclude_labels
-        seen = {label for targets in self.targets.values() for label in targets.label_names}
-        for label in sorted(set(excluded) - seen):
-            hint = did_you_mean(label, sorted(seen))
-            self.notify(f"exclude_labels has {label!r}, which the data lacks{hint}")
-        if "exclude_labels" in self.settings.model_fields_set and not excluded:
-            for label in sorted(seen & {"none", "null"}):
-                self.notify(f"no label is excluded; for {label!r}, set exclude_labels = [{label}]")
 
     def _unseen(self, split: str) -> dict[str, int]:
         known = set(self.labels)
@@ -331,7 +335,6 @@ class LabellingTask(Task[L]):
 
     def _check(self, split: str) -> None:
         if unseen := self._unseen(split):
-            self.notify(
-                f"{sum(unseen.values())} gold labels in {split} never occur in training, and "
-                f"count as misses: {', '.join(list(unseen)[:10])}"
-            )
+            labels = ", ".join(list(unseen)[:10])
+            count = sum(unseen.values())
+            self.notify(Notice.UNSEEN_LABELS(count=count, split=split, labels=labels))

@@ -47,7 +47,6 @@ def test_the_label_none_can_be_excluded_and_no_gold_label_is_noticed(on_table):
     kept = [row["per_label"][label]["f1"] for label in ("a", "-")]
     assert row["metrics"]["macro_f1"] == pytest.approx(sum(kept) / 2)
     assert "micro_f1" in row["metrics"] and 'exclude_labels = ["-"]' in notices(results)
-    assert "exclude_labels = [none]" in notices(on_table(["none", "a"], exclude_labels="none"))
 
 
 def test_decimal_commas_are_read_unless_they_may_part_thousands(on_table):
