@@ -1,6 +1,7 @@
 """Run an experiment from a function's arguments."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from probing import progress
@@ -17,6 +18,7 @@ def run(
     model: Any = None,
     tokenizer: Any = None,
     tasks: Mapping[str, Mapping[str, Any]] | None = None,
+    force: bool = False,
     **settings: Any,
 ) -> Results:
     """Run an experiment, as the command line does. A notebook or a terminal shows its progress.
@@ -28,6 +30,7 @@ def run(
         tokenizer: A name or a folder; for a model in memory, its tokenizer.
         tasks: Task blocks by name. They are the target tasks, unless those are given. A split may
             be a DataFrame, a `datasets.Dataset` or a list of dicts.
+        force: Whether to move other files that are in the run's way to its `superseded/` folder.
         **settings: Config keys, which win over `overrides`.
 
     Returns:
@@ -37,6 +40,7 @@ def run(
         >>> results = probing.run(model="gpt2", target_tasks="generated-pos", layers="all")
     """
     loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings)
+    loaded = replace(loaded, force=force)
     corpora = preflight(loaded)
     with progress.bars():
         results = run_experiment(loaded, corpora, encoder)

@@ -51,7 +51,8 @@ def load_probe(
     folder = RunFolder(Path(run))
     if not (params := folder.root / "params.conf").exists():
         raise UserError(f"{run} is not a run's folder: it has no params.conf")
-    settings = {"run_dir": folder.root.resolve(), "cuda": cuda}
+    # Without analyses no behaviour is looked up, whose group params.conf may lack.
+    settings = {"run_dir": folder.root.resolve(), "cuda": cuda, "analyses": []}
     config, encoder = configure(params, "", model, tokenizer, None, settings, task)
     task_config = config.tasks[task]
     if task_config.head_in_model:

@@ -65,6 +65,8 @@ def write_report(
     figure_format: str = "svg",
     names: Sequence[str] | None = None,
     restyle: Restyle | None = None,
+    examples: str | Path | None = None,
+    force: bool = False,
 ) -> None:
     """Draw one or more runs as a page of HTML.
 
@@ -77,6 +79,9 @@ def write_report(
         names: What to call each run.
         restyle: A function that may change each chart in `figures` before it is saved. It is given
             the file's stem and the matplotlib `Figure`.
+        examples: A file for the page that quotes the data: worst errors, and trees. With it,
+            `figures` gets the trees too.
+        force: Whether to replace files that lm-probing didn't write, or that have been edited.
 
     Example:
         >>> probing.write_report([bert, gpt2], "models.html", figures="paper", figure_format="pdf")
@@ -91,4 +96,6 @@ def write_report(
         figure_format=figure_format,
         names=names,
         restyle=restyle,
+        examples=None if examples is None else Path(examples),
+        force=force,
     )

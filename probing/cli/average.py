@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from probing.cli.options import check_output, positive
+from probing.cli.options import positive
 from probing.errors import UserError
+from probing.files.ownership import check_output
 from probing.results.steps import kept_steps
 
 

@@ -16,7 +16,7 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser("cache", help="list or prune stored activations")
     parser.add_argument("action", nargs="?", choices=("list", "prune"), default="list")
     parser.add_argument("ids", nargs="*", metavar="ID", help="prune these stores")
-    parser.add_argument("--all", action="store_true", help="prune every store")
+    parser.add_argument("--all", action="store_true", help="prune every store, and saved tables")
     parser.add_argument("--older-than", type=float, metavar="DAYS", help="prune those unused since")
     parser.add_argument(
         "--max-size", type=float, metavar="GB", help="prune the least recently used, down to this"
@@ -28,6 +28,7 @@ def add_parser(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from probing.config.build import load_folders
+    from probing.data.frames import saved_tables
 
     limits = [limit for limit in (args.older_than, args.max_size) if limit is not None]
     if bool(args.ids or args.all or limits) != (args.action == "prune"):
@@ -54,6 +55,12 @@ def run(args: argparse.Namespace) -> int:
         print_table(title, ["id", "model", "GB", "last used"], rows)
     else:
         print(title)
+    tables = saved_tables(folder) if args.all or args.action == "list" else []
+    if args.all:
+        for path in tables:
+            path.unlink()
+    if tables:
+        print(f"{verb} {len(tables)} table(s) that were given in Python, in {tables[0].parent}")
     return 0
 
 

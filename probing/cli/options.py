@@ -2,12 +2,8 @@
 
 import argparse
 import logging
-import re
-from pathlib import Path
 from typing import TypeVar
 
-from probing.errors import UserError
-from probing.files.atomic import check_folder
 from probing.hocon.document import Setting
 from probing.hocon.schema import Settings
 from probing.hocon.validation import validate
@@ -72,21 +68,3 @@ def seed(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**32 - 1):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 2}")
     return int(text)
-
-
-def check_output(path: Path, *, force: bool, ours: str | None = None) -> None:
-    """`ours` is a pattern for the files of a folder that the command writes; None for a file."""
-    check_folder(path.parent)
-    if not path.exists():
-        return
-    if Path.cwd().is_relative_to(path.resolve()):
-        raise UserError(f"--output {path} holds the working directory; name a new folder")
-    if path.is_dir() != (ours is not None):
-        raise UserError(f"{path} is a {'file' if ours else 'folder'}; name another --output")
-    names = [each.name for each in path.iterdir()] if ours else [path.name]
-    if ours and (
-        others := [name for name in names if not re.fullmatch(ours, name) or (path / name).is_dir()]
-    ):
-        raise UserError(f"{path} holds other things, such as {others[0]}; name another --output")
-    if names and not force:
-        raise UserError(f"{path} exists; name another --output, or add --force to replace it")

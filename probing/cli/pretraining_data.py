@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from probing.cli.options import check_output, positive, read_flags, seed
+from probing.cli.options import positive, read_flags, seed
 from probing.data.formats import plain_text
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.locate import find_all
@@ -16,6 +16,7 @@ from probing.data.records import Passage
 from probing.data.settings import DataSettings
 from probing.errors import UserError
 from probing.files.atomic import replacing
+from probing.files.ownership import check_output
 from probing.shaping.mlm.settings import MaskingSettings
 
 if TYPE_CHECKING:

@@ -20,6 +20,12 @@ def add_parser(commands: Any) -> None:
         "--tables", type=Path, metavar="DIR", help="also save each table here, as CSV and LaTeX"
     )
     parser.add_argument("--names", nargs="+", metavar="NAME", help="what to call each run")
+    parser.add_argument(
+        "--examples", type=Path, metavar="FILE", help="also write the page that quotes the data"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="replace files that lm-probing didn't write"
+    )
     parser.set_defaults(run=run)
 
 
@@ -35,8 +41,12 @@ def run(args: argparse.Namespace) -> int:
         tables=args.tables,
         figure_format=args.figure_format or "svg",
         names=args.names,
+        examples=args.examples,
+        force=args.force,
     )
     print(f"Report: {args.output}")
+    if args.examples:
+        print(f"Examples: {args.examples}")
     if args.figures:
         print(f"Figures: {len(exports.figures)} files in {args.figures}")
     if args.tables:

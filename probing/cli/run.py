@@ -1,6 +1,7 @@
 """The main job: run a config, and show its scores."""
 
 import argparse
+from dataclasses import replace
 
 from probing import progress
 from probing.cli.console import tune_process
@@ -11,6 +12,11 @@ from probing.report.terminal import summary_text
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_config_options(parser)
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="move other files that are in the run's way to its superseded/ folder",
+    )
     parser.set_defaults(run=run)
 
 
@@ -20,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from probing.config.build import load_config
     from probing.experiment.preflight import preflight
 
-    config = load_config(args.config, args.overrides)
+    config = replace(load_config(args.config, args.overrides), force=args.force)
     corpora = preflight(config)
 
     tune_process(offloads=bool(config.devices.device_map or config.devices.max_memory))

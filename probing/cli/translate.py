@@ -11,7 +11,7 @@ from typing import Any
 
 from probing import progress
 from probing.cli.console import tune_process
-from probing.cli.options import check_output, positive, read_flags
+from probing.cli.options import positive, read_flags
 from probing.data.formats.parallel import aligned
 from probing.data.notices import log_notices
 from probing.data.textfile import TextFile
@@ -19,6 +19,7 @@ from probing.devices.settings import DeviceSettings
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
 from probing.files.atomic import write_text
+from probing.files.ownership import check_output
 from probing.shaping.translation.settings import TranslationSettings
 
 

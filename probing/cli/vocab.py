@@ -4,11 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from probing.cli.options import check_output, positive, seed
+from probing.cli.options import positive, seed
 from probing.data.locate import find_all
 from probing.data.textfile import TextFile
 from probing.errors import UserError
 from probing.files.atomic import replacing
+from probing.files.ownership import check_output
 
 
 def add_parser(commands: Any) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from probing.config import keys
-from probing.config.catalogue import Catalogue
+from probing.config.catalogue import GROUPS, Catalogue
 from probing.data.settings import DataSettings
 from probing.experiment.config import Identity, TaskConfig
 from probing.experiment.kinds import KINDS
@@ -84,6 +84,14 @@ def resolved_tree(
     }
     if own := {k: v for k, v in values_of(pretraining).items() if plain.get(k, v) != v}:
         tree[keys.PRETRAINING_BLOCK] = {key: _written(value) for key, value in own.items()}
+    groups = {
+        name: list(members)
+        for task in tasks.values()
+        for name, members in task.behaviours.items()
+        if name in catalogue.groups and members != (name,)
+    }
+    if groups:
+        tree[GROUPS] = groups
     for name, task in tasks.items():
         implied = _defaults(DataSettings) | inherited
         if task.sweep.solver == "sgd":

@@ -7,14 +7,14 @@ from pathlib import Path
 from probing.data.corpus import Corpus
 from probing.errors import UserError
 from probing.files import atomic
+from probing.files.ownership import check_output
 
 
 def write_edge_json(corpus: Corpus, folder: Path, *, replace: bool = False) -> dict[Path, int]:
     """Write `<split>.json` for every split, or for none. Returns each file's number of records."""
     paths = {split: folder / f"{split}.json" for split in corpus.splits}
     for path in paths.values():
-        if path.is_dir() or (path.exists() and not replace):
-            raise UserError(f"{path} exists; choose another --output, or add --force for a file")
+        check_output(path, force=replace)
     counts = dict.fromkeys(paths.values(), 0)
     try:
         with ExitStack() as unfinished:

@@ -49,6 +49,10 @@ def save_table(table: Any, name: str, cache_dir: Path) -> Path:
     return path
 
 
+def saved_tables(cache_dir: Path) -> list[Path]:
+    return [path for path in (cache_dir / _FOLDER).glob("*") if _FILE_NAME.fullmatch(path.name)]
+
+
 def table_name(path: Path, task: str, split: str, settings: DataSettings) -> str | None:
     """What the user calls the table that is saved at `path`, such as `reviews.train`. None for
     any other file."""

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from probing.errors import UserError
-from probing.experiment.config import Identity
+from probing.experiment.config import ExperimentConfig, Identity
 from probing.experiment.folder import PRETRAINING, RunFolder
+from probing.experiment.other_files import is_a_run, make_way, refuse_other_files
 from probing.files import upgrade
-from probing.files.atomic import write_text
+from probing.files.ownership import write_own_text
 from probing.files.stored import read_json
 from probing.hocon.parse import dump
 
 FORMAT_VERSION = 2
-_RECORD = "settings.json"
 _START = "load_target_train_checkpoint"
 _PHASES = ("do_pretrain", "do_target_task_training", "do_full_eval")
 
@@ -42,10 +42,13 @@ def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
 
 
 @contextmanager
-def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) -> Iterator[None]:
+def claimed(config: ExperimentConfig) -> Iterator[None]:
     """Lock the folder, and record the settings in it."""
     from filelock import FileLock, Timeout
 
+    folder = config.folder
+    identity = config.identity
+    resolved = config.resolved
     lock = FileLock(folder.root / ".lock")
     try:
         folder.root.mkdir(parents=True, exist_ok=True)
@@ -57,7 +60,10 @@ def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) 
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise UserError(f"{folder.root} can't be written ({error}); set project_dir") from error
     try:
-        refuse_other_settings(folder, identity)
+        refuse_other_files(config)
+        if is_a_run(folder):
+            refuse_other_settings(folder, identity)
+        make_way(config)
         folder.tidy()
         record: dict[str, Any] = {
             "run": identity.run,
@@ -67,9 +73,9 @@ def claimed(folder: RunFolder, identity: Identity, resolved: Mapping[str, Any]) 
         }
         if earlier := _earlier(folder):
             record = _extend(earlier, identity, resolved)
-        write_text(folder.root / "params.conf", dump(record["params"]))
+        write_own_text(folder.params, dump(record["params"]))
         stored = json.dumps({**record, "format_version": FORMAT_VERSION}, indent=1)
-        write_text(folder.root / _RECORD, stored + "\n")
+        write_own_text(folder.record, stored + "\n")
         yield
         folder.tidy()
     finally:
@@ -89,7 +95,7 @@ def inherited_tasks(folder: RunFolder) -> list[str]:
 
 def _earlier(folder: RunFolder) -> dict[str, Any] | None:
     """The recorded settings. A run that failed before it saved anything binds no one."""
-    path = folder.root / _RECORD
+    path = folder.record
     if not (path.exists() and folder.holds()):
         return None
     match record := read_json(path, FORMAT_VERSION, upgrade.settings):
@@ -120,6 +126,8 @@ def _extend(
         params |= {_START: resolved[_START]} if _START in resolved else {}
     for key in ("target_tasks", "write_preds"):
         params[key] = list(dict.fromkeys([*params.get(key, ()), *resolved.get(key, ())]))
+    if "groups" in resolved:
+        params["groups"] = params.get("groups", {}) | resolved["groups"]
     for name, settings in identity.tasks.items():
         if earlier["tasks"].get(name) != settings:
             # In full, since the global keys are the first command's.

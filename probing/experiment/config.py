@@ -116,6 +116,8 @@ class ExperimentConfig:
     """A config tree with no includes or substitutions that gives this experiment again."""
     notices: tuple[str, ...]
     """What the user should be told, such as keys that have no effect here."""
+    force: bool = False
+    """Whether files that we didn't write may be moved out of the run's way."""
 
     @property
     def folder(self) -> RunFolder:

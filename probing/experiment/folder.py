@@ -11,9 +11,12 @@ from typing import Any
 
 from probing.data.locate import SPLITS
 from probing.errors import UserError
-from probing.files.atomic import PARTIAL, remove
+from probing.files.atomic import LEFTOVERS, remove
 from probing.files.checksums import entry_checksum
-from probing.results.file import FILE_NAME, Results, update_summary
+from probing.files.ownership import was_ours
+from probing.results import quotations
+from probing.results.file import FILE_NAME, Results
+from probing.results.tsv import update_summary
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +76,24 @@ class RunFolder:
         return self.root / "report.html"
 
     @property
+    def examples_page(self) -> Path:
+        return self.root / "examples.html"
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.conf"
+
+    @property
+    def record(self) -> Path:
+        return self.root / "settings.json"
+
+    @property
+    def subfolders(self) -> list[Path]:
+        """Those in which the run replaces and deletes files as it needs to."""
+        names = "probes encoders steps pretrain jobs checkpoints statistics erasers"
+        return [self.root / name for name in names.split()]
+
+    @property
     def pretrained(self) -> Path:
         return self.root / "pretrain" / "encoder"
 
@@ -106,6 +127,9 @@ class RunFolder:
 
     def predictions(self, task: str, split: str) -> Path:
         return self.root / f"{task}_{split}.json"
+
+    def examples(self, task: str) -> Path:
+        return quotations.path_in(self.root, task)
 
     def statistics(self, task: str) -> Path:
         return self.root / "statistics" / f"{task}.safetensors"
@@ -162,10 +186,12 @@ class RunFolder:
                 results.drop(task)
             results.save(self.results)
             self.summarize(results)
-        predictions = (self.predictions(task, split) for task in tasks for split in SPLITS)
+        # These names may also be those of a user's own files.
+        named = [self.predictions(task, split) for task in tasks for split in SPLITS]
+        named += [*map(self.examples, tasks), self.examples_page] if tasks else []
         kept = [*map(self.statistics, tasks), *map(self.erasers, tasks)]
         report = [self.report] if tasks else []
-        self._move([*report, *predictions, *kept, *paths], aside)
+        self._move([*report, *filter(was_ours, named), *kept, *paths], aside)
 
     def set_aside(self, paths: list[Path], reason: str) -> None:
         """The `reason` is logged, and ends with the new place."""
@@ -179,7 +205,7 @@ class RunFolder:
 
     def tidy(self) -> None:
         """Remove what a killed process left half-written, and folders with nothing in them."""
-        for leftover in list(self.root.rglob(f".*{PARTIAL}")):
+        for leftover in list(self.root.rglob(LEFTOVERS)):
             remove(leftover)
         for pattern in ("checkpoints/*", "checkpoints", "probes", "encoders", "jobs"):
             for folder in self.root.glob(pattern):
@@ -206,4 +232,4 @@ def is_entry_intact(results: Results, task: str) -> bool:
 
 def _checksum(results: Results, task: str) -> str:
     rows = [row for row in results.results if row["task"] == task]
-    return entry_checksum(task, results.tasks[task], rows)
+    return entry_checksum(task, quotations.left_out(results.tasks[task]), rows)

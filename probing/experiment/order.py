@@ -31,7 +31,8 @@ from probing.experiment.scores import SavedScores
 from probing.experiment.shelves import FolderShelves
 from probing.files.upgrade import Inheritance
 from probing.probes.saved import SavedProbe
-from probing.report.html import write_report
+from probing.report.html import write_examples, write_report
+from probing.results import quotations
 from probing.results.file import Results
 from probing.training.log import TrainingLog
 from probing.version import VERSION
@@ -57,7 +58,7 @@ def run_experiment(
         _rehearse(planner)
 
         def move_in() -> None:
-            stack.enter_context(claimed(folder, config.identity, config.resolved))
+            stack.enter_context(claimed(config))
             open_log(config.paths.local_log_path)
 
         world.on_rank_zero(move_in)
@@ -208,4 +209,6 @@ def _finish(config: ExperimentConfig) -> Results:
     if results.tasks:
         config.folder.summarize(results)  # in case a run was killed between the two files
         write_report([results], config.folder.report)
+    if any(map(quotations.of, results.tasks.values())):
+        write_examples([results], config.folder.examples_page)
     return results

@@ -7,6 +7,7 @@ from probing.data.opening import open_corpus
 from probing.errors import UserError
 from probing.experiment.claim import refuse_other_settings
 from probing.experiment.config import ExperimentConfig
+from probing.experiment.other_files import is_a_run, refuse_other_files
 
 
 def preflight(
@@ -15,7 +16,9 @@ def preflight(
     """Check the run's folder and find the data of the tasks that will be read, but for those
     whose data is `given`."""
     phases = config.phases
-    refuse_other_settings(config.folder, config.identity)
+    refuse_other_files(config)
+    if is_a_run(config.folder):
+        refuse_other_settings(config.folder, config.identity)
     if phases.load_eval_checkpoint and (config.trained_targets or config.pretrained_tasks):
         raise UserError(
             "load_eval_checkpoint evaluates another run's probes, so what this run trains would "

@@ -5,6 +5,7 @@ Only rank 0 sees the folder, so only it calls these methods.
 
 import json
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,13 @@ from probing.experiment.assessment import Assessment
 from probing.experiment.evaluate import Evaluation
 from probing.experiment.folder import RunFolder, is_entry_intact
 from probing.experiment.planning import Planner
-from probing.files.atomic import replacing
-from probing.files.checksums import are_intact, checksums
+from probing.files.checksums import are_intact, bytes_checksum, checksums
 from probing.files.hashing import digest
+from probing.files.ownership import writing
 from probing.files.upgrade import Inheritance, is_inherited
+from probing.results import quotations
 from probing.results.file import Results
+from probing.results.sharing import without_folders
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +70,17 @@ class SavedScores:
         measurements.statistics().save(folder.statistics(name))
         for site, eraser in measurements.erasers.items():
             eraser.save(folder.eraser(name, site))
+        entry = quotations.save(folder.root, name, evaluation.entry)
+        # The saved name has no folders, and two models may differ only in those.
+        entry["model_key"] = bytes_checksum(os.fsencode(entry["model"]))
+        rows = list(measurements.rows.values())
+        new = without_folders(
+            Results("", {**config.identity.run}, {name: entry}, rows, folder.root)
+        )
         results = folder.load_results()
         results.run = config.paths.run_name
-        results.settings = results.settings or {**config.identity.run}
-        results.put(name, evaluation.entry, measurements.rows.values(), list(config.tasks))
+        results.settings = results.settings or new.settings
+        results.put(name, new.tasks[name], new.results, list(config.tasks))
         files = checksums(folder.root, self._files(results, name))
         folder.amend(results, name, key=self._key(results, name), checksums=files)
         folder.summarize(results)
@@ -115,7 +125,7 @@ class SavedScores:
         model = planner.model
         entry = results.tasks[name]
         if model and entry["weights"] and entry["weights"] != model.fingerprint[:8]:
-            if entry["model"] == model.name:
+            if entry["model_key"] == bytes_checksum(os.fsencode(model.name)):
                 return True
             notice = (
                 f"{name}: its scores are from {entry['model']}, and other tasks' from "
@@ -138,6 +148,7 @@ class SavedScores:
         asked = [split for split in self.planner.config.phases.write_preds if split in splits]
         return [
             folder.statistics(name),
+            *([folder.examples(name)] if quotations.are_apart(results.tasks[name]) else []),
             *(folder.predictions(name, split) for split in asked),
             *(folder.eraser(name, site) for site in results.tasks[name].get("erasers", ())),
         ]
@@ -145,7 +156,7 @@ class SavedScores:
     def _write_predictions(self, name: str, split: str, outputs: np.ndarray) -> None:
         records = self.assessments[name].task.annotate(split, outputs)
         with (
-            replacing(self.folder.predictions(name, split)) as path,
+            writing(self.folder.predictions(name, split)) as path,
             path.open("w", encoding="utf-8") as file,
         ):
             for record in records:

@@ -11,6 +11,8 @@ from pathlib import Path
 from probing.errors import ProbingError, UserError
 
 PARTIAL = ".partial"
+LEFTOVERS = f".*.{'[0-9a-f]' * 8}{PARTIAL}"
+"""A glob for the temporary paths of `replacing`, which a killed process leaves."""
 
 
 class DiskFullError(ProbingError):

@@ -11,7 +11,7 @@ import xxhash
 
 def checksums(root: Path, paths: Iterable[Path]) -> dict[str, str]:
     """By each file's path from `root`."""
-    return {path.relative_to(root).as_posix(): _checksum(path) for path in paths}
+    return {path.relative_to(root).as_posix(): file_checksum(path) for path in paths}
 
 
 def are_intact(root: Path, paths: Iterable[Path], recorded: Mapping[str, str]) -> bool:
@@ -26,6 +26,11 @@ def entry_checksum(task: str, entry: Mapping[str, Any], rows: Sequence[Any]) -> 
     return xxhash.xxh3_128_hexdigest(json.dumps([task, fields, rows]).encode())
 
 
-def _checksum(path: Path) -> str:
+def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def bytes_checksum(content: bytes) -> str:
+    """That of a file with this content."""
+    return xxhash.xxh3_128_hexdigest(content)

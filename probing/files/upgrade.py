@@ -9,14 +9,17 @@ works out again for a run: where the two agree, the file is as good as one with 
 """
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import xxhash
 
-from probing.files.checksums import entry_checksum
+from probing.files.checksums import bytes_checksum, entry_checksum
 
 State = dict[str, Any]
 
@@ -26,6 +29,16 @@ _POINTS = ("residual", "attention", "mlp", "mlp_hidden", "heads")
 _NUMBERS_A_POINT = 100_000
 _CORRECTED_PROBES = ("control_", "lexical_", "cumulative_", "only_", "cat_", "mix_")
 """Release 0.1.0 trained these by rules for control labels and lexical pooling that were wrong."""
+
+# Our figures are matplotlib's, but without the date that it adds by default.
+_EXPORTS = {
+    ".svg": rb"(?s)(?!.*<dc:date>)<\?xml [^>]*>\s*<!DOCTYPE svg .*<dc:title>Matplotlib v",
+    ".pdf": rb"(?s)(?!.*/(Creation|Mod)Date)%PDF.*/Producer \(Matplotlib pdf backend",
+    ".csv": rb'"[^"\n]+"(,"[^"\n]+")*\n',
+    ".tex": rb"(?s)\\begin\{(tabular|longtable|table\*?)\}.*\n\\toprule\n.*\\end\{\1\}\n\Z",
+}
+_EVERY_SCORE = rb'"task",("run",)?"condition","split","layer","seed","n",.*"signature"'
+_SECONDS_TO_COPY = 1
 
 # A setting that a file doesn't state had these values, whatever today's defaults are.
 _RUN_SETTINGS = {"adapter": None}
@@ -85,6 +98,25 @@ def statistics(arrays: State, checksum: Any) -> State:
     splits = {name.partition("/")[0]: len(terms) for name, terms in arrays.items()}
     arrays = arrays | {f"groups/{split}": np.arange(count) for split, count in splits.items()}
     return arrays | {"checksum": checksum(arrays)}
+
+
+def is_export(path: Path, is_in_ledger: Callable[[Path], bool]) -> bool:
+    """Whether the file is a figure or a table of `probing report`, from before there were ledgers.
+
+    Those had no mark, so they are known by their form. `scores.csv` was the last table to be
+    written, so a later one has been edited.
+    """
+    if path.suffix not in _EXPORTS or not re.match(_EXPORTS[path.suffix], path.read_bytes()):
+        return False
+    if path.suffix in (".svg", ".pdf"):
+        return True
+    last = path.with_name("scores.csv")
+    return (
+        last.is_file()
+        and not is_in_ledger(last)
+        and bool(re.match(_EVERY_SCORE, last.read_bytes()))
+        and path.stat().st_mtime <= last.stat().st_mtime + _SECONDS_TO_COPY
+    )
 
 
 @dataclass(frozen=True)
@@ -219,6 +251,7 @@ def _entry(entry: State, rows: list[State]) -> None:
     entry["weights"] = rows[0].get("signature", "").rpartition("|weights:")[2][:8] if rows else ""
     entry["settings"] = _task_settings(entry.get("settings", {}))
     entry.setdefault("checksums", {})
+    entry["model_key"] = bytes_checksum(os.fsencode(entry.get("model", "")))
 
 
 def _complete_first_release(stored: State, task: str, rows: list[State]) -> None:

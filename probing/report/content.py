@@ -11,6 +11,7 @@ from probing.report.runs import TaskScores, group_by_task
 from probing.report.table import Table
 from probing.report.transfer_matrix import transfer_charts, transfer_table
 from probing.results.file import Results
+from probing.results.sharing import without_folders
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Content:
 
 
 def content_of(runs: Sequence[Results]) -> Content:
+    runs = [without_folders(run) for run in runs]
     tasks = group_by_task(runs)
     top = tables.summary(tasks), tables.differences(tasks), transfer_table(tasks)
     charts = [chart for chart in (figures.heat_map(tasks), *transfer_charts(tasks)) if chart]

@@ -5,11 +5,11 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from probing.files.atomic import write_text
-from probing.report.charts import LineChart, Restyle
+from probing.report.charts import Chart, LineChart
 from probing.report.content import content_of
 from probing.report.latex import as_float, as_latex
 from probing.report.paper import paper_tables
+from probing.report.probe_figures import tree_charts
 from probing.report.table import Cell, Table, columns_in_order
 from probing.report.tables import every_score
 from probing.report.text import printable
@@ -17,6 +17,8 @@ from probing.results.file import Results, escape_formula
 from probing.results.summary import SPLITS
 
 FIGURE_FORMATS = ("svg", "pdf", "png")
+Drawn = Chart | dict[str, LineChart]
+"""What one figure shows: a chart, or a panel for each name."""
 
 
 def as_csv(table: Table) -> str:
@@ -40,20 +42,17 @@ def _csv_cell(cell: Cell) -> Cell:
     return escape_formula(printable(cell)) if isinstance(cell, str) else cell
 
 
-def write_figures(
-    runs: Sequence[Results],
-    folder: Path,
-    figure_format: str = "svg",
-    restyle: Restyle | None = None,
-) -> list[Path]:
+def figures_by_path(
+    runs: Sequence[Results], folder: Path, figure_format: str, *, with_trees: bool = False
+) -> dict[Path, Drawn]:
     """A file for each chart; and, for each split, one with a panel for each task's layers."""
-    from probing.report.figure_files import save, save_panels  # matplotlib is slow to import
-
-    content, paths = content_of(runs), []
-    figures = {f"{c.name}_{s.task.slug}": c for s in content.sections for c in s.charts}
-    for name, chart in (figures | {chart.name: chart for chart in content.charts}).items():
-        paths.append(folder / f"{name}.{figure_format}")
-        save(chart, paths[-1], restyle)
+    content = content_of(runs)
+    figures: dict[str, Drawn] = {}
+    for section in content.sections:
+        trees = tree_charts(section.task) if with_trees else []
+        for chart in (*section.charts, *trees):
+            figures[f"{chart.name}_{section.task.slug}"] = chart
+    figures |= {chart.name: chart for chart in content.charts}
     for split in SPLITS:
         panels = {
             section.task.name: chart
@@ -62,14 +61,12 @@ def write_figures(
             if chart.name == f"scores-{split}" and isinstance(chart, LineChart)
         }
         if len(panels) > 1:
-            paths.append(folder / f"panels-{split}.{figure_format}")
-            save_panels(panels, paths[-1], restyle)
-    return paths
+            figures[f"panels-{split}"] = panels
+    return {folder / f"{name}.{figure_format}": drawn for name, drawn in figures.items()}
 
 
-def write_tables(runs: Sequence[Results], folder: Path) -> list[Path]:
-    """Write each table as CSV and as LaTeX, the chief ones as floats too, and every score as
-    CSV."""
+def tables_by_path(runs: Sequence[Results], folder: Path) -> dict[Path, str]:
+    """Each table as CSV and as LaTeX, the chief ones as floats too, and every score as CSV."""
     content = content_of(runs)
     tables = {table.name: table for table in content.tables} | {
         f"{table.name}_{section.task.slug}": table
@@ -86,6 +83,4 @@ def write_tables(runs: Sequence[Results], folder: Path) -> list[Path]:
     if content.sections:
         scores = every_score([section.task for section in content.sections])
         texts[folder / f"{scores.name}.csv"] = as_csv(scores)
-    for path, text in texts.items():
-        write_text(path, text)
-    return list(texts)
+    return texts

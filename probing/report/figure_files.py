@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox, offset_copy
 
-from probing.files.atomic import replacing
+from probing.files.ownership import writing
 from probing.report import plots
 from probing.report.charts import Chart, HeatMap, LineChart, PointChart, Restyle, Style, TreeChart
 from probing.report.runs import BASELINES
@@ -35,25 +35,21 @@ _UNDATED: dict[str, dict[str, Any]] = {
 }
 
 
-def save(chart: Chart, path: Path, restyle: Restyle | None = None) -> None:
-    """As SVG, PDF or PNG, by the path's suffix."""
-    _write(lambda: _single_figure(chart), path, restyle)
-
-
-def save_panels(
-    charts: Mapping[str, LineChart], path: Path, restyle: Restyle | None = None
+def save(
+    drawn: Chart | Mapping[str, LineChart],
+    path: Path,
+    restyle: Restyle | None = None,
+    *,
+    force: bool = False,
 ) -> None:
-    """One figure across the page, with a panel for each name."""
-    _write(lambda: _panels_figure(charts), path, restyle)
-
-
-def _write(make_figure: Callable[[], Figure], path: Path, restyle: Restyle | None) -> None:
+    """As SVG, PDF or PNG, by the path's suffix. Charts by name become one figure across the page,
+    with a panel for each."""
     file_format = path.suffix.removeprefix(".")
     with themed("lm-probing", is_svg=file_format == "svg"):
-        figure = make_figure()
+        figure = _panels_figure(drawn) if isinstance(drawn, Mapping) else _single_figure(drawn)
         if restyle:
             restyle(path.stem, figure)
-        with replacing(path) as temporary:
+        with writing(path, force=force) as temporary:
             # The legend and the note hang below the figure, and the tight box takes them in.
             figure.savefig(
                 temporary, format=file_format, metadata=_UNDATED[file_format], bbox_inches="tight"

@@ -3,36 +3,45 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from probing.errors import UserError
-from probing.files.atomic import write_text
+from probing.files.ownership import write_own_text
 from probing.report import tables
 from probing.report.charts import Chart
 from probing.report.content import content_of
+from probing.report.probe_figures import tree_charts
 from probing.report.runs import group_by_task, run_names
 from probing.report.setup_tables import model_of
 from probing.report.text import printable, shortened, stretches
+from probing.results import quotations
 from probing.results.file import Results
+from probing.results.sharing import without_folders
 from probing.version import VERSION
 
 
-def write_report(runs: Sequence[Results], path: Path) -> None:
-    if path.is_dir():
-        raise UserError(f"{path}: is a folder; name a file, such as {path / 'report.html'}")
-    page = (
-        _environment()
-        .get_template("report.html.j2")
-        .render(
-            names=run_names(runs),
-            models=list(dict.fromkeys(filter(None, map(model_of, runs)))),
-            content=content_of(runs),
-            version=VERSION,
-        )
-    )
-    write_text(path, page + "\n")
+def write_report(runs: Sequence[Results], path: Path, *, force: bool = False) -> None:
+    """The page to share, which has none of the user's texts or folders."""
+    runs = [without_folders(run) for run in runs]
+    models = list(dict.fromkeys(filter(None, map(model_of, runs))))
+    page = _page("report", runs, models=models, content=content_of(runs))
+    write_own_text(path, page, force=force)
+
+
+def write_examples(runs: Sequence[Results], path: Path, *, force: bool = False) -> None:
+    """The page that quotes the data: each task's worst errors, or its trees."""
+    quoting = [
+        task for task in group_by_task(runs) if any(quotations.of(run.entry) for run in task.runs)
+    ]
+    page = _page("examples", runs, sections=[(task, tree_charts(task)) for task in quoting])
+    write_own_text(path, page, force=force)
+
+
+def _page(name: str, runs: Sequence[Results], **values: Any) -> str:
+    template = _environment().get_template(f"{name}.html.j2")
+    return template.render(names=run_names(runs), version=VERSION, **values) + "\n"
 
 
 def notebook_view(results: Results) -> str:

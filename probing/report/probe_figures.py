@@ -20,11 +20,16 @@ def probe_charts(task: TaskScores) -> list[Chart]:
     found = [_conditional(task), _roc(task)]
     for run in task.runs:
         own = (
-            make(replace(task, runs=[run]), run)
-            for make in (_sites, _heads, _ranking, _projection, _trees)
+            make(replace(task, runs=[run]), run) for make in (_sites, _heads, _ranking, _projection)
         )
         found += (of_run(chart, run) for chart in own if chart)
     return [chart for chart in found if chart]
+
+
+def tree_charts(task: TaskScores) -> list[Chart]:
+    """Unlike the other charts, these quote the data."""
+    drawn = ((_trees(replace(task, runs=[run]), run), run) for run in task.runs)
+    return [of_run(chart, run) for chart, run in drawn if chart]
 
 
 def of_run(chart: Chart, run: TaskRun) -> Chart:

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from probing.errors import UserError
 from probing.files.atomic import check_folder
+from probing.files.ownership import refuse_to_replace, write_own_text
 from probing.report.charts import Restyle
-from probing.report.export import FIGURE_FORMATS, write_figures, write_tables
-from probing.report.html import write_report
+from probing.report.export import FIGURE_FORMATS, figures_by_path, tables_by_path
+from probing.report.html import write_examples, write_report
 from probing.results.file import Results
+
+_REMEDY = "name another place, or add --force (in Python, force=True)"
 
 
 class Exports(NamedTuple):
@@ -29,31 +32,52 @@ def publish(
     figure_format: str = "svg",
     names: Sequence[str] | None = None,
     restyle: Restyle | None = None,
+    examples: Path | None = None,
+    force: bool = False,
 ) -> Exports:
-    """`figures` and `tables` are folders. Arguments are checked before anything is written."""
+    """`figures` and `tables` are folders. Only with `examples`, the page for them, is the data
+    quoted. Arguments and the files in the way are checked before anything is written."""
     if figure_format not in FIGURE_FORMATS:
         raise UserError(f"figure_format is {figure_format!r}; use {', '.join(FIGURE_FORMATS)}")
-    # Requiring the suffix also stops a mistyped command from overwriting results.json.
-    if not page.is_dir() and page.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"{page}: the report is HTML; end its name with .html")
-    for folder in (page.parent, figures, tables):
-        if folder:
-            check_folder(folder)
+    pages = [page, examples] if examples else [page]
+    for path in pages:
+        _check_page(path)
+    if examples and examples.resolve() == page.resolve():
+        raise UserError(f"{page} is named for both the report and the examples; name two files")
+    for folder in filter(None, (figures, tables)):
+        check_folder(folder)
     if names is not None:
         runs = _renamed(runs, names)
 
-    figure_paths = []
-    table_paths = []
+    drawings = {}
+    if figures:
+        drawings = figures_by_path(runs, figures, figure_format, with_trees=bool(examples))
+    texts = tables_by_path(runs, tables) if tables else {}
     try:
-        write_report(runs, page)
-        if figures:
-            figure_paths = write_figures(runs, figures, figure_format, restyle)
-        if tables:
-            table_paths = write_tables(runs, tables)
+        if not force:
+            refuse_to_replace([*pages, *drawings, *texts], _REMEDY)
+        write_report(runs, page, force=force)
+        if examples:
+            write_examples(runs, examples, force=force)
+        for path, drawn in drawings.items():
+            from probing.report.figure_files import save  # matplotlib is slow to import
+
+            save(drawn, path, restyle, force=force)
+        for path, text in texts.items():
+            write_own_text(path, text, force=force)
     except PermissionError as error:
         folder = Path(error.filename).parent
         raise UserError(f"{folder}: no permission to write there; name another place") from error
-    return Exports(figure_paths, table_paths)
+    return Exports(list(drawings), list(texts))
+
+
+def _check_page(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path}: is a folder; name a file, such as {path / 'report.html'}")
+    # Requiring the suffix also stops a mistyped command from overwriting results.json.
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{path}: the report is HTML; end its name with .html")
+    check_folder(path.parent)
 
 
 def _renamed(runs: Sequence[Results], names: Sequence[str]) -> list[Results]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from probing.core.site import RESIDUAL
 from probing.results.file import Results
+from probing.results.sharing import without_folders
 from probing.results.summary import DETAILS
 
 
@@ -20,6 +21,7 @@ class Gap:
 def differing_settings(runs: Sequence[Results]) -> dict[str, list[Any]]:
     """Each key's value in each run, where they aren't all the same. Tasks' keys are `task.key`,
     and `task.<split> data` is a digest of the data itself."""
+    runs = [without_folders(run) for run in runs]
     shared = [name for name in runs[0].tasks if all(name in run.tasks for run in runs)]
     flat = [dict(run.settings) for run in runs]
     for settings, run in zip(flat, runs, strict=True):

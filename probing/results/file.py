@@ -1,4 +1,4 @@
-"""`results.json`, and jiant's line in `results.tsv`."""
+"""`results.json`, and the wording of jiant's line in `results.tsv`."""
 
 import json
 import math
@@ -15,6 +15,7 @@ from probing.errors import UserError, did_you_mean
 from probing.files import upgrade
 from probing.files.atomic import write_text
 from probing.files.stored import read_json
+from probing.results import quotations
 from probing.results.summary import DETAILS, TaskSummary
 from probing.version import VERSION
 
@@ -93,6 +94,8 @@ class Results:
         try:
             results = cls(**{key: stored[key] for key in _STORED}, folder=path.parent)
             results.table(), results.averages()  # these read every required key
+            for task, entry in results.tasks.items():
+                entry |= quotations.load(path.parent, task, entry)
         except KeyError as error:
             raise UserError(f"{path}: not a whole results file; it lacks {error}") from error
         except (TypeError, AttributeError, ValueError) as error:
@@ -102,6 +105,7 @@ class Results:
     def save(self, path: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, "version": VERSION}
         stored |= {key: getattr(self, key) for key in _STORED}
+        stored["tasks"] = {task: quotations.left_out(entry) for task, entry in self.tasks.items()}
         write_text(path, json.dumps(stored, indent=1, ensure_ascii=False) + "\n")
 
     def table(self) -> list[dict[str, Any]]:
@@ -307,19 +311,3 @@ def escape_formula(text: str) -> str:
 
 def _or_nan(score: float | None) -> float:
     return math.nan if score is None else score
-
-
-def update_summary(path: Path, results: Results) -> None:
-    """Add or replace the run's line in `results.tsv`, which other runs may be writing too."""
-    from filelock import FileLock
-
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-        lines = text.splitlines()
-        names = results.run, escape_formula(results.run)
-        ours = [line.partition("\t")[0] in names for line in lines]
-        place = ours.index(True) if any(ours) else len(lines)
-        lines = [line for line, mine in zip(lines, ours, strict=True) if not mine]
-        if results.headlines() or results.headlines("test"):
-            lines.insert(place, results.summary_line())
-        write_text(path, "".join(f"{line}\n" for line in lines))

@@ -25,6 +25,7 @@ SOURCE = replace(
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.login = self.headers["Authorization"]
         answer = self.server.answers.pop(0) if self.server.answers else CONTENT
         if isinstance(answer, int):
             self.send_error(answer)
@@ -110,6 +111,28 @@ def test_licensed_task_and_malformed_mirror_are_refused(fetch, server, capsys):
     assert "edges-rel-tacred: no public source" in capsys.readouterr().err
     assert fetch("--mirror", server.url.removeprefix("http://")) == 2
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("login", "answer", "status"),
+    [
+        ("ann:sesame", 404, 1),
+        ("ann:sesame", 503, 1),
+        ("ann:sesame/2", 404, 2),
+        ("a:1/sesame", 404, 2),
+    ],
+)
+def test_a_failure_shows_no_password(login, answer, status, fetch, server, capsys):
+    server.answers += [answer] * 4
+    assert fetch("--mirror", server.url.replace("//", f"//{login}@")) == status
+    output = capsys.readouterr()
+    assert server.url in output.err
+    assert "sesame" not in output.err + output.out
+
+
+def test_a_mirrors_password_is_sent_to_it(fetch, server):
+    assert fetch("--mirror", server.url.replace("//", "//Aladdin:open%20sesame@")) == 0
+    assert server.login == "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="  # the example of RFC 7617
 
 
 def test_of_several_at_once_one_does_the_work(server, tmp_path):

@@ -100,7 +100,8 @@ def outcome(results):
     files = [*results.folder.glob("*_test.json"), *results.folder.glob("statistics/*")]
     probes = {path.name: path.stat().st_size for path in results.folder.glob("probes/*/*")}
     summary = (results.folder.parent / "results.tsv").read_text(errors="replace").splitlines()
-    line = [each for each in summary if each.startswith("r\t")]
+    # A line that was damaged can't be told from one that a user edited, so it stays above ours.
+    line = [each for each in summary if each.startswith("r\t")][-1]
     return (
         results.results,
         {p.name: p.stat().st_size for p in files},

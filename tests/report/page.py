@@ -5,7 +5,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 
-from probing.report.html import write_report
+from probing.files.atomic import write_text
+from probing.report.export import figures_by_path, tables_by_path
+from probing.report.figure_files import save
+from probing.report.html import write_examples, write_report
 from probing.results.file import Results
 
 
@@ -35,6 +38,26 @@ def parse(path: Path) -> Element:
 def page_of(runs: Sequence[Results], folder: Path) -> Element:
     write_report(runs, folder / "report.html")
     return parse(folder / "report.html")
+
+
+def examples_of(runs: Sequence[Results], folder: Path) -> Element:
+    write_examples(runs, folder / "examples.html")
+    return parse(folder / "examples.html")
+
+
+def write_figures(runs, folder, figure_format="svg", restyle=None) -> list[Path]:
+    """Every figure, without the page."""
+    figures = figures_by_path(runs, folder, figure_format, with_trees=True)
+    for path, drawn in figures.items():
+        save(drawn, path, restyle)
+    return list(figures)
+
+
+def write_tables(runs, folder) -> list[Path]:
+    tables = tables_by_path(runs, folder)
+    for path, content in tables.items():
+        write_text(path, content)
+    return list(tables)
 
 
 def text(element: Element) -> str:

@@ -4,10 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from probing.report.export import as_csv, write_figures, write_tables
+from probing.report.export import as_csv
 from probing.report.latex import as_latex
 from probing.report.table import Table
 from tests.report.generated import generated_run
+from tests.report.page import write_figures, write_tables
 
 
 def table_of(**columns):

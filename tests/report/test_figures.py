@@ -12,8 +12,8 @@ from matplotlib.image import imread
 from matplotlib.text import Text
 
 import probing
-from probing.report.export import write_figures
 from tests.report.generated import LABELS, WORDS, generated_run, score
+from tests.report.page import write_figures
 
 LONG = "a-very-long-name-WITH-CAPITALS-that-goes-on-and-on-and-on-for-ever-"
 

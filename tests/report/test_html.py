@@ -9,9 +9,20 @@ import pytest
 
 from probing.errors import UserError
 from probing.report.html import write_report
+from probing.report.publish import publish
 from probing.results.file import Results
 from tests.report.generated import WORDS, generated_run
-from tests.report.page import figure, legend, page_of, parts, readings, table, text, vertices
+from tests.report.page import (
+    examples_of,
+    figure,
+    legend,
+    page_of,
+    parts,
+    readings,
+    table,
+    text,
+    vertices,
+)
 
 HOSTILE = "</title></style><script>alert('&amp;\"')</script>"
 
@@ -148,7 +159,8 @@ def test_tables_of_layers_labels_confusions_data_and_signatures(page):
     ],
     ids=["single", "nested", "overlapping"],
 )
-def test_spans_are_marked(page, row, first, second):
+def test_spans_are_marked(tmp_path, row, first, second):
+    page = examples_of([generated_run(analyses=[], seeds=1)], tmp_path)
     cell = page.findall(".//table[@class='errors']/tbody/tr")[row][0]
     for name, words in (("span1", first), ("span2", second)):
         assert " ".join(m.text for m in cell.iter("mark") if name in m.get("class")) == words
@@ -159,7 +171,7 @@ def test_a_long_record_is_cut_around_its_spans(tmp_path):
     run = generated_run(analyses=[], seeds=1)
     words = [f"w{index}" for index in range(5000)]
     run.tasks["pos"]["errors"][0] |= {"words": words, "spans": [[100, 101]]}
-    shown = table(page_of([run], tmp_path), "errors")[0]["text"]
+    shown = table(examples_of([run], tmp_path), "errors")[0]["text"]
     assert shown.split() == ["…", *words[70:131], "…"]
 
 
@@ -274,7 +286,10 @@ def test_users_text_stays_text(tmp_path):
         )
         run.tasks[name]["notices"] = [name]
         run.tasks[name]["settings"][name] = name
-        return page_of([run, generated_run(seeds=1, mode="top")], tmp_path)
+        runs = [run, generated_run(seeds=1, mode="top")]
+        page = page_of(runs, tmp_path)
+        page.append(examples_of(runs, tmp_path))
+        return page
 
     plain, hostile = report("plain"), report(HOSTILE)
     structure = [[(e.tag, list(e.attrib)) for e in page.iter()] for page in (plain, hostile)]
@@ -287,7 +302,8 @@ def test_users_text_stays_text(tmp_path):
 
 def test_characters_that_utf8_cannot_hold_are_replaced(tmp_path):
     run = generated_run(tasks=["a\ud800"], words=["\x00名詞\ud800"] * 10, seeds=1)
-    assert page_of([run], tmp_path).find(".//mark").text == "\ufffd名詞\ufffd"
+    assert examples_of([run], tmp_path).find(".//mark").text == "\ufffd名詞\ufffd"
+    assert page_of([run], tmp_path).find(".//h2").text == "a\ufffd"
 
 
 def test_the_page_refers_to_nothing_outside_itself(page):
@@ -300,7 +316,7 @@ def test_the_page_refers_to_nothing_outside_itself(page):
 def test_a_folder_is_never_replaced(tmp_path):
     (tmp_path / "kept").touch()
     with pytest.raises(UserError, match="is a folder"):
-        write_report([generated_run()], tmp_path)
+        publish([generated_run()], tmp_path, force=True)
     assert (tmp_path / "kept").exists()
 
 
@@ -309,8 +325,8 @@ def test_only_drawing_imports_matplotlib_and_nothing_imports_torch_or_pyplot(tmp
     program = (
         "import sys; from pathlib import Path; from probing.results.file import Results;"
         "from probing.report.html import write_report; folder = Path(sys.argv[1]);"
-        "from probing.report.export import write_tables;"
-        "runs = [Results.load(folder)]; write_tables(runs, folder);"
+        "from probing.report.export import tables_by_path;"
+        "runs = [Results.load(folder)]; tables_by_path(runs, folder);"
         "print(sorted({'matplotlib', 'numpy', 'torch'} & set(sys.modules)));"
         "write_report(runs, folder / 'report.html');"
         "print(sorted({'matplotlib.pyplot', 'scipy', 'torch'} & set(sys.modules)))"

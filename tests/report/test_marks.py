@@ -7,11 +7,10 @@ import json
 import pytest
 
 from probing.cli import main
-from probing.report.export import write_figures, write_tables
 from probing.report.terminal import summary_text
 from probing.results.file import Results
 from tests.report.generated import generated_run
-from tests.report.page import figure, page_of, table, text
+from tests.report.page import figure, page_of, table, text, write_figures, write_tables
 
 
 def through_format_1(run, folder):

@@ -9,10 +9,10 @@ from scipy.stats import binomtest
 import probing
 from probing.cli import main
 from probing.core.intervals import holm
-from probing.report.export import write_figures, write_tables
 from probing.report.table import HOLM
 from tests import tiny
 from tests.report.generated import generated_run, score
+from tests.report.page import write_figures, write_tables
 
 
 def texts(path):

@@ -3,9 +3,8 @@
 import csv
 
 from probing.cli import main
-from probing.report.export import write_tables
 from tests.report.generated import generated_run
-from tests.report.page import page_of, table
+from tests.report.page import page_of, table, write_tables
 
 
 def test_every_output_leaves_out_a_seed_whose_score_is_undefined(tmp_path, capsys):

@@ -62,7 +62,7 @@ def test_vectors_built_from_the_trees_give_them_back(linear, tmp_path, annotatio
     (found,) = probing.load_probe(results.folder, "t", cuda=-1, **given).predict([words])
     if annotation == "distance":
         assert found == sorted(tuple(sorted((i, h - 1))) for i, h in enumerate(heads) if h)
-        assert 'class="trees' in (results.folder / "report.html").read_text()
+        assert 'class="trees' in (results.folder / "examples.html").read_text()
     else:
         assert found == pytest.approx([len(ancestors(heads, i)) - 1 for i in range(9)], abs=0.4)
 
