@@ -43,12 +43,15 @@ def left_to_right(ids: Ids, slot: int, start: int = 1) -> Question:
     return Question(ids[:-1], [(i - 1, ids[i], slot) for i in range(max(start, 1), len(ids))])
 
 
-def continuations(good: Ids, bad: Ids, slot: int, *, joined: bool, whole: bool) -> list[Question]:
+def continuations(
+    good: Ids, bad: Ids, slot: int, *, joined: bool, whole: bool, start: int = 1
+) -> list[Question]:
     """The two sentences' own pieces add to `slot` and the next; if `whole`, their common prefix's
-    add to the one after. If `joined`, one row has that prefix once, and both endings."""
+    from `start` on add to the one after. If `joined`, one row has that prefix once, and both
+    endings."""
     shared = common_length(good, bad)
     first, second = left_to_right(good, slot, shared), left_to_right(bad, slot + 1, shared)
-    first.reads.extend(left_to_right(good[:shared], slot + 2).reads if whole else ())
+    first.reads.extend(left_to_right(good[:shared], slot + 2, start).reads if whole else ())
     if not joined:
         return [first, second]
     endings = good[shared:-1], bad[shared:-1]

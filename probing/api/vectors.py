@@ -116,7 +116,7 @@ def _open(config: ExperimentConfig, task: str, split: str) -> tuple[Corpus, list
         return corpus, [split]
     if corpus.holds_out:  # Cross-validation holds nothing out.
         folded = task_config.data.model_copy(update={"folds": 2})
-        corpus = open_corpus(task, task_config.records, folded, data_dir)
+        corpus = open_corpus(task, task_config.records, folded, data_dir, {"val_fraction"})
     return corpus, [each for each in corpus.splits if each != "val" or not corpus.folds]
 
 

@@ -14,7 +14,6 @@ from probing.data.check import Summary, measure, summarise
 from probing.data.convert import write_edge_json
 from probing.data.corpus import Corpus
 from probing.data.download import DEFAULT_MIRROR, download
-from probing.data.formats.values import class_doubts
 from probing.data.locate import public_sources
 from probing.data.opening import open_corpus
 from probing.data.record_kinds import RECORD_KINDS
@@ -22,7 +21,7 @@ from probing.data.records import EdgeRecord, Labelled
 from probing.data.textfile import shown
 from probing.errors import UserError
 from probing.experiment.kinds import KINDS
-from probing.probes.settings import LabellingSettings, SentenceSettings
+from probing.probes.settings import LabellingSettings
 
 if TYPE_CHECKING:  # It imports torch.
     from probing.tasks.precomputed import VectorsTask
@@ -141,8 +140,6 @@ def _warnings(summary: Summary, head: LabellingSettings) -> Iterator[str]:
                 f"{overlap.later} overlaps {overlap.earlier}: {overlap.sentences:,} of its "
                 f"{size:,} sentences ({overlap.sentences / size:.1%}) are there too"
             )
-    if isinstance(head, SentenceSettings) and head.label_type == "class":
-        yield from class_doubts(summary.reference.labels, head.exclude_labels)
     has_classes = "train" in summary.splits and head.label_type == "class"
     for name, split in summary.splits.items():
         if split.placeholder is not None:
@@ -199,7 +196,9 @@ def _check(args: argparse.Namespace) -> int:
                 print_arrays(KINDS[task.kind].task_class(task.name, corpus, task.head, None))
             elif record_kind.has_labels:
                 head = cast(LabellingSettings, task.head)
-                summary = summarise(corpus, real=head.label_type == "real")
+                summary = summarise(
+                    corpus, label_type=head.stated_label_type, excluded=head.exclude_labels
+                )
                 print_summary(task.name, corpus, summary, head)
             else:
                 print_sizes(task.name, corpus, measure(corpus))

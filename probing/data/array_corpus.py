@@ -4,7 +4,7 @@ import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ DEFAULT_FOLDS = 5
 MAX_NPZ_BYTES = 8 * 2**30
 """An `.npz` file is unpacked into memory, where a safetensors file is only mapped."""
 _READ = ("train", "val", "test", "file", "folds")
+_OF_TABLES = ("label_case", "missing_labels")
 _LAYOUT = "an array for each layer, named by its number, with `labels` and perhaps `groups`"
 
 
@@ -93,9 +94,12 @@ class ArrayCorpus(Corpus):
         return "train" if split == "val" and self.folds else split
 
 
-def open_arrays(name: str, settings: DataSettings, data_dir: Path) -> ArrayCorpus:
-    """Find the task's files, without reading them."""
-    if idle := sorted(settings.model_dump(exclude_defaults=True).keys() - {*_READ}):
+def open_arrays(
+    name: str, settings: DataSettings, data_dir: Path, inherited: Collection[str] = ()
+) -> ArrayCorpus:
+    """Find the task's files, without reading them. The `inherited` keys are global ones."""
+    harmless = {key for key in inherited if key in _OF_TABLES}
+    if idle := sorted(settings.model_dump(exclude_defaults=True).keys() - {*_READ, *harmless}):
         raise UserError(
             f"{name}: `{idle[0]}` doesn't apply to vectors, whose file has {_LAYOUT}; unset it"
         )

@@ -1,12 +1,14 @@
 """What `probing data check` counts in a corpus."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 from probing.data.corpus import Corpus
 from probing.data.formats.values import hidden_label
+from probing.data.label_checks import check_labels, check_shared
 from probing.data.records import (
     EdgeRecord,
     Labelled,
@@ -120,9 +122,12 @@ class Summary:
         return found
 
 
-def summarise(corpus: Corpus, *, real: bool = False) -> Summary:
-    """Read every split, and raise for data that no probe could be trained on. `real` says that
-    the labels are numbers and not classes."""
+def summarise(
+    corpus: Corpus, *, label_type: str | None = None, excluded: Collection[str] = ()
+) -> Summary:
+    """Read every split, and raise for data that no probe could be trained on. `label_type` and
+    `excluded` are as for `check_labels`."""
+    real = label_type == "real"
     splits = {name: SplitSummary() for name in corpus.splits if name != "val" or not corpus.folds}
     places: dict[int, str] = {}
     for name, split in splits.items():
@@ -144,6 +149,11 @@ def summarise(corpus: Corpus, *, real: bool = False) -> Summary:
         others = (split.labels for split in splits.values() if split is not test)
         known = set(corpus.declared_labels or ()).union(*others)
         test.placeholder = hidden_label(test.labels, test.targets, known, real=real)
+    labels = {name: split.labels for name, split in splits.items()}
+    check_labels(corpus, labels, label_type, excluded)
+    for name, split in splits.items():
+        if split.is_labelled and not real:
+            check_shared(corpus.describe(name), labels[name], labels.get("train", ()))
     return Summary(splits)
 
 

@@ -16,6 +16,12 @@ class Corpus(HasNotices, ABC):
     """False if its labels or targets only fill the records, and nothing is scored against them."""
     divides_labels = False
     """Whether `label_separator` lets a sentence have any number of labels."""
+    is_table = False
+    """Whether its labels are in a table's cells."""
+    folds_case = False
+    """Whether labels that differ only in case are one."""
+    missing_labels: tuple[str, ...] | None = None
+    """As the task's settings name them."""
     annotation: str | None = None
     """As the task's settings name it."""
     outputs = 1

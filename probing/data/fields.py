@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from probing.data.formats.columns import plain
-from probing.data.formats.values import label_text
+from probing.data.formats.values import label_text, value_key
 from probing.data.records import EdgeRecord, Labelled, SentenceRecord
 from probing.data.textfile import shown
 from probing.errors import UserError, did_you_mean
@@ -49,18 +49,40 @@ def groups_of(record: Labelled, column: str) -> list[str]:
     return [group.casefold() for group in groups] if is_word else groups
 
 
-def selected(
-    records: Iterable[Labelled], where: Mapping[str, Sequence[str]], seen: set[tuple[str, str]]
-) -> Iterator[Labelled]:
-    """With the targets that `where` keeps. `seen` gains each of its columns and values that
-    occurs."""
-    wanted = {name: {*map(spelt, values)} for name, values in where.items()}
-    for record in records:
-        columns = {name: values_of(record, name, "where") for name in wanted}
-        seen.update((name, value) for name in wanted for value in wanted[name] & {*columns[name]})
-        tests = ([value in wanted[name] for value in columns[name]] for name in wanted)
-        if any(kept := list(map(all, zip(*tests, strict=True)))):
-            yield record.keeping(kept) if isinstance(record, EdgeRecord) else record
+class Where:
+    """Keeps the targets that have one of the listed values in each named column."""
+
+    def __init__(self, listed: Mapping[str, Sequence[str]], *, folds_case: bool) -> None:
+        self._folds_case = folds_case
+        self._wanted = {
+            column: {self._key(spelt(value)): value for value in values}
+            for column, values in listed.items()
+        }
+        self._seen: dict[str, set[str]] = {column: set() for column in listed}
+
+    def select(self, records: Iterable[Labelled]) -> Iterator[Labelled]:
+        for record in records:
+            tests = []
+            for column, wanted in self._wanted.items():
+                keys = [self._key(value) for value in values_of(record, column, "where")]
+                self._seen[column].update(keys)
+                tests.append([key in wanted for key in keys])
+            kept = list(map(all, zip(*tests, strict=True)))
+            if any(kept):
+                yield record.keeping(kept) if isinstance(record, EdgeRecord) else record
+
+    def unmatched(self) -> dict[str, str]:
+        """The listed values that no record has had, each as `column = value`, with the end of a
+        message that suggests a near one, if there is any."""
+        return {
+            f"{column} = {value}": did_you_mean(value, sorted(self._seen[column] - wanted.keys()))
+            for column, wanted in self._wanted.items()
+            for key, value in wanted.items()
+            if key not in self._seen[column]
+        }
+
+    def _key(self, value: str) -> str:
+        return value_key(value, self._folds_case)
 
 
 def _of_target(record: EdgeRecord, number: int, name: str, key: str) -> Any:

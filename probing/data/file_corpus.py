@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from probing.data.corpus import Corpus
-from probing.data.fields import selected, spelt
-from probing.data.formats import TWO_FILES
+from probing.data.fields import Where
+from probing.data.formats import FORMATS, TWO_FILES
 from probing.data.formats.checks import checked
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.readers import READERS
@@ -20,6 +20,7 @@ from probing.data.locate import SPLITS
 from probing.data.pinned import PinnedFiles
 from probing.data.records import EdgeRecord, Record, SentenceRecord
 from probing.data.settings import DataSettings
+from probing.data.survey import Survey
 from probing.data.textfile import TextFile, shown
 from probing.errors import UserError, did_you_mean
 
@@ -36,10 +37,15 @@ class FileCorpus(Corpus):
         self._parts = parts
         self._files = PinnedFiles()
         self._digests: dict[str, str] = {}
-        self._reported: set[str] = set()
+        self._unmatched: dict[str, dict[str, str]] = {}
+        """For each split that has been read through, its `Where.unmatched`."""
         self.splits = tuple(split for split in SPLITS if self._stored_in(split) in parts)
         first = parts[self._stored_in(self.splits[0])]
         self.divides_labels = first.settings.label_separator is not None
+        self.is_table = any(_is_table(part) for part in parts.values())
+        self.folds_case = self.is_table and first.settings.folds_case
+        self.missing_labels = first.settings.missing_labels
+        self._survey = Survey(folds_case=self.folds_case)
         if first.settings.format == "edge-json":
             self.declared_labels = _declared_labels(first.paths[0].with_name("labels.txt"))
         self.outputs = len(first.settings.label_columns) or 1
@@ -110,35 +116,26 @@ class FileCorpus(Corpus):
             )
 
     def _stream(self, split: str) -> Iterator[Record]:
-        paths, settings = self._parts[split]
-        self._files.check(paths)
+        settings = self._parts[split].settings
+        spellings = self._spellings(split)
         remarks = Remarks()
+        where = self._where(split)
         first: Record | None = None
         answers: set[tuple[str, ...]] = set()
-        partner = paths[1] if settings.format in TWO_FILES else None
-        own = paths[:1] if partner else paths
-        files = [
-            DataFile(path, settings, split, remarks, partner, self._table(path, split))
-            for path in own
-        ]
-        records: Iterator[Any] = checked(READERS[settings.format or ""], files)
-        matched: set[tuple[str, str]] = set()
-        for record in selected(records, settings.where, matched) if settings.where else records:
+        for record in self._as_written(split, remarks, where):
+            if spellings:
+                record = record.respelt(spellings)
             first = first or record
             if isinstance(record, EdgeRecord):
                 answers.update([target.labels for target in record.targets])
             elif isinstance(record, SentenceRecord) and isinstance(first, SentenceRecord):
                 _check_label(record, first, "test" if settings.good_column else split)
-                answers.add(record.labels)
             yield record
-        self._files.check(paths)
-        where = (settings.where or {}).items()
-        unmatched = [
-            f"{k} = {v}" for k, each in where for v in each if (k, spelt(v)) not in matched
-        ]
+        unmatched = where.unmatched() if where else {}
         if first is None and where:
             lacking = f", as none has {' or '.join(unmatched)}" if unmatched else ""
-            raise UserError(f"{self.describe(split)}: `where` keeps no target{lacking}; widen it")
+            remedy = next(filter(None, unmatched.values()), "; widen it")
+            raise UserError(f"{self.describe(split)}: `where` keeps no target{lacking}{remedy}")
         if first is None:
             why = "".join(f" ({each})" for each in remarks.messages() if each.startswith(SKIPPED))
             raise UserError(
@@ -146,14 +143,62 @@ class FileCorpus(Corpus):
             )
         if isinstance(first, EdgeRecord) and not answers:
             raise UserError(f"{self.describe(split)}: {_no_targets(settings, remarks)}")
-        if split not in self._reported:
-            self._reported.add(split)
-            alike = look_alikes({label for labels in answers for label in labels})
-            doubts = [f"these look alike but count as different labels: {shown(alike)}"]
-            doubts = doubts if alike and settings.annotation != "lemma" else []
-            doubts += [f"no target has {each}, which `where` lists" for each in unmatched]
-            for message in remarks.messages() + doubts:
-                self.notify(f"in {split}, {message}")
+        if split not in self._unmatched:
+            self._unmatched[split] = unmatched
+            self._report(split, remarks, {label for labels in answers for label in labels})
+        self._refuse_misspelt_where()
+
+    def _as_written(self, split: str, remarks: Remarks, where: Where | None) -> Iterator[Any]:
+        """The records that `where` keeps, with their labels as the files spell them."""
+        paths, settings = self._parts[split]
+        self._files.check(paths)
+        partner = paths[1] if settings.format in TWO_FILES else None
+        files = [
+            DataFile(path, settings, split, remarks, partner, self._table(path, split))
+            for path in (paths[:1] if partner else paths)
+        ]
+        records: Iterator[Any] = checked(READERS[settings.format or ""], files)
+        yield from where.select(records) if where else records
+        self._files.check(paths)
+
+    def _where(self, split: str) -> Where | None:
+        listed = self._parts[split].settings.where
+        return Where(listed, folds_case=self.folds_case) if listed else None
+
+    def _spellings(self, split: str) -> dict[str, str]:
+        """The usual spelling of each label that a table writes in another way. It takes one pass
+        over this split and the earlier ones."""
+        if not self.is_table or self._parts[split].settings.good_column:
+            return {}
+        for earlier in SPLITS[: SPLITS.index(split) + 1]:
+            if earlier in self._parts and earlier not in self._survey.splits:
+                remarks = Remarks()
+                records = self._as_written(earlier, remarks, self._where(earlier))
+                self._survey.add(earlier, records, remarks.numbers)
+        return self._survey.respelt
+
+    def _report(self, split: str, remarks: Remarks, labels: set[str]) -> None:
+        """`labels` are those of an edge task's targets."""
+        facts = remarks.messages()
+        is_tagset = not self.is_table and self._parts[split].settings.annotation != "lemma"
+        if is_tagset and (alike := look_alikes(labels)):
+            facts.append(f"these look alike but count as different labels: {shown(alike)}")
+        facts += [f"no target has {value}, which `where` lists" for value in self._unmatched[split]]
+        for fact in facts:
+            self.notify(f"in {split}, {fact}")
+
+    def _refuse_misspelt_where(self) -> None:
+        """Once all splits are read: a value that none has, while they have a near one."""
+        if len(self._unmatched) < len(self._parts):
+            return
+        first, *others = self._unmatched.values()
+        for value, hint in first.items():
+            if hint and all(value in unmatched for unmatched in others):
+                raise UserError(f"{self.name}: `where` lists {value}, which no target has{hint}")
+
+
+def _is_table(part: Part) -> bool:
+    return FORMATS[part.settings.format or ""].is_table
 
 
 def _check_label(record: SentenceRecord, first: SentenceRecord, split: str) -> None:

@@ -1,16 +1,18 @@
 """From a task's settings to its corpus."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from probing.data.array_corpus import open_arrays
 from probing.data.corpus import Corpus
 from probing.data.detect import detect_format
 from probing.data.file_corpus import FileCorpus, Part
-from probing.data.formats import FORMATS, LAYOUT_KEYS, TWO_FILES
+from probing.data.formats import FORMATS, TWO_FILES
 from probing.data.formats.json_objects import json_objects
 from probing.data.formats.squad import check_size
 from probing.data.frames import table_name
 from probing.data.generated import GeneratedCorpus
+from probing.data.idle_keys import own_keys, refuse_for_formats, refuse_for_kind
 from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
 from probing.data.record_kinds import RECORD_KINDS
 from probing.data.settings import DataSettings
@@ -18,12 +20,17 @@ from probing.data.textfile import TextFile
 from probing.errors import UserError
 
 
-def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path) -> Corpus:
+def open_corpus(
+    name: str, records: str, settings: DataSettings, data_dir: Path, inherited: Collection[str] = ()
+) -> Corpus:
     """Find a task's files and their format, without reading them through. `records` is what
-    they are read as: the name of the built-in kind of task that takes such records."""
+    they are read as: the name of the built-in kind of task that takes such records. The
+    `inherited` keys are global or the catalogue's, so these files need have no use for them."""
     record_kind = RECORD_KINDS[records]
     if record_kind.are_arrays:
-        return open_arrays(name, settings, data_dir)
+        return open_arrays(name, settings, data_dir, inherited)
+    keys = own_keys(settings, inherited)
+    refuse_for_kind(name, keys, record_kind)
     if meant := record_kind.format_synonyms.get(settings.format or ""):
         settings = settings.model_copy(update={"format": meant})
     if settings.format and records not in FORMATS[settings.format].records:
@@ -32,11 +39,10 @@ def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path)
     if settings.format == "generated":
         if settings.where or settings.group_column:
             raise UserError(f"{name}: generated data has no columns for `where` or `group_column`")
+        refuse_for_formats(name, keys, settings, ["generated"])
         return GeneratedCorpus(name, records, settings.folds)
     if record_kind.has_good_and_bad:
         settings = _as_pairs(name, settings)
-    elif settings.good_column or settings.bad_column:
-        raise UserError(f"{name}: `good_column` and `bad_column` are for kind = pairs; remove them")
     locator = Locator(name, settings, data_dir)
     files = locator.split_files()
     if settings.file and len(files) < len(SPLITS):
@@ -63,11 +69,15 @@ def open_corpus(name: str, records: str, settings: DataSettings, data_dir: Path)
             f"{name}: shards repeat their text, so none can be held out; set `val` to other "
             "shards, or to raw text"
         )
+    formats = {part.settings.format or "" for part in parts.values()}
+    refuse_for_formats(name, keys, settings, formats)
     corpus = FileCorpus(name, parts)
+    if "val_fraction" in keys and not corpus.holds_out:
+        raise UserError(
+            f"{name}: `val_fraction` holds out a share of `train` where there is neither `val` nor "
+            "`folds`, so it has no effect here; remove it"
+        )
     corpus.annotation = settings.annotation
-    formats = sorted({part.settings.format or "" for part in parts.values()})
-    if idle := _idle_keys(settings, formats):
-        corpus.notify(f"keys with no effect on {' or '.join(formats)} files: {', '.join(idle)}")
     return corpus
 
 
@@ -76,17 +86,6 @@ def _as_pairs(name: str, settings: DataSettings) -> DataSettings:
         raise UserError(f"{name}: a pairs task trains nothing; name its files as `val` or `test`")
     good, bad = settings.good_column or "sentence_good", settings.bad_column or "sentence_bad"
     return settings.model_copy(update={"good_column": good, "bad_column": bad})
-
-
-def _idle_keys(settings: DataSettings, formats: list[str]) -> list[str]:
-    """The keys that are set, and that none of these formats reads."""
-    read = {key for name in formats for key in FORMATS[name].keys}
-    # Of alternatives such as `a.json | a.conllu`, only one may need an annotation.
-    has_alternatives = "|" in "".join(settings.train + settings.val)
-    if has_alternatives or any(FORMATS[name].annotations for name in formats):
-        read.add("annotation")
-    given = settings.model_dump(exclude_defaults=True)
-    return [key for key in ("annotation", *LAYOUT_KEYS) if key in given and key not in read]
 
 
 def _names_senteval_file(records: str, settings: DataSettings, data_dir: Path) -> bool:

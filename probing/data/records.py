@@ -65,6 +65,11 @@ class EdgeRecord:
             original = {**original, "targets": list(compress(original["targets"], kept))}
         return replace(self, targets=tuple(compress(self.targets, kept)), original=original)
 
+    def respelt(self, spellings: Mapping[str, str]) -> "EdgeRecord":
+        """With each label that is among the keys of `spellings` replaced."""
+        targets = [Target(spans, _respelt(labels, spellings)) for spans, labels in self.targets]
+        return replace(self, targets=tuple(targets))
+
     def to_json(self) -> dict[str, Any]:
         """A new edge JSON object, with its `targets` in the order of `self.targets`.
 
@@ -118,11 +123,14 @@ class SentenceRecord:
     original: dict[str, Any] | None = None
     """The JSON object, or the row under its header's names, that this was read from, if any."""
     parts: tuple[str, ...] | None = None
-    """With `label_separator`: the distinct labels in `label`, of which there may be none. With
-    several label columns: the value in each."""
+    """Of a list, or with `label_separator`: the distinct labels in `label`, of which there may be
+    none. With several label columns: the value in each."""
     messages: tuple[Message, ...] | None = None
     span: tuple[int, int] | None = None
     """A half-open range of the text's characters."""
+    prompt: str | tuple[Message, ...] | None = None
+    """The text or the chat that both sentences of a minimal pair follow. They then begin with any
+    space that parts them from it."""
     number: int = field(default=-1, compare=False)
     """Its place among its file's records, from 0."""
 
@@ -132,12 +140,23 @@ class SentenceRecord:
             return self.parts
         return () if self.label is None else (self.label,)
 
+    def respelt(self, spellings: Mapping[str, str]) -> "SentenceRecord":
+        """With each label that is among the keys of `spellings` replaced."""
+        if spellings.keys().isdisjoint(self.labels):
+            return self
+        labels = _respelt(self.labels, spellings)
+        return replace(self, label=labels[0]) if self.parts is None else replace(self, parts=labels)
+
     def to_json(self) -> dict[str, Any]:
         """A new object with the user's own fields, else with `text`, `pair` and `label`."""
         if self.original is not None:
             return dict(self.original)
         fields = {"text": self.text, "pair": self.pair, "label": self.label}
         return {name: value for name, value in fields.items() if value is not None}
+
+
+def _respelt(labels: Iterable[str], spellings: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(spellings.get(label, label) for label in labels))
 
 
 class Answer(NamedTuple):

@@ -1,7 +1,7 @@
 """Settings that say where a task's data is and how to read it."""
 
 import io
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -26,7 +26,18 @@ class RowSettings(Settings):
     """A block that keeps the rows or targets with one of the listed values in each named column, as
     in `where { upos = [NOUN, PROPN] }`."""
     strip: bool = True
-    """Drop the spaces and line breaks around a sentence task's texts."""
+    """Drop the spaces and line breaks around a table's texts."""
+    label_case: Literal["fold", "keep"] = "fold"
+    """With `fold`, a table's labels that differ only in case are one, under their commonest
+    spelling, and `where` ignores case in a table. `true` and `True` are always one."""
+    missing_labels: tuple[str, ...] | None = None
+    """A table's labels that stand for no label: their rows are skipped and counted. Unset: SNLI's
+    `-` under `gold_label` is skipped, and a doubtful label such as `NA` is refused. With `[]`,
+    every label is a class."""
+
+    @property
+    def folds_case(self) -> bool:
+        return self.label_case == "fold"
 
     @field_validator("where", mode="before")
     @classmethod
@@ -71,12 +82,18 @@ class DataSettings(RowSettings):
     """In a `pairs` task, the column of the sentence to prefer. Unset: BLiMP's `sentence_good`."""
     bad_column: str | None = None
     """And that of the other. Unset: `sentence_bad`."""
+    prompt_column: str | None = "auto"
+    """In a `pairs` task, the column of a text or a chat that both sentences follow. Only they are
+    scored. `auto` finds one named `prompt` or `question`, and `none` reads none."""
     label_column: str | list[str] | None = None
     """The column of the label (in `bio`, of the tag; in `conllu`, of the annotation). Positions
     below 0 count from the end. With `label_type = real`, a list gives several outputs."""
     label_separator: str | None = None
     """What divides a cell into several labels, each of which gets a sigmoid: text, or `tab`,
     `comma`, `semicolon` or `pipe`."""
+    decimal_mark: Literal["point", "comma"] | None = None
+    """That of a table's labels, in which the other mark then separates thousands. Unset: told from
+    the labels."""
     skip_unlabelled: bool = False
     """Skip the rows whose label is blank, and count them."""
     header: bool | None = None
@@ -88,7 +105,7 @@ class DataSettings(RowSettings):
     """Whether `"` encloses a table's cells. Unset: yes, but between tabs only if the file plainly
     uses it so."""
 
-    @field_validator("text_column", "pair_column", "label_column", mode="before")
+    @field_validator("text_column", "pair_column", "prompt_column", "label_column", mode="before")
     @classmethod
     def _accept_positions(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value

@@ -57,6 +57,12 @@ class TextFile:
             return f"{self.table}, row {line - 1}"
         return f"{self.path}:{line}"
 
+    def line_of(self, place: str) -> int:
+        """The inverse of `place`."""
+        if self.table:
+            return int(place.rpartition(" ")[2]) + 1
+        return int(place.rpartition(":")[2])
+
     def error(self, line: int, message: str) -> UserError:
         return UserError(f"{self.place(line)}: {message}")
 
@@ -68,15 +74,32 @@ class TextFile:
         unfinished = ""
         for chunk in self.chunks(any_line_end=any_line_end):
             lines = (unfinished + chunk).split("\n")
-            if len(lines[0]) > MAX_LINE:
-                raise self.error(
-                    number, f"the line is over the limit of {MAX_LINE:,} characters; split it"
-                )
+            self._check_length(lines[0], number)
             unfinished = lines.pop()
             yield enumerate(lines, number)
             number += len(lines)
         if unfinished:
             yield [(number, unfinished)]
+
+    def lines_with_ends(self) -> Iterator[Line]:
+        """The same lines as `lines` gives, each with its line end as it is written."""
+        number = 1
+        unfinished = ""
+        for chunk in self.chunks(any_line_end=False):  # none ends between a \r and its \n
+            lines = io.StringIO(chunk, newline="").readlines()
+            lines[0] = unfinished + lines[0]
+            self._check_length(lines[0].rstrip("\r\n"), number)
+            unfinished = "" if chunk.endswith(("\r", "\n")) else lines.pop()
+            yield from enumerate(lines, number)
+            number += len(lines)
+        if unfinished:
+            yield number, unfinished
+
+    def _check_length(self, text: str, line: int) -> None:
+        if len(text) > MAX_LINE:
+            raise self.error(
+                line, f"the line is over the limit of {MAX_LINE:,} characters; split it"
+            )
 
     def segments(self) -> Iterator[Line]:
         """The lines of a file that is aligned with another. As for `wc -l` and sacreBLEU, a stray

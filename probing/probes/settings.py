@@ -66,7 +66,8 @@ class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, Scor
 
     label_type: Literal["class", "real"] = "class"
     """With `real`, labels are numbers: the loss is the squared error, and the scores are `mse` and
-    `pearson`."""
+    `pearson`. Labels that look like scores, or like several in a cell, are refused until it is
+    set."""
     exclude_labels: tuple[str, ...] = ()
     """Labels left out of `micro_f1`, which becomes the main metric, and of `macro_f1`. They are
     still trained on and predicted."""
@@ -90,6 +91,11 @@ class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, Scor
     def _keep_capitals(cls, value: Any) -> Any:
         """`None` is a common label. In lower case it means no labels, as for every key."""
         return [value] if is_none(value) and value != value.lower() else value
+
+    @property
+    def stated_label_type(self) -> str | None:
+        """None unless the user has set it, which settles labels that may or may not be classes."""
+        return self.label_type if "label_type" in self.model_fields_set else None
 
     def why_not_linear(self) -> str | None:
         return None if self.is_linear else f"its classifier is {self.classifier}"

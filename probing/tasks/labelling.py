@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -16,6 +17,8 @@ from probing.core.scoring import Classes, LabelSpace, Schema, SplitScore, Values
 from probing.core.sums import score_of
 from probing.core.targets import Targets
 from probing.data.corpus import Corpus
+from probing.data.formats.values import spelt_as
+from probing.data.label_checks import check_labels, check_shared
 from probing.data.textfile import shown
 from probing.devices.placement import Placement
 from probing.encoder.inputs import Batch
@@ -69,8 +72,12 @@ class LabellingTask(Task[L]):
         splits = self.read_splits()
         if not corpus.has_gold:
             splits = {split: examples.unlabelled() for split, examples in splits.items()}
+        elif self.has_words and (corpus.is_table or schema is None):
+            labels = {split: examples.targets.label_counts() for split, examples in splits.items()}
+            check_labels(corpus, labels, settings.stated_label_type, settings.exclude_labels)
         first = next(iter(splits))
         self.schema = schema or self._infer_schema(first, splits[first])
+        splits = {split: self._respelt(examples) for split, examples in splits.items()}
         if "test" in splits and corpus.has_gold:
             splits["test"] = self._without_placeholders(splits)
         self._excluded: set[str] = set()
@@ -306,6 +313,14 @@ class LabellingTask(Task[L]):
             f"{', '.join(self.scheme.offered)}"
         )
 
+    def _respelt(self, examples: L) -> L:
+        """With labels as the probe spells them, which may be as another task's files do."""
+        targets = examples.targets
+        names = spelt_as(set(self.labels), targets.label_names, self.corpus.folds_case)
+        if names == targets.label_names:
+            return examples
+        return examples.with_targets(replace(targets, label_names=names).relabel(()))
+
     def _without_placeholders(self, splits: dict[str, L]) -> L:
         """The test set, unlabelled if its labels are hidden."""
         test = splits["test"]
@@ -325,6 +340,7 @@ class LabellingTask(Task[L]):
             learnt = [label for label in self.labels if label in trained]
         for split in self.scored_splits:
             targets = self.splits[split].targets
+            check_shared(self.corpus.describe(split), targets.label_counts(), learnt)
             if notice := coverage_notice(split, targets, learnt):
                 self.notify(notice)
 

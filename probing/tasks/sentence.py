@@ -14,7 +14,6 @@ from torch import nn
 from probing.core.ragged import Ragged, RaggedBuilder
 from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
-from probing.data.formats.values import class_doubts
 from probing.data.records import SentenceRecord, chat_in, chat_text
 from probing.encoder.chat import TODAY
 from probing.encoder.encoder import Encoder
@@ -160,13 +159,11 @@ class SentenceTask(TextTask):
         if prompts.markup.was_dated:
             self.notify(f"the chat template asks for today's date, and is told {TODAY:%Y-%m-%d}")
         notes |= self.count_unknown_pieces(split, pieces, encoder)
-        if self.settings.label_type == "class" and split != "test":
-            for doubt in class_doubts(names, self.settings.exclude_labels):
-                self.notify(doubt)
         return Examples.of(pieces, targets, gold, names, notes)
 
     def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
-        is_divided = self.corpus.divides_labels
+        has_lists = self.corpus.is_table and not examples.targets.is_single_label
+        is_divided = self.corpus.divides_labels or has_lists
         return super()._infer_schema(split, examples, "sigmoid" if is_divided else loss)
 
 

@@ -27,7 +27,7 @@ class Example:
 def read(folder, content, kind="edge", *, name="data.txt", split="val", **settings):
     """What a file of this content holds, in the form of `outline`."""
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    settings = DataSettings(**{"val": name, split: name}, **settings)
+    settings = DataSettings(**{split: name}, **settings)
     corpus = open_corpus("mine", kind, settings, folder)
     records = list(map(outline, corpus.read(split)))
     log_notices(corpus.notices)

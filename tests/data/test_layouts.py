@@ -8,7 +8,6 @@ import re
 
 import pytest
 
-from probing.data.formats.values import class_doubts
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
@@ -98,7 +97,7 @@ def test_edge_layouts_are_read_with_no_notice(content, settings, expected, tmp_p
         ("edge", "Cats nap,1,N\nCats nap,2,V\n", {}, ":2: the word index '2' .* from 0"),
         ("sentence", "It is dull;1,5\nIt is fine;4,0\n", {}, 'set `delimiter = ";"`'),
         ("sentence", "text,label\na,x\nb,\n", {}, ":3: .* `skip_unlabelled = 1`"),
-        ("sentence", '{"text": "a", "label": [1]}', {}, "set `label_separator`"),
+        ("edge", "Cats N\n# sign\n", TAGS, ":2: '# sign' may be a word or a comment"),
         ("sentence", b"text,label\n\xe9,x", {}, "as UTF-8. .* covers all the task's files"),
     ],
     ids=range(11),
@@ -106,41 +105,6 @@ def test_edge_layouts_are_read_with_no_notice(content, settings, expected, tmp_p
 def test_refusals_name_the_way_on(kind, content, settings, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read(tmp_path, content, kind, name="a.csv", **settings)
-
-
-@pytest.mark.parametrize(
-    ("content", "notice", "settling"),
-    [
-        ("sentence,sentence2,label\na,b,x", r"\['sentence2'\] is left .*`pair_column`", "text"),
-        ("text,reply,label\na,So it is,x", r"\['reply'\] is left .*`pair_column`", "text"),
-        ("text,target,stance\na,b,x", r"'target', and \['stance'\] .*`label_column`", "label"),
-        ('{"text": "a", "label": 1, "class": 2}', r"'label', and \['class'\]", "label"),
-    ],
-    ids=range(4),
-)
-def test_a_guessed_column_is_told_until_a_key_settles_it(content, notice, settling, tmp_path):
-    assert re.search(notice, opened(tmp_path, "sentence", content)[1])
-    key = {"text": {"text_column": 0}, "label": {"label_column": 2}}[settling]
-    assert not opened(tmp_path, "sentence", content, **key)[1]
-
-
-@pytest.mark.parametrize(
-    ("content", "settings", "notice"),
-    [
-        ("text,label\na,700\nb,3.100", {}, ":3: the point in a label such as 3.100"),
-        ("Stop it; now,x\nGo on; now,y", {"header": 0}, "',' is used; set `delimiter`"),
-        (
-            '{"text": "a", "label": 1}',
-            {"header": 1, "annotation": "upos"},
-            "jsonl files: annot.*er",
-        ),
-        ("text,label\na,0.700\nb,3.100\nc,2", {}, "^$"),
-        ("idx,text,label,source\n1,a,x,web", {}, "^$"),
-    ],
-    ids=range(5),
-)
-def test_doubts_about_a_table(content, settings, notice, tmp_path):
-    assert re.search(notice, opened(tmp_path, "sentence", content, **settings)[1])
 
 
 @pytest.mark.parametrize("name", ["csv", "tsv", "tsv pairs", "jsonl", "bio", "word-table"])
@@ -170,23 +134,6 @@ def test_a_cell_or_a_list_gives_several_labels(tmp_path):
     for content in lists, table:
         records, _ = opened(tmp_path, "sentence", content, label_separator="comma")
         assert [record.labels for record in records] == [("x", "1"), ()]
-
-
-@pytest.mark.parametrize(
-    ("labels", "excluded", "key"),
-    [
-        ("yes no -", "", "exclude_labels"),
-        ("0 1 2 -1", "", "exclude_labels"),
-        ("a b a|b", "", "label_separator"),
-        ("yes no -", "-", None),
-        ("-1 1", "", None),
-        ("-2 -1 0 1 2", "", None),
-        ("Cause(a,b) Other", "", None),
-    ],
-)
-def test_classes_that_are_probably_none(labels, excluded, key):
-    doubts = list(class_doubts(labels.split(), excluded.split()))
-    assert [key in doubt for doubt in doubts] == ([True] if key else [])
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

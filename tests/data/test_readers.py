@@ -81,7 +81,7 @@ FAULTS = [
     ("tacred", tacred()[:-1], r":1: the array has no closing"),
     ("senteval", "va\tO\ta b\ndev\tO\tc d\n", r":2: \['dev', 'O', 'c d'\] is not SentEval's"),
     ("jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', r":2: the row has no label"),
-    ("jsonl", '{"text": "a", "label": [1, 2]}', r":1: the label is \[1, 2\]"),
+    ("jsonl", '{"text": "a", "label": [1, [2]]}', r":1: the label is \[2\]"),
 ]
 
 
@@ -158,14 +158,13 @@ def test_senteval_text_is_the_last_field_and_may_be_empty(tmp_path):
         ("conllu coref", CONLLU.replace("Entity=e2)|", ""), "do not end in their sentence"),
         ("conll-2012 pos", CONLL_2012, "sentences with no tree, which have no targets: 1"),
         ("universal-propbank", PROPBANK + "\n1\tHm" + "\t_" * 8, "not annotated"),
-        ("senteval", "tr\tO\ta\nva\tO\tb\n", "rows of other partitions, left out .*: 1"),
-        ("senteval", "va\tO\ta b c\tchecked\n", "read as the text, is not the longest: 1"),
+        ("senteval", "tr\tO\ta\nva\tO\tb\n", "rows of other partitions, left out: 1"),
         ("csv", "Survey\ntext,label\na b,x\n", "rows above the header, taken as a title: 1"),
         ("csv", "text,label\na b,x\ntext,label\nc d,y\n", "repeats of the header, left out: 1"),
         ("csv", 'text,label\n"a,x\nb",y\n', "a quoted cell carries over several lines: 1"),
-        ("csv", "text,label\na b,Good\nc d,good.\n", "look alike .*'Good', 'good.'"),
+        ("bio", "a B-Good\nb B-good.\n", "look alike .*'Good', 'good.'"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_what_is_left_out_or_doubtful_is_reported(name, content, warning, tmp_path, caplog):
     with caplog.at_level(logging.WARNING):

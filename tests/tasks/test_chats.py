@@ -134,10 +134,10 @@ def test_results_display_in_a_notebook_with_text_as_text(linear):
     assert "<b>" not in shown
 
 
-def test_a_misspelt_role_is_refused_and_a_chat_read_as_text_is_noticed(tmp_path, caplog):
+def test_a_misspelt_role_and_a_broken_chat_are_refused(tmp_path):
     with pytest.raises(probing.UserError, match="role is 'Assistant'"):
         line = '{"messages": [{"role": "Assistant", "content": "Yes."}], "label": 1}'
         read(tmp_path, line, "sentence", name="a.jsonl")
     table = "messages\tlabel\nHello\ta\n**[{'role': 'user', 'content': 'Hi'}]**\tb\n"
-    assert read(tmp_path, table, "sentence", name="a.tsv")[0] == ("Hello", "a")
-    assert "a.tsv:3" in caplog.text and "messages_column" in caplog.text
+    with pytest.raises(probing.UserError, match=r"a\.tsv:3: .* like a chat"):
+        read(tmp_path, table, "sentence", name="a.tsv")

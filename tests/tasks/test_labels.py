@@ -29,9 +29,12 @@ def notices(results):
 
 def test_several_labels_get_a_sigmoid_each(on_table):
     cells = ["a", "b", "a,b", "a,c"]
-    assert 'label_separator = ","' in notices(on_table(cells))
+    with pytest.raises(UserError, match='label_separator = ","'):
+        on_table(cells)
     results = on_table(cells, label_separator=",")
-    assert "label_separator" not in notices(results)
+    assert (
+        on_table([cell.split(",") for cell in cells]).table()[0]["f1"] == results.table()[0]["f1"]
+    )
     lines = list(map(json.loads, (results.folder / "t_val.json").read_text().splitlines()))
     k_hot = MultiLabelBinarizer(classes=list("abc")).fit_transform
     gold, given = [x["label"].split(",") for x in lines], [x["preds"]["label"] for x in lines]
@@ -41,12 +44,12 @@ def test_several_labels_get_a_sigmoid_each(on_table):
     assert probing.load_probe(results.folder, "t").predict(["owl 0"]) == given[:1]
 
 
-def test_the_label_none_can_be_excluded_and_no_gold_label_is_noticed(on_table):
-    results = on_table(["None", "a", "-"], exclude_labels="None")
+def test_the_label_none_can_be_excluded(on_table):
+    results = on_table(["None", "a", "b"], exclude_labels="None")
     [row] = results.rows("t", "val")
-    kept = [row["per_label"][label]["f1"] for label in ("a", "-")]
+    kept = [row["per_label"][label]["f1"] for label in ("a", "b")]
     assert row["metrics"]["macro_f1"] == pytest.approx(sum(kept) / 2)
-    assert "micro_f1" in row["metrics"] and 'exclude_labels = ["-"]' in notices(results)
+    assert "micro_f1" in row["metrics"]
 
 
 def test_decimal_commas_are_read_unless_they_may_part_thousands(on_table):
@@ -54,6 +57,33 @@ def test_decimal_commas_are_read_unless_they_may_part_thousands(on_table):
     assert pointed.table()[0]["mse"] == commas.table()[0]["mse"]
     with pytest.raises(UserError, match="'1,500' is not a finite number"):
         on_table(["1,500", "4"], label_type="real")
+
+
+def test_a_run_refuses_scores_as_classes_until_told(on_table):
+    with pytest.raises(UserError, match="set `label_type = real`, or `label_type = class`"):
+        on_table(["0.5", "1", "2.5"])
+    assert on_table(["0.5", "1", "2.5"], label_type="class").tasks["t"]["labels"] == [
+        "0.5",
+        "1",
+        "2.5",
+    ]
+
+
+def test_borrowed_probes_score_labels_in_another_case_but_no_others(run):
+    def rows(*labels):
+        return [{"text": text, "label": x} for text, x in zip(("cat", "dog"), labels, strict=True)]
+
+    def scores(*labels):
+        tasks = {
+            "t": {"kind": "sentence", "train": rows("No", "Yes") * 8, "val": rows("No", "Yes")},
+            "b": {"kind": "sentence", "test": rows(*labels), "use_classifier": "t"},
+        }
+        results = run(tasks=tasks, classifier="log_reg", pool_type="mean")
+        return results.rows("b", "test")[0]["metrics"]["accuracy"]
+
+    assert scores("no", "YES") == 1
+    with pytest.raises(UserError, match="none is among training's"):
+        scores(0, 1)
 
 
 def test_unknown_words_are_counted(run, on_table, tmp_path):

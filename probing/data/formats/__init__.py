@@ -8,8 +8,10 @@ TREE = "tree"
 """The annotation, and the records, that give each word its head."""
 _COLUMNS = ("text_column", "label_column")
 _DIALECT = ("delimiter", "quoting")
-_LABELS = ("skip_unlabelled", "label_separator")
-_FIELDS = (*_COLUMNS, "pair_column", "messages_column", "span_column", "good_column", "bad_column")
+_ONE_LABEL = ("skip_unlabelled", "missing_labels", "label_case", "decimal_mark")
+_LABELS = (*_ONE_LABEL, "label_separator")
+PAIR_KEYS = ("good_column", "bad_column", "prompt_column")
+_FIELDS = (*_COLUMNS, "pair_column", "messages_column", "span_column", *PAIR_KEYS)
 LAYOUT_KEYS = (*_FIELDS, "header", *_DIALECT, *_LABELS)
 """The keys that only some formats have a use for."""
 
@@ -23,6 +25,11 @@ class Format:
     default: str | None = None
     keys: tuple[str, ...] = ()
     """Those of `LAYOUT_KEYS` that its reader heeds."""
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its labels are in cells, which people fill in and spreadsheets rewrite."""
+        return "label_case" in self.keys
 
     def offers(self, annotation: str) -> bool:
         for prefix in FEATURE, MISCELLANY:
@@ -43,13 +50,13 @@ FORMATS = {
     ),
     "bio": Format(("edge",), ("entities", "tags"), "entities", (*_COLUMNS, "header")),
     "word-lines": Format(("edge",), ("tags", "entities"), "tags"),
-    "word-table": Format(("edge",), keys=(*_COLUMNS, "header", *_DIALECT, "skip_unlabelled")),
+    "word-table": Format(("edge",), keys=(*_COLUMNS, "header", *_DIALECT, *_ONE_LABEL)),
     "ptb": Format(("edge",), ("pos", "constituents")),
     "conll-2012": Format(("edge",), ("pos", "constituents", "entities", "roles", "coref")),
     "universal-propbank": Format(("edge",), ("roles",), default="roles"),
     "semeval": Format(("edge",)),
     "tacred": Format(("edge",)),
-    "senteval": Format(("sentence",), keys=(*_DIALECT, *_LABELS)),
+    "senteval": Format(("sentence",), keys=("text_column", *_DIALECT, *_LABELS)),
     "csv": Format(("sentence", "pairs"), keys=LAYOUT_KEYS),
     "tsv": Format(("sentence", "pairs"), keys=LAYOUT_KEYS),
     "jsonl": Format(("sentence", "pairs"), keys=(*_FIELDS, *_LABELS)),

@@ -15,10 +15,6 @@ _TAG = re.compile(r"O|[BIMESLU](?:[-_].+)?")
 _SPACES = re.compile(r"[ \t]+")
 _SAMPLE = 500
 _WORD_NAMES = ("word", "words", "token", "tokens", "form")
-_DOUBTFUL_COMMENTS = (
-    "lines inside a sentence that start with # and are taken as comments (put tabs between the "
-    "columns if they are words)"
-)
 
 
 class _Columns(NamedTuple):
@@ -80,7 +76,11 @@ def _words(block: list[Line], columns: _Columns, file: DataFile) -> list[Row]:
             is_unlike = cells[0].startswith("# ") or (cells[0] == "#" and not fits)
             if not is_tagged and (_is_comment(texts[line]) or (is_above and is_unlike)):
                 if rows and may_be_word:
-                    file.remark(line, _DOUBTFUL_COMMENTS)
+                    raise file.error(
+                        line,
+                        f"{shown(texts[line])} may be a word or a comment; put a tab after a word, "
+                        "and a comment above its sentence",
+                    )
                 continue
         if not fits:
             raise file.error(
@@ -162,19 +162,19 @@ def _columns(sample: list[list[Row]], header: list[str], file: DataFile) -> _Col
 
 
 def _check_words(sample: list[list[Row]], column: int, file: DataFile) -> None:
-    """Refuse a column of numbers, or of each sentence's ID repeated (`s12`), as the words. Give a
-    notice of one that may hold other IDs, such as `s1w2` or a document's name."""
+    """Refuse a column of numbers or IDs as the words: such as `s12`, `s1w2`, or a document's name
+    beside each of its words."""
     sentences = [[cells[column] for _, cells in rows if cells[column:]] for rows in sample]
     words = [word for sentence in sentences for word in sentence]
     repeats = sum(len(set(sentence)) for sentence in sentences) == len(sentences) < len(words)
     have_digits = all(re.search(r"\d", word) for word in words)
-    line, first = sample[0][0]
-    remedy = "set `text_column` to the words' position, from 0"
-    if (repeats and have_digits) or all(re.fullmatch(r"\d[\d\W_]*", word) for word in words):
-        problem = f"column {column} of {shown(first)} has numbers where words are expected"
-        raise file.error(line, f"{problem}; {remedy}")
     if repeats or have_digits:
-        file.note(line, f"column {column} is read as the words, but looks like IDs; {remedy}")
+        line, first = sample[0][0]
+        raise file.error(
+            line,
+            f"column {column} of {shown(first)} has numbers or IDs where words are expected; set "
+            "`text_column` to the words' position, from 0",
+        )
 
 
 def _entity_columns(rows: list[list[str]], candidates: list[int]) -> list[int]:

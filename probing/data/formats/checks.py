@@ -2,40 +2,46 @@
 
 import re
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
+from functools import cache, partial
 
-from probing.data.fields import cell_of, spelt
+from probing.data.fields import cell_of
 from probing.data.formats.datafile import DataFile, Remarks
-from probing.data.formats.values import SKIPPED, label_text, whole_number
+from probing.data.formats.label_cells import MISSING, single_label
+from probing.data.formats.values import SKIPPED, whole_number
 from probing.data.records import EdgeRecord, Record, SentenceRecord
 from probing.data.textfile import shown
 from probing.errors import UserError
 
 Reader = Callable[[DataFile], Iterator[Record]]
 
-_MASKED = "sentences whose words are all _, as where a treebank's text is licensed apart"
+_MASKED = "sentences whose words are all _, as where a treebank's text is licensed apart, skipped"
 
 
 def checked(read: Reader, files: list[DataFile]) -> Iterator[Record]:
-    """With `skip_unlabelled` and `label_separator` applied, and masked words noticed."""
-    settings, remarks = files[0].settings, files[0].remarks
-    separator = settings.label_separator
-    skips = settings.skip_unlabelled and not _is_unlabelled_test_set(read, files)
-    outputs, masked, worded = settings.label_columns, 0, 0
+    """Without the rows that have no label to be scored by, or no words; those are counted."""
+    settings = files[0].settings
+    remarks = files[0].remarks
+    # These read the files ahead, and so are asked only once a record calls for it.
+    is_unlabelled_test_set = cache(partial(_is_unlabelled_test_set, read, files))
+    is_partly_masked = cache(partial(_is_partly_masked, read, files))
+    masked = 0
+    worded = 0
     for record in _records(read, files):
-        if isinstance(record, SentenceRecord) and (settings.span_column or outputs[1:]):
-            record = _with_columns(record, settings.span_column, outputs)
-        if isinstance(record, EdgeRecord):
-            is_masked = record.words[:1] == ("_",) and set(record.words) == {"_"}
-            masked, worded = masked + is_masked, worded + (not is_masked)
-            if is_masked and len(record.words) > 1:
+        if not _is_masked(record):
+            worded += 1
+        else:
+            masked += 1
+            if _is_masked(record, least=2) or is_partly_masked():  # a lone _ may be real text
                 remarks.add(_MASKED, record.place, 1)
-        elif isinstance(record, SentenceRecord) and record.label is None and skips:
-            remarks.add(SKIPPED, record.place, 1)
-            continue
-        elif isinstance(record, SentenceRecord) and record.label and separator:
-            parts = filter(None, map(label_text, record.label.split(separator)))
-            record = replace(record, parts=tuple(dict.fromkeys(parts)))
+                continue
+        if isinstance(record, SentenceRecord) and not record.label:
+            if is_unlabelled_test_set():
+                record = replace(record, label=None)
+            elif record.label == MISSING or settings.skip_unlabelled:
+                remarks.add(SKIPPED, record.place, 1)
+                continue
         yield record
     if masked and not worded:
         raise UserError(
@@ -46,42 +52,68 @@ def checked(read: Reader, files: list[DataFile]) -> Iterator[Record]:
 
 def _records(read: Reader, files: list[DataFile]) -> Iterator[Record]:
     for file in files:
+        span_column = file.settings.span_column
+        has_outputs = len(file.settings.label_columns) > 1
         number = -1
         for number, record in enumerate(read(file)):
             if getattr(record, "number", 0) < 0:
                 object.__setattr__(record, "number", number)  # a copy would cost a tenth of reading
+            if span_column and isinstance(record, SentenceRecord):
+                record = _with_span(record, span_column)
+            if has_outputs and isinstance(record, SentenceRecord) and record.label:
+                record = _with_outputs(record, file)
             yield record
         if number < 0:
             file.remarks.add("files with no records", file.name, 1)
 
 
-def _with_columns(record: SentenceRecord, span: str | None, outputs: list[str]) -> SentenceRecord:
-    """With its range of characters, and with a value for each of several label columns."""
-    if span:
-        cell = cell_of(record, span, "span_column")
-        ends = re.findall(r"-?[0-9.]+", cell) if isinstance(cell, str) else cell
-        match [*map(whole_number, ends)] if isinstance(ends, list) else None:
-            case [int() as start, int() as end] if 0 <= start < end <= len(record.text):
-                record = replace(record, span=(start, end))
-            case _:
-                raise UserError(
-                    f"{record.place}: {span} is {shown(cell)}; give [start, end] within the text's "
-                    f"{len(record.text)} characters (half-open, from 0)"
-                )
-    if outputs[1:] and record.label is not None:
-        values = tuple(spelt(cell_of(record, name, "label_column")) for name in outputs)
-        record = replace(record, label=None) if "" in values else replace(record, parts=values)
-    return record
+def _with_span(record: SentenceRecord, column: str) -> SentenceRecord:
+    """With its range of characters."""
+    cell = cell_of(record, column, "span_column")
+    ends = re.findall(r"-?[0-9.]+", cell) if isinstance(cell, str) else cell
+    match [*map(whole_number, ends)] if isinstance(ends, list) else None:
+        case [int() as start, int() as end] if 0 <= start < end <= len(record.text):
+            return replace(record, span=(start, end))
+    raise UserError(
+        f"{record.place}: {column} is {shown(cell)}; give [start, end] within the text's "
+        f"{len(record.text)} characters (half-open, from 0)"
+    )
+
+
+def _with_outputs(record: SentenceRecord, file: DataFile) -> SentenceRecord:
+    """With a value for each of several label columns. If it lacks one, it has no label."""
+    values = []
+    for column in file.settings.label_columns:
+        cell = cell_of(record, column, "label_column")
+        value = single_label(cell, column, file, file.line_of(record.place))
+        if not value:
+            return replace(record, label=value)
+        values.append(value)
+    return replace(record, parts=tuple(values))
+
+
+def _is_masked(record: Record, least: int = 1) -> bool:
+    """Whether it has at least so many words, and all are `_`."""
+    if not isinstance(record, EdgeRecord) or record.words[:least] != ("_",) * least:
+        return False
+    return set(record.words) == {"_"}
+
+
+def _is_partly_masked(read: Reader, files: list[DataFile]) -> bool:
+    return any(_is_masked(record, least=2) for record in _read_ahead(read, files))
 
 
 def _is_unlabelled_test_set(read: Reader, files: list[DataFile]) -> bool:
     """Such a set is there to be predicted for, so its rows are not skipped."""
-    if files[0].split != "test" or files[0].partner:
+    if files[0].split != "test":
         return False
-    # Copies with remarks of their own, so that this pass counts nothing twice.
-    copies = [
-        DataFile(file.path, file.settings, file.split, Remarks(), table=file.table)
-        for file in files
-    ]
-    records = _records(read, copies)
-    return all(isinstance(each, SentenceRecord) and each.label is None for each in records)
+    records = _read_ahead(read, files)
+    return all(isinstance(record, SentenceRecord) and not record.label for record in records)
+
+
+def _read_ahead(read: Reader, files: list[DataFile]) -> Iterator[Record]:
+    """From copies with remarks of their own, so that nothing is counted twice."""
+    copies = [copy(file) for file in files]
+    for file in copies:
+        file.remarks = Remarks()
+    return _records(read, copies)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from probing.data.formats.chats import MESSAGES
 from probing.data.formats.datafile import DataFile
@@ -10,7 +10,7 @@ from probing.data.textfile import shown
 from probing.errors import did_you_mean
 
 # The names of GLUE's files and of common exports, as `plain` spells them, the likeliest first.
-_PAIRS = (
+PAIR_NAMES = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
     ("question1", "question2"),
@@ -20,12 +20,16 @@ _PAIRS = (
     ("text1", "text2"),
     ("text", "pair"),
     ("text", "textpair"),
+    ("sentence", "sentence2"),
+    ("text", "text2"),
+    ("sentencea", "sentenceb"),
 )
 _TEXTS = ("text", "sentence")
-_LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "class", "category", "target")
-_SECOND_TEXTS = {name.rstrip("12ab") for pair in _PAIRS for name in pair} | {"context"}
-_KNOWN = {*_TEXTS, *_LABELS, *(name for pair in _PAIRS for name in pair)}
-_ID = re.compile(r"|index|idx|\w*id[0-9]*|unnamed[0-9]*")
+LABEL_NAMES = (
+    *("goldlabel", "label", "labels"),
+    *("isduplicate", "quality", "class", "category", "target"),
+)
+_KNOWN = {*_TEXTS, *LABEL_NAMES, *(name for pair in PAIR_NAMES for name in pair)}
 _POSITION = re.compile(r"-?[0-9]{1,9}")
 
 
@@ -81,12 +85,12 @@ def named_columns(names: Sequence[str], file: DataFile, line: int) -> Columns:
         return plain_names.index(name)
 
     if text is None and pair is None:
-        both = next((each for each in _PAIRS if set(each) <= set(plain_names)), None)
+        both = next((each for each in PAIR_NAMES if set(each) <= set(plain_names)), None)
         text, pair = map(position, both) if both else (None, None)
     if text is None:
         text = next((position(name) for name in (*_TEXTS, MESSAGES) if name in plain_names), None)
     if label is None and file.settings.label_column is None:
-        label = next((position(name) for name in _LABELS if name in plain_names), None)
+        label = next((position(name) for name in LABEL_NAMES if name in plain_names), None)
     # Two columns of which one is known leave no doubt about the other.
     if len(names) == 2 and pair is None:
         if text is None and label is not None and not _is_id(plain_names[1 - label]):
@@ -112,62 +116,22 @@ def minimal_pair(names: Sequence[str], file: DataFile, line: int) -> Columns:
     return Columns(good, bad, None)
 
 
-def note_unread(
-    names: Sequence[str], columns: Columns, rows: Sequence[Sequence[Any]], file: DataFile, line: int
-) -> None:
-    """Say so if columns were found by their names, and another might as well have been meant."""
-    settings = file.settings
-    if settings.good_column:
-        return
-    used = {*(settings.where or ()), settings.group_column, settings.span_column}
-    unread = {
-        i: plain(name) for i, name in enumerate(names) if i not in columns and name not in used
-    }
-    unread = {i: name for i, name in unread.items() if not _ID.fullmatch(name)}
-
-    named_texts = [i for i, name in unread.items() if name.rstrip("123ab") in _SECOND_TEXTS]
-
-    def is_text(i: int) -> bool:
-        cells = [cell for row in rows for cell in row[i : i + 1] if isinstance(cell, str)]
-        phrases = sum(cell.count(" ") > 1 for cell in cells)
-        return i in named_texts or 2 * phrases > len(rows)
-
-    def note(others: list[int], role: str, chosen: int, remedy: str) -> None:
-        if others:
-            left = shown([names[i] for i in others])
-            file.note(line, f"the {role} is {names[chosen]!r}, and {left} is left unread; {remedy}")
-
-    is_chosen = settings.text_column or settings.messages_column
-    chats = [i for i, name in unread.items() if name == MESSAGES]
-    if chats and not is_chosen:
-        note(chats, "text", columns.text, "set `messages_column` or `text_column`")
-    elif not is_chosen and settings.format != "word-table":
-        remedy = "set `pair_column` to read a pair of texts, or `text_column` to read one"
-        if columns.pair is None:
-            note(list(filter(is_text, unread)), "text", columns.text, remedy)
-        elif file.settings.pair_column is None:  # SNLI's parses look like texts, so names decide
-            remedy = "set `text_column` and `pair_column` to the two that you mean"
-            note(named_texts, "second text", columns.pair, remedy)
-    if columns.label is not None and file.settings.label_column is None:
-        is_plain = "label" in plain(names[columns.label])
-        others = [
-            i for i, name in unread.items() if name in _LABELS or not (is_plain or is_text(i))
-        ]
-        note(others, "label", columns.label, "set `label_column` to the one that you mean")
-
-
 def chosen_column(key: str, names: Sequence[str], file: DataFile, line: int) -> int | None:
     """The position that a `*_column` key asks for. A name wins over a number."""
     value = getattr(file.settings, key)
     if value is None:
         return None
     value = value[0] if isinstance(value, list) else value  # the others are read by their names
-    if value in names:
+    if names.count(value) == 1:
         return names.index(value)
     if _POSITION.fullmatch(value):
         if -len(names) <= int(value) < len(names):
             return int(value) % len(names)
     elif matches := [i for i, name in enumerate(names) if name and plain(name) == plain(value)]:
+        if matches[1:]:
+            raise file.error(
+                line, f"`{key}` is {value!r}, which two columns are called; rename one"
+            )
         return matches[0]
     if key == "label_column" and file.split == "test":
         return None

@@ -5,6 +5,7 @@ reading the one column that a task needs, and its errors name no line.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
@@ -27,6 +28,14 @@ _BLANKS = frozenset(("_", "", " "))
 _NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc\b(?:\s+id\s*=)?(.*)")
 _ENTITY = re.compile(r"(?:^|\|)Entity=([^|]+)")
+_UNIVERSAL_TAGS = {
+    *("ADJ", "ADP", "ADV", "AUX", "CCONJ", "CONJ", "DET", "INTJ", "NOUN", "NUM", "PART", "PRON"),
+    *("PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"),
+}
+_PENN_PUNCTUATION = {"``", "''", ",", ".", ":", "-LRB-", "-RRB-"}
+"""The tags that Hewitt and Manning (2019) leave out."""
+_PENN_SIGNS = {"#", "$", "CC", "IN", "NN", "POS", "TO"}
+"""The Penn Treebank's tags for signs that are read as words, such as `%` and `&`."""
 
 
 class Sentence(NamedTuple):
@@ -221,9 +230,20 @@ def _depths(_: int, sentence: Sentence, file: DataFile) -> tuple[Target, ...]:
 
 def _tree(_: int, sentence: Sentence, file: DataFile) -> tuple[Target, ...]:
     """A word's label is its head, followed by ` PUNCT` if it is that."""
-    marks = (" PUNCT" * (cells[UPOS] == "PUNCT") for _, cells in sentence.rows)
+    marks = (" PUNCT" * _is_punctuation(cells) for _, cells in sentence.rows)
     pairs = enumerate(zip(_heads(sentence, file)[0], marks, strict=True))
     return tuple(word_target(i, f"{head}{mark}") for i, (head, mark) in pairs)
+
+
+def _is_punctuation(cells: list[str]) -> bool:
+    """By its universal tag. CoNLL-X has a treebank's own tags in that column, and then the Penn
+    Treebank's decide, or else the word's characters, as in CoNLL-X's evaluation."""
+    tag = cells[XPOS] if cells[UPOS] in _BLANKS else cells[UPOS]
+    if tag in _UNIVERSAL_TAGS:
+        return tag == "PUNCT"
+    if tag in _PENN_PUNCTUATION or tag in _PENN_SIGNS:
+        return tag in _PENN_PUNCTUATION
+    return all(unicodedata.category(character)[0] == "P" for character in cells[FORM])
 
 
 def _pairs(cell: str) -> dict[str, str]:

@@ -13,8 +13,8 @@ class Remarks:
     def __init__(self) -> None:
         self.annotations: set[str] = set()
         """Annotations seen besides the one asked for: suggestions, should that give no targets."""
-        self.notes: dict[str, str] = {}
-        """Choices that may be wrong, each with the first place where it was made."""
+        self.numbers: dict[str, str] = {}
+        """A table's labels that are numbers, as they are written, each with its first place."""
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
@@ -23,7 +23,7 @@ class Remarks:
         self._first.setdefault(what, place)
 
     def messages(self) -> list[str]:
-        return [f"{place}: {note}" for note, place in self.notes.items()] + [
+        return [
             f"{what}: {count:,}, the first at {self._first[what]}"
             for what, count in self._counts.items()
         ]
@@ -49,7 +49,3 @@ class DataFile(TextFile):
     def remark(self, line: int, what: str, count: int = 1) -> None:
         """Count something that could not be used. `what` is a plural noun phrase."""
         self.remarks.add(what, self.place(line), count)
-
-    def note(self, line: int, message: str) -> None:
-        """Say what was chosen where another reading is plausible, and which key settles it."""
-        self.remarks.notes.setdefault(message, self.place(line))

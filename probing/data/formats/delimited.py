@@ -1,6 +1,5 @@
 """Sentences, or pairs of them, in CSV or TSV with a label column."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -14,7 +13,6 @@ from probing.data.formats.columns import (
     minimal_pair,
     named_columns,
     names_given,
-    note_unread,
 )
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import (
@@ -24,25 +22,38 @@ from probing.data.formats.dialect import (
     table_rows,
     trimmed,
 )
-from probing.data.formats.values import label_text
+from probing.data.formats.label_cells import cell_label
+from probing.data.formats.pair_prompts import prompt_column, with_prompt
+from probing.data.formats.unread_columns import refuse_rivals
 from probing.data.records import SentenceRecord, chat_text
 from probing.data.textfile import shown
 
 _MAX_NAME_WORDS = 3
-_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:\.[0-9]{3})+")
-_POINTLESS = re.compile(r"-?[0-9]+(?:,[0-9]+)?")
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
     names, columns, sample, rows = open_table(file)
+    if not sample:
+        return
     if names:
-        note_unread(names, columns, sample, file, 1)
+        refuse_rivals(names, columns, sample, file, 1)
+    titles = names or [""] * max(map(len, sample))
+    whole_rows = [cells for cells in sample if len(cells) > columns.text]
+    prompt = prompt_column(titles, columns, whole_rows, file, 1)
+    label_title = "" if columns.label is None else titles[columns.label]
     for line, cells in rows:
-        text, pair, label = (None if column is None else cells[column] for column in columns)
+        text = cells[columns.text]
+        pair = None if columns.pair is None else cells[columns.pair]
+        label_cell = None if columns.label is None else cells[columns.label]
+        label, parts = cell_label(label_cell, label_title, file, line)
         original = dict(zip(names, cells, strict=True)) if names else None
-        chat = chat_of(names[columns.text] if names else "", text, file, line)
-        text, label = chat_text(chat) if chat else text or "", label_text(label or "") or None
-        yield SentenceRecord(text, label, file.place(line), pair, original, messages=chat)
+        if chat := chat_of(titles[columns.text], text, file, line):
+            text = chat_text(chat)
+        record = SentenceRecord(text, label, file.place(line), pair, original, parts, chat)
+        if prompt is not None and pair is not None:
+            cell = cells[prompt] if prompt < len(cells) else ""
+            record = with_prompt(record, cell, (text, pair), file, line)
+        yield record
 
 
 def open_table(file: DataFile) -> tuple[list[str], Columns, list[list[str]], Iterator[Row]]:
@@ -62,30 +73,13 @@ def open_table(file: DataFile) -> tuple[list[str], Columns, list[list[str]], Ite
         sample, width, columns = sample[start + 1 :], len(names), named_columns(names, file, line)
 
     def checked() -> Iterator[Row]:
-        labels: dict[str, int] = {}
         for line, cells in chain(sample, rows):
             if trimmed(cells) == names:
                 file.remark(line, "repeats of the header, left out")
                 continue
-            cells = _padded(trimmed(cells), width, columns, file, line)
-            if columns.label is not None:
-                labels.setdefault(cells[columns.label], line)
-            yield line, cells
-        _note_thousands(labels, file)
+            yield line, _padded(trimmed(cells), width, columns, file, line)
 
     return names, columns, [cells for _, cells in sample], checked()
-
-
-def _note_thousands(labels: dict[str, int], file: DataFile) -> None:
-    """`1.200` beside `950` or `4,7` may be a thousand and two hundred. `labels` gives the line
-    where each first occurs."""
-    pointed = [label for label in labels if "." in label]
-    if pointed and all(map(_GROUPED.fullmatch, pointed)) and any(map(_POINTLESS.fullmatch, labels)):
-        file.note(
-            labels[pointed[0]],
-            f"the point in a label such as {pointed[0]} is read as a decimal point, though others "
-            "have none; if it separates thousands, remove it",
-        )
 
 
 def _padded(cells: list[str], width: int, columns: Columns, file: DataFile, line: int) -> list[str]:

@@ -3,30 +3,34 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from probing.data.formats.blocks import Row
 from probing.data.formats.columns import header_score
 from probing.data.formats.datafile import DataFile
 from probing.data.limits import MAX_LINE
-from probing.data.textfile import Line
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
-def quoted_rows(lines: Iterable[Line], delimiter: str, file: DataFile) -> Iterator[Row]:
-    """Rows that are not blank, with no spaces around their cells."""
+def quoted_rows(file: DataFile, delimiter: str, *, after: int = 0) -> Iterator[Row]:
+    """Rows that are not blank, with no spaces around their cells, from the lines `after` so many.
+    A line break inside a cell stays as it is written, since a range of characters counts it."""
     taken: list[int] = []
     trims = file.settings.trims_texts
 
     def texts() -> Iterator[str]:
-        for number, text in lines:
+        for number, line in islice(file.lines_with_ends(), after, None):
             taken.append(number)
+            text = line.rstrip("\r\n")
             bare = text.rstrip(" ")  # csv refuses spaces after a closing quote
-            yield (bare := bare if trims or bare.endswith('"') else text)
+            if not (trims or bare.endswith('"')):
+                bare = text
+            yield bare
             if taken:  # the row goes on, so the line ended inside a quoted cell
-                yield text[len(bare) :] + "\n"
+                yield line[len(bare) :]
 
     try:
         for cells in csv.reader(texts(), delimiter=delimiter, strict=True, skipinitialspace=trims):
@@ -56,12 +60,19 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 def table_rows(file: DataFile) -> Iterator[Row]:
     """Rows that are not blank, with no spaces around their cells."""
-    sample = [text for _, text in file.head(SAMPLE)]
-    delimiter = file.settings.delimiter or _delimiter(sample, file)
+    delimiter = delimiter_of(file)
     quoting = file.settings.quoting
     if quoting or (quoting is None and delimiter != "\t"):
-        return quoted_rows(file.lines(), delimiter, file)
-    return _split_rows(file, delimiter, unquote=quoting is None and _quotes_cells(sample))
+        return quoted_rows(file, delimiter)
+    return _split_rows(file, delimiter, unquote=quoting is None and _quotes_cells(_sample(file)))
+
+
+def delimiter_of(file: DataFile) -> str:
+    return file.settings.delimiter or _likeliest_delimiter(_sample(file), file)
+
+
+def _sample(file: DataFile) -> list[str]:
+    return [text for _, text in file.head(SAMPLE)]
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -69,7 +80,7 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells if cells[-1] else cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
 
 
-def _delimiter(sample: list[str], file: DataFile) -> str:
+def _likeliest_delimiter(sample: list[str], file: DataFile) -> str:
     """The one that gives a header, else the one that gives most rows the same width."""
 
     def merit(delimiter: str) -> tuple[int, float]:
@@ -78,6 +89,8 @@ def _delimiter(sample: list[str], file: DataFile) -> str:
         with suppress(csv.Error):
             rows += csv.reader(sample, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
         rows = [row for row in rows if len(row) > 1]
+        if quote:  # A delimiter that cuts through a quoted cell leaves a lone quotation mark.
+            rows = [row for row in rows if not _cuts_quoted_cell(row, delimiter)]
         named = max((header_score(row, file) for row in rows[: MAX_TITLE_ROWS + 1]), default=0)
         agreeing = max(Counter(map(len, rows)).values(), default=0)
         # Sentences hold commas and semicolons, but hardly ever a tab.
@@ -86,12 +99,21 @@ def _delimiter(sample: list[str], file: DataFile) -> str:
     merits = {each: merit(each) for each in (",\t;|" if file.settings.format == "csv" else "\t,;|")}
     best, second, *_ = sorted(merits, key=merits.__getitem__, reverse=True)
     (has_header, rows), (other_has_header, other_rows) = merits[best], merits[second]
-    if has_header == other_has_header and other_rows > _NEARLY * rows:
-        doubt = f"{best!r} and {second!r} divide the rows about equally well"
-        if best == "," and all(re.search("[0-9],[0-9]", text) for text in sample if "," in text):
-            raise file.error(1, f'{doubt}; if the commas are decimal, set `delimiter = "{second}"`')
-        file.note(1, f"{doubt}, and {best!r} is used; set `delimiter` to the one that you mean")
+    if has_header != other_has_header or other_rows <= _NEARLY * rows:
+        return best
+    doubt = f"{best!r} and {second!r} divide the rows about equally well"
+    if best == "," and all(re.search("[0-9],[0-9]", text) for text in sample if "," in text):
+        raise file.error(1, f'{doubt}; if the commas are decimal, set `delimiter = "{second}"`')
+    # Of two that differ, only the better one can give every row the same width.
+    if other_rows == rows or "\t" in (best, second):
+        raise file.error(1, f"{doubt}; set `delimiter` to the one that you mean")
     return best
+
+
+def _cuts_quoted_cell(row: list[str], delimiter: str) -> bool:
+    """As `;` does in `good,"Stop it; now"`."""
+    others = ",;|".replace(delimiter, "")
+    return any(cell.count('"') % 2 and re.search(f'[{others}] ?"', cell) for cell in row[:-1])
 
 
 def _quotes_cells(sample: list[str]) -> bool:

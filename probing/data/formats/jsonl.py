@@ -5,13 +5,18 @@ from itertools import chain, islice
 from typing import Any
 
 from probing.data.formats.chats import chat_of
-from probing.data.formats.columns import named_columns, note_unread
+from probing.data.formats.columns import named_columns
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import SAMPLE
 from probing.data.formats.json_objects import json_objects, required
-from probing.data.formats.values import json_label
+from probing.data.formats.label_cells import cell_label
+from probing.data.formats.pair_prompts import prompt_column, with_prompt
+from probing.data.formats.unread_columns import refuse_rivals
 from probing.data.records import SentenceRecord, chat_text
 from probing.data.textfile import shown
+
+_NAMING = 100
+"""So many records name the fields. With `skip_unlabelled`, more may come before the first label."""
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
@@ -22,36 +27,29 @@ def sentences_in(
     records: Iterator[tuple[int, dict[str, Any]]], file: DataFile
 ) -> Iterator[SentenceRecord]:
     """From objects, each with its line."""
-    # The first record names the fields, unless it may be one that has no label.
-    sample = list(islice(records, SAMPLE if file.settings.skip_unlabelled else 1))
+    sample = list(islice(records, SAMPLE if file.settings.skip_unlabelled else _NAMING))
     if not sample:
         return
-    line, fullest = max(sample, key=lambda each: len(each[1]))
-    names = list(fullest)
-    columns = named_columns(names, file, line)
-    note_unread(names, columns, [list(fullest.values())], file, line)
-    for line, record in chain(sample, records):
-        name = names[columns.text]
-        chat = chat_of(name, required(record, name, file, line), file, line)
-        text = chat_text(chat) if chat else _text(record, name, file, line)
-        pair = None if columns.pair is None else _text(record, names[columns.pair], file, line)
-        value = None if columns.label is None else record.get(names[columns.label])
-        label = _label(value, file, line)
-        yield SentenceRecord(text, label, file.place(line), pair, record, messages=chat)
-
-
-def _label(value: Any, file: DataFile, line: int) -> str | None:
-    if not isinstance(value, list):
-        is_blank = value is None or str(value).strip() == "" or value != value  # pandas writes NaN
-        return None if is_blank else json_label(value, file, line)
-    if not (separator := file.settings.label_separator):
-        raise file.error(line, f"the label is {shown(value)}; for several, set `label_separator`")
-    labels = [json_label(each, file, line) for each in value]
-    if any(separator in label for label in labels):
-        raise file.error(
-            line, f"a label of {shown(labels)} holds {separator!r}; set another `label_separator`"
-        )
-    return separator.join(labels) or separator  # a separator alone is "none of the labels"
+    first_line = sample[0][0]
+    names = list(dict.fromkeys(name for _, fields in sample for name in fields))
+    rows = [[fields.get(name) for name in names] for _, fields in sample]
+    columns = named_columns(names, file, first_line)
+    refuse_rivals(names, columns, rows, file, first_line)
+    prompt = prompt_column(names, columns, rows, file, first_line)
+    text_name = names[columns.text]
+    pair_name = None if columns.pair is None else names[columns.pair]
+    label_name = None if columns.label is None else names[columns.label]
+    for line, fields in chain(sample, records):
+        chat = chat_of(text_name, required(fields, text_name, file, line), file, line)
+        text = chat_text(chat) if chat else _text(fields, text_name, file, line)
+        pair = None if pair_name is None else _text(fields, pair_name, file, line)
+        label_cell = None if label_name is None else fields.get(label_name)
+        label, parts = cell_label(label_cell, label_name or "", file, line)
+        record = SentenceRecord(text, label, file.place(line), pair, fields, parts, chat)
+        if prompt is not None and pair_name is not None:
+            cell = required(fields, names[prompt], file, line)
+            record = with_prompt(record, cell, (fields[text_name], fields[pair_name]), file, line)
+        yield record
 
 
 def _text(record: dict[str, Any], key: str, file: DataFile, line: int) -> str:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from probing.data.formats.blocks import Row
+from probing.data.formats.columns import chosen_column
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import (
     MAX_TITLE_ROWS,
     TITLE_REMARK,
+    delimiter_of,
     quoted_rows,
     table_rows,
     trimmed,
 )
-from probing.data.formats.values import label_text
+from probing.data.formats.label_cells import cell_label
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
+from probing.errors import UserError
 
 _PARTITIONS = {"tr": "train", "va": "val", "te": "test"}
 JIANT_HEADER = re.compile(r'(?:"")?([,;\t]) ?"?0"?\1 ?"?1"?(?:\1 ?"?2"?)?[\s,;]*$')
@@ -23,14 +25,15 @@ JIANT_HEADER = re.compile(r'(?:"")?([,;\t]) ?"?0"?\1 ?"?1"?(?:\1 ?"?2"?)?[\s,;]*
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
-    for number, (line, split, label, text) in enumerate(_examples(file)):
+    for number, (line, split, cell, text) in enumerate(_examples(file)):
         if split == file.split:
             # Published sentence length sets have these, in their shortest class.
             if not text:
                 file.remark(line, "empty sentences, which are kept")
-            yield SentenceRecord(text, label_text(label) or None, file.place(line), number=number)
+            label, parts = cell_label(cell, "", file, line)
+            yield SentenceRecord(text, label, file.place(line), parts=parts, number=number)
         elif not file.settings.file:
-            file.remark(line, "rows of other partitions, left out (`file` reads all three)")
+            file.remark(line, "rows of other partitions, left out")
 
 
 def splits_in(file: DataFile) -> set[str]:
@@ -49,11 +52,14 @@ def _examples(file: DataFile) -> Iterator[tuple[int, str, str, str]]:
         if header := JIANT_HEADER.match(text):
             if position:
                 file.remark(1, TITLE_REMARK, position)
-            return _jiant(quoted_rows(islice(file.lines(), line, None), header[1], file), file)
+            if file.settings.text_column:
+                raise file.error(line, "jiant's layout has one column of text; unset `text_column`")
+            return _jiant(quoted_rows(file, header[1], after=line), file)
     return _original(table_rows(file), file)
 
 
 def _original(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, str, str]]:
+    has_tabs = delimiter_of(file) == "\t"
     usual = 0
     for line, cells in rows:
         split = _PARTITIONS.get(cells[0].strip().lower())
@@ -65,12 +71,29 @@ def _original(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, s
             )
         width = max(len(trimmed(cells)), 3)
         usual = usual or width
-        if width != usual:
-            file.remark(line, f"rows without the first row's {usual} cells (the last is the text)")
-        text = cells[width - 1]
-        if width > 3 and any(cell.count(" ") > text.count(" ") for cell in cells[2:]):
-            file.remark(line, "rows whose last cell, which is read as the text, is not the longest")
-        yield line, split, cells[1], text
+        column = chosen_column("text_column", [""] * width, file, line)
+        if not any(cells[2:]):
+            column = 2
+        elif column is None:
+            column = width - 1
+            # SentEval allows further cells before the text. But a sentence may hold a comma, and
+            # so only in a file with tabs are they likely.
+            is_longest = all(cell.count(" ") <= cells[column].count(" ") for cell in cells[2:])
+            if width != usual or (width > 3 and not (has_tabs and is_longest)):
+                raise _doubtful_text(cells[:width], usual, file, line)
+        elif column < 2:
+            raise file.error(line, "`text_column` is the partition or the label; name a later one")
+        yield line, split, cells[1], cells[column]
+
+
+def _doubtful_text(cells: list[str], usual: int, file: DataFile, line: int) -> UserError:
+    others = f", where the first has {usual}" if len(cells) != usual else ""
+    return file.error(
+        line,
+        f"the row {shown(cells)} has {len(cells)} cells{others}, so its sentence may be cut; "
+        "quote a sentence that holds the delimiter, or set `text_column` to the sentence's "
+        "position (-1 for the last)",
+    )
 
 
 def _jiant(rows: Iterator[Row], file: DataFile) -> Iterator[tuple[int, str, str, str]]:

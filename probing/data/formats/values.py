@@ -4,13 +4,15 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from probing.data.textfile import TextFile, shown
 
 NO_LABEL = "the row has no label; give it one, remove it, or set `skip_unlabelled = 1`"
 SKIPPED = "rows with no label, skipped"
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+"""A character of a script with no spaces between words, such as Chinese, Japanese or Thai."""
 
 _DECORATED_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.0+|(?:\.[0-9]+)?[eE][-+]0?[0-9])")
 _DIGITS = re.compile(r"-?[0-9]{1,18}")
@@ -23,6 +25,21 @@ def label_text(text: str) -> str:
     if _DECORATED_NUMBER.fullmatch(text) and float(text).is_integer():
         return str(int(float(text)))
     return text
+
+
+def value_key(text: str, folds_case: bool) -> str:
+    """What the spellings of one label or value share. A boolean's case never counts."""
+    folded = text.casefold()
+    return folded if folds_case or folded in ("true", "false") else text
+
+
+def spelt_as(known: Collection[str], labels: Iterable[str], folds_case: bool) -> tuple[str, ...]:
+    """The labels, each in the spelling that `known` has for it, if it has one."""
+    spellings = {value_key(label, folds_case): label for label in known}
+    return tuple(
+        label if label in known else spellings.get(value_key(label, folds_case), label)
+        for label in labels
+    )
 
 
 def json_label(value: object, file: TextFile, line: int) -> str:
@@ -61,23 +78,3 @@ def hidden_label(
     ((label, count),) = counts.items()
     is_hidden = count == targets and label not in known and (label == "-1" or not real)
     return label if is_hidden else None
-
-
-def class_doubts(labels: Collection[str], excluded: Collection[str]) -> Iterator[str]:
-    """Notices of a sentence task's classes that may be mistakes: a mark for "no gold label", or
-    several labels in one cell."""
-    is_scale = "-2" in labels  # of which -1 is a point
-    for mark in ("-",) if is_scale else ("-", "-1"):
-        if mark in labels and mark not in excluded and len(labels) > 2 and "+" not in labels:
-            yield (
-                f"the label {mark!r} counts as a class; if it stands for no gold label, set "
-                f'`exclude_labels = ["{mark}"]` or remove its rows'
-            )
-    for separator in ",;| ":
-        for label in sorted(label for label in labels if separator in label):
-            if all(part.strip() in labels for part in label.split(separator)):
-                yield (
-                    f"{shown(label)} counts as one class, though its parts are labels too; "
-                    f'for several labels in a cell, set `label_separator = "{separator}"`'
-                )
-                return

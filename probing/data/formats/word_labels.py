@@ -5,10 +5,12 @@ from functools import partial
 from itertools import groupby
 
 from probing.data.formats.bio import tagged_targets
-from probing.data.formats.columns import Columns, note_unread, plain
+from probing.data.formats.columns import Columns, plain
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.delimited import open_table
+from probing.data.formats.label_cells import MISSING, single_label
 from probing.data.formats.parallel import aligned
+from probing.data.formats.unread_columns import refuse_rivals
 from probing.data.formats.values import NO_LABEL, SKIPPED, label_text, whole_number
 from probing.data.records import EdgeRecord, split_words, word_target
 from probing.data.textfile import shown
@@ -43,7 +45,7 @@ def read_table(file: DataFile) -> Iterator[EdgeRecord]:
     word = next((i for i, name in enumerate(names) if plain(name) in ("word", "token")), None)
     if names:
         others = ["" if i in (index, word) else name for i, name in enumerate(names)]
-        note_unread(others, columns, sample, file, 1)
+        refuse_rivals(others, columns, sample, file, 1)
     for text, group in groupby(rows, key=lambda row: row[1][columns.text]):
         words, targets, about = split_words(text), {}, {}
         for line, cells in group:
@@ -58,10 +60,10 @@ def read_table(file: DataFile) -> Iterator[EdgeRecord]:
                     f"the word index {shown(cells[index])} doesn't fit {shown(cells)}; "
                     f"count the sentence's {len(words)} words, between spaces, from 0",
                 )
-            if label := label_text(cells[columns.label]):
+            if label := single_label(cells[columns.label], "", file, line):
                 targets[line] = word_target(i, label)
                 about[i] = dict(zip(names, cells, strict=False))
-            elif file.settings.skip_unlabelled:
+            elif label == MISSING or file.settings.skip_unlabelled:
                 file.remark(line, SKIPPED)
             else:
                 raise file.error(line, NO_LABEL)

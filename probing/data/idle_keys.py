@@ -1,0 +1,52 @@
+"""Refuses a key of a task's block that reading its files would pass over."""
+
+from collections.abc import Collection
+
+from probing.data.formats import FORMATS, LAYOUT_KEYS, PAIR_KEYS
+from probing.data.record_kinds import RecordKind
+from probing.data.settings import DataSettings
+from probing.errors import UserError
+
+_OF_FILES = ("train", "val", "test", "file", "val_fraction", "encoding")
+_READ_FOR_PAIRS = (*PAIR_KEYS, "header", "delimiter", "quoting", "label_case")
+_NOT_TEXT = ("parquet", "shards")
+
+
+def own_keys(settings: DataSettings, inherited: Collection[str]) -> list[str]:
+    """Those that have left their defaults, but for the `inherited` ones."""
+    return [key for key in settings.model_dump(exclude_defaults=True) if key not in inherited]
+
+
+def refuse_for_kind(task: str, keys: Collection[str], record_kind: RecordKind) -> None:
+    """Minimal pairs and labelled texts are in the same formats, but have other columns."""
+    for key in keys:
+        if key in PAIR_KEYS and not record_kind.has_good_and_bad:
+            raise UserError(f"{task}: `{key}` is for kind = pairs; remove it")
+        if record_kind.has_good_and_bad and key in LAYOUT_KEYS and key not in _READ_FOR_PAIRS:
+            raise UserError(
+                f"{task}: a pairs task doesn't read `{key}`; remove it. Its columns are "
+                "`good_column`, `bad_column` and, to score only what follows a text, "
+                "`prompt_column`"
+            )
+
+
+def refuse_for_formats(
+    task: str, keys: Collection[str], settings: DataSettings, formats: Collection[str]
+) -> None:
+    """A key counts as read if the format of any split reads it."""
+    idle = {"annotation", *LAYOUT_KEYS}
+    for name in formats:
+        idle.difference_update(FORMATS[name].keys)
+    # Of alternatives such as `a.json | a.conllu`, only one may need an annotation.
+    has_alternatives = "|" in "".join(settings.train + settings.val + settings.test)
+    if has_alternatives or any(FORMATS[name].annotations for name in formats):
+        idle.remove("annotation")
+    if all(name in _NOT_TEXT for name in formats):
+        idle.add("encoding")
+    if "generated" in formats:
+        idle.update(_OF_FILES)
+    if unread := [f"`{key}`" for key in keys if key in idle]:
+        raise UserError(
+            f"{task}: the format {' or '.join(sorted(formats))} doesn't read {', '.join(unread)}; "
+            f"remove {'them' if unread[1:] else 'it'}, or set `format` if the data has another"
+        )
