@@ -87,10 +87,10 @@ class Notice(Enum):
     )
     INSTANCES_UNKNOWN = "{count} instances in {split} have no known piece, and are left out"
     SCORED_TEXT_LEFT_OUT = (
-        "{count:,} of the {total:,} {unit} in train hold text that is scored, so they don't train"
+        "{count:,} of the {total:,} {unit} in {split} hold text of {later}, so they don't {use}"
     )
-    SCORED_TEXT_TRAINS = (
-        "{count:,} of the {total:,} {unit} in train hold text that is scored, and train all the "
+    SCORED_TEXT_KEPT = (
+        "{count:,} of the {total:,} {unit} in {split} hold text of {later}, and are used all the "
         "same, as `overlap` is `keep`"
     )
     TWO_MODELS = (

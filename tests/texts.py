@@ -5,6 +5,7 @@ import random
 
 SIZES = {"train": 60, "val": 20, "test": 20}
 MLM = {"kind": "mlm", **{split: f"texts/{split}.txt" for split in SIZES}, "max_seq_len": 24}
+MLM["overlap"] = "keep"  # Its few distinct sentences are in every split.
 QA = {"kind": "qa", **{split: f"texts/{split}.json" for split in SIZES}, "max_seq_len": 16}
 TRANSLATION = {"kind": "translation"}
 TRANSLATION |= {split: [f"texts/{split}.src", f"texts/{split}.tgt"] for split in SIZES}

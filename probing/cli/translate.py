@@ -31,7 +31,7 @@ def add_parser(commands: Any) -> None:
     add("--input", type=Path, metavar="FILE", help="default: standard input")
     add("--output", type=Path, metavar="FILE", help="default: standard output")
     add("--reference", type=Path, metavar="FILE", help="also give BLEU and chrF, on standard error")
-    add("--bleu-tokenizer", metavar="NAME", help="sacreBLEU's, such as zh or char (default: 13a)")
+    add("--bleu-tokenizer", metavar="NAME", help="sacreBLEU's, such as zh or 13a (default: auto)")
     add("--source-prefix", metavar="TEXT", help="default: what the model was trained with here")
     add("--src-lang", metavar="CODE", help="for NLLB, mBART and the like; default: as trained here")
     add("--tgt-lang", metavar="CODE", help="likewise, the language to translate into")
@@ -51,12 +51,12 @@ def run(args: argparse.Namespace) -> int:
     sources, references = _read(args.input, args.reference)
 
     tune_process()
-    from probing.shaping.scorers import TranslationMetrics, bleu_doubt
+    from probing.shaping.scorers import TranslationMetrics, bleu_notice, bleu_tokenizer_for
     from probing.shaping.translation.decode import translate
 
-    tokenizer = settings.bleu_tokenizer
-    if references and (doubt := bleu_doubt(references, tokenizer, "--bleu-tokenizer")):
-        log_notices([doubt])
+    tokenizer = bleu_tokenizer_for(references, settings.bleu_tokenizer)
+    if references and (notice := bleu_notice(references, tokenizer)):
+        log_notices([notice])
     with progress.bars():
         lines = translate(_model_in(args.model), sources, settings, devices, args.batch_tokens)
     if not progress.is_first_process():

@@ -31,6 +31,8 @@ class Corpus(HasNotices, ABC):
     group_column: str | None = None
     holds_out = False
     """Whether `val` is a share of the training files."""
+    keeps_overlap = False
+    """Whether its task may train on text that is scored too."""
     strips = True
     """Whether the spaces around a text are to be dropped."""
 

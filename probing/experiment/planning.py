@@ -19,7 +19,7 @@ from probing.errors import UserError
 from probing.experiment.assessment import Assessment
 from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.frozen_probes import FrozenProbes, LoadedProbe
-from probing.experiment.saved_weights import ProbeOrigin
+from probing.experiment.saved_weights import ProbeOrigin, starting_point
 from probing.files.hashing import digest
 from probing.hocon.schema import Settings
 from probing.probes.recipe import Recipe, outcome_of
@@ -269,6 +269,9 @@ class Planner:
                 "would be random; train it with do_target_task_training=1, or name a checkpoint "
                 "that has one"
             )
+        self.placement.world.on_rank_zero(
+            lambda: recipe.task.check_given_head(encoder, starting_point(self.config))
+        )
         saved = recipe.pack(label, reading, outcome_of(module), encoder, frozen=False)
         return replace(saved, key=digest(saved.encoder, *saved.weights.values()))
 

@@ -21,6 +21,7 @@ from probing.files.checksums import are_intact, bytes_checksum, checksums
 from probing.files.hashing import digest
 from probing.files.ownership import writing
 from probing.files.upgrade import Inheritance, is_inherited
+from probing.notice_table import Notice
 from probing.results import quotations
 from probing.results.file import Results
 from probing.results.sharing import without_folders
@@ -127,10 +128,7 @@ class SavedScores:
         if model and entry["weights"] and entry["weights"] != model.fingerprint[:8]:
             if entry["model_key"] == bytes_checksum(os.fsencode(model.name)):
                 return True
-            notice = (
-                f"{name}: its scores are from {entry['model']}, and other tasks' from "
-                f"{model.name}; its averages mix the two"
-            )
+            notice = f"{name}: {Notice.TWO_MODELS(model=entry['model'], other=model.name)}"
             logger.warning("%s", notice)
             self.folder.amend(
                 results, name, notices=list(dict.fromkeys([*entry["notices"], notice]))

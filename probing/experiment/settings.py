@@ -89,6 +89,9 @@ class SweepSettings(SolverSettings):
     analyses: Annotated[tuple[Annotated[str, OneOf(ANALYSES)], ...], AS_SET] = ()
     """Further probes on a frozen encoder, from the same activations: `control`, `mdl`, `baselines`,
     `cumulative`, `transfer`, `conditional`, `ranking` or `erasure`."""
+    overlap: Literal["drop", "keep"] = "drop"
+    """With `drop`, a scored row's copies and its group are left out of whatever fits or chooses
+    its probe. With `keep`, the splits are used as they are given, as papers use them."""
     use_classifier: str | None = None
     """In a task block: score this task with the probes of the task so named, and train none. It
     takes that task's probe settings, and its `exclude_labels` unless it has its own."""

@@ -279,11 +279,14 @@ class Results:
 
     def averages(self, split: str = "val") -> dict[str, float]:
         """The target tasks' main metrics averaged, by count (micro) and plainly (macro). NaN if
-        one is undefined, since an average of the rest couldn't be compared with another run's."""
+        one is undefined, since an average of the rest couldn't be compared with another run's; and
+        if they are not all of one model."""
         rows = self.headlines(split)
         rows = {k: row for k, row in rows.items() if self.tasks[k].get("is_target", True)} or rows
         if not rows:
             return {}
+        if len({weights for name in rows if (weights := self.tasks[name].get("weights"))}) > 1:
+            return {"micro_avg": math.nan, "macro_avg": math.nan}
         scores = []
         for name, row in rows.items():
             metric = self.tasks[name]["metric"]

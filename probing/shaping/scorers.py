@@ -13,6 +13,7 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from probing.encoder.inputs import Batch
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 
 def token_terms(output: Batch, batch: Batch) -> torch.Tensor:
@@ -39,6 +40,8 @@ _UNSPACED_RUN = re.compile(
     "]{5,}"
 )
 _NOTABLY_UNSPACED = 0.25
+_CHINESE_CHARACTER = re.compile(r"[\u3400-\u9fff\U00020000-\U000323af]")
+_MOSTLY_CHINESE = 0.95
 
 
 class TokenMetrics:
@@ -64,9 +67,13 @@ class AnswerMetrics:
     """Exact match and F1, as SQuAD 2.0's evaluation defines them."""
 
     def __init__(
-        self, contexts: Sequence[str], answers: Sequence[Sequence[str]], unit: str = "word"
+        self,
+        contexts: Sequence[str],
+        answers: Sequence[Sequence[str]],
+        unit: str | Sequence[str] = "word",
     ) -> None:
-        self._units = _words if unit == "word" else _characters
+        """`unit` is `word` or `character`, for all the questions or for each."""
+        self._units = [unit] * len(contexts) if isinstance(unit, str) else unit
         self._contexts = contexts
         self._answers = answers
         # Questions, exact matches and F1: of all questions, and of the answerable ones.
@@ -76,8 +83,10 @@ class AnswerMetrics:
         """[questions, 6], for these ranges of their contexts' characters."""
         terms = []
         for row, (start, end) in zip(rows.tolist(), spans.tolist(), strict=True):
-            given, answers = self._units(self._contexts[row][start:end]), self._answers[row]
-            gold = [units for answer in answers if (units := self._units(answer))] or [[]]
+            divide = _words if self._units[row] == "word" else _characters
+            given = divide(self._contexts[row][start:end])
+            answers = self._answers[row]
+            gold = [units for answer in answers if (units := divide(answer))] or [[]]
             own = [1, given in gold, max(_overlap(given, units) for units in gold)]
             terms.append(own + (own if answers else [0, 0, 0]))
         return torch.tensor(terms, dtype=torch.float64)
@@ -137,15 +146,40 @@ def lacks_spaces(texts: Iterable[str]) -> bool:
     return unspaced > _NOTABLY_UNSPACED * total
 
 
-def bleu_doubt(references: Iterable[str], tokenizer: str, key: str) -> str | None:
-    """A notice, if BLEU would take whole phrases for words. `key` is what sets the tokenizer."""
-    if not lacks_spaces(map(_bleu(tokenizer).tokenizer, references)):
-        return None
-    return (
-        f"the references have no spaces between words, and BLEU's tokenizer, {tokenizer}, adds "
-        f"none, so even exact translations may score 0; set {key} to zh for Chinese, ja-mecab for "
-        "Japanese, or char"
-    )
+def answer_units(contexts: Sequence[str], unit: str) -> list[str]:
+    """For each of a split's questions, what `answer_unit` stands for. A split may mix languages,
+    and a context may be too short to tell its own."""
+    if unit != "auto":
+        return [unit] * len(contexts)
+    distinct = set(contexts)
+    if lacks_spaces(distinct):
+        unspaced = {context for context in distinct if not _has_spaced_words(context)}
+    else:
+        unspaced = {context for context in distinct if lacks_spaces([context])}
+    return ["character" if context in unspaced else "word" for context in contexts]
+
+
+def _has_spaced_words(text: str) -> bool:
+    return " " in text.strip() and not _UNSPACED_RUN.search(text)
+
+
+def bleu_tokenizer_for(references: Sequence[str], tokenizer: str) -> str:
+    """What `bleu_tokenizer` stands for. `auto` needs no further package, so that it gives the same
+    score wherever it runs."""
+    if tokenizer != "auto":
+        return tokenizer
+    if not lacks_spaces(references):
+        return "13a"
+    unspaced = "".join(run for text in references for run in _UNSPACED_RUN.findall(text))
+    is_chinese = len(_CHINESE_CHARACTER.findall(unspaced)) >= _MOSTLY_CHINESE * len(unspaced)
+    return "zh" if is_chinese else "char"
+
+
+def bleu_notice(references: Iterable[str], tokenizer: str) -> str | None:
+    """If the tokenizer that the user named takes whole phrases for words."""
+    if lacks_spaces(map(_bleu(tokenizer).tokenizer, references)):
+        return Notice.BLEU_OF_PHRASES(tokenizer=tokenizer)
+    return None
 
 
 def _bleu(tokenizer: str) -> BLEU:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -165,6 +166,14 @@ class Task(ScoredTask[S]):
     @abstractmethod
     def build_module(self, view: LayerView, encoder: Any, frozen: bool) -> TaskModule:
         """Unless `frozen`, `encoder` is the very one that is trained with the module."""
+
+    def choosing(self) -> S:
+        """What validation during training reads, if no `Splitter` divides its rows."""
+        return self.splits["val"]
+
+    def check_given_head(self, encoder: Any, checkpoint: Path | None = None) -> None:
+        """Refuse, if the head that the model came with can't be scored on these texts. The
+        `checkpoint` is the folder of its weights, if they aren't `input_module`'s."""
 
     @abstractmethod
     def build_metrics(self, examples: S) -> Metrics: ...

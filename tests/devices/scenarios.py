@@ -81,7 +81,7 @@ def write_data(folder):
         "long": block("edge", "long.jsonl"),
         "classes": block("sentence", "classes.csv"),
         "values": block("sentence", "values.csv", label_type="real"),
-        "mlm": block("mlm", "txt", max_seq_len=24, next_sentence=1),
+        "mlm": block("mlm", "txt", max_seq_len=24, next_sentence=1, overlap="keep"),
         "qa": block("qa", "json", max_seq_len=12),
         "mt": {"kind": "translation"} | {s: [f"{s}.src", f"{s}.tgt"] for s in _SIZES},
     }

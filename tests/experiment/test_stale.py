@@ -110,12 +110,13 @@ def test_a_changed_encoder_takes_the_scores_of_unnamed_tasks_with_it(run, tmp_pa
     assert not (folder / "report.html").exists()
 
 
-def test_scores_from_another_named_encoder_stay_with_a_warning(run, tmp_path, caplog):
+def test_scores_from_another_named_encoder_stay_but_are_not_averaged(run, tmp_path, caplog):
     other = tiny.save_model("bert", tmp_path / "other", seed=1)
     run(target_tasks=NER, run_name="r")
     both = run(target_tasks=DPR, run_name="r", load_target_train_checkpoint=other)
     assert list(both.tasks) == [NER, DPR]
-    assert "its averages mix the two" in caplog.text
+    assert "so the run has no averages" in caplog.text
+    assert "micro_avg: nan, macro_avg: nan" in (both.folder.parent / "results.tsv").read_text()
     assert str(other) in (both.folder / "params.conf").read_text()
 
 

@@ -187,5 +187,5 @@ def test_a_vocabulary_and_shards_open(samples):
     (shard,) = map(Shard.open, (samples / "shards").iterdir())
     block = {"kind": "mlm", "train": shard.path, "val": shard.path, "next_sentence": 1}
     place = {"model": samples / "model", "project_dir": samples / "more"}
-    (row,) = probing.run(**place, tasks={"t": block}, max_epochs=1).table()
+    (row,) = probing.run(**place, tasks={"t": block}, max_epochs=1, overlap="keep").table()
     assert row["n"] == shard.predictions.sum() > 0

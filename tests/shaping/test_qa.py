@@ -11,7 +11,7 @@ from probing import UserError
 from probing.shaping.scorers import AnswerMetrics
 from tests import tiny
 from tests.heads import MODELS
-from tests.texts import MLM, QA
+from tests.texts import MLM, QA, SIZES
 
 LEARN = {"lr": 0.005, "max_epochs": 25, "encoder_dropout": 0}
 
@@ -116,11 +116,26 @@ def test_a_model_without_a_head_is_not_scored(run):
         run(t=QA, target_tasks="t", do_target_task_training=0)
 
 
+def answerable(data_dir, folder):
+    """The task `QA`, without its unanswerable questions."""
+    for split in SIZES:
+        (article,) = json.loads((data_dir / QA[split]).read_text())["data"]
+        kept = [each for each in article["paragraphs"] if each["qas"][0]["answers"]]
+        (folder / f"{split}.json").write_text(json.dumps({"data": [{"paragraphs": kept}]}))
+    return QA | {split: folder / f"{split}.json" for split in SIZES}
+
+
+def test_a_decoder_is_refused_questions_without_an_answer(run, llama):
+    with pytest.raises(UserError, match=r"'train0' has no answer.* set input_module to an encoder"):
+        run(input_module=llama, tasks={"t": QA})
+
+
 @pytest.mark.parametrize("family", ["roberta", "distilbert", "gpt2", "llama", "t5", "bart"])
-def test_other_architectures(run, tmp_path, family):
+def test_other_architectures(run, data_dir, tmp_path, family):
     folder = tiny.save_model(family, tmp_path / "model")
+    task = answerable(data_dir, tmp_path) if family in ("gpt2", "llama") else QA
     shaped = run(
-        input_module=folder, t=QA, pretrain_tasks="t", target_tasks="edges-dpr", max_epochs=1
+        input_module=folder, t=task, pretrain_tasks="t", target_tasks="edges-dpr", max_epochs=1
     )
     assert list(shaped.tasks) == ["t", "edges-dpr"]
     assert (

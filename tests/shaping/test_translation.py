@@ -204,7 +204,7 @@ def test_an_output_layer_of_its_own_survives_other_training(run, tmp_path):
         run(input_module=results.folder / "pretrain/encoder", do_target_task_training=0, **settings)
 
 
-def test_a_saved_encoder_must_be_the_configs_own(trained, run, bert, tmp_path, caplog):
+def test_a_saved_encoder_must_be_the_configs_own(trained, run, bert, tmp_path):
     tiny.tokenizer([*tiny.VOCABULARY[:5], *tiny.VOCABULARY[:4:-1]]).save_pretrained(
         tmp_path / "other"
     )
@@ -216,7 +216,23 @@ def test_a_saved_encoder_must_be_the_configs_own(trained, run, bert, tmp_path, c
     ):
         with pytest.raises(UserError, match=f"another {message}"):
             run(**same | change)
-    folder = trained.folder / "pretrain/encoder"
-    results = run(input_module=folder, t=TRANSLATION, target_tasks="t", do_target_task_training=0)
-    assert "source_prefix is '', but the model was trained with 'run'" in caplog.text
-    assert results.averages()["macro_avg"] == results.headlines()["t"]["metrics"]["bleu"] / 100
+
+
+def test_a_model_is_scored_with_the_prefix_that_it_was_trained_with(trained, run, bert):
+    scoring = {"t": TRANSLATION, "target_tasks": "t", "do_target_task_training": 0}
+    results = run(input_module=trained.folder / "pretrain/encoder", **scoring)
+    metrics = results.headlines()["t"]["metrics"]
+    assert metrics == pytest.approx(trained.headlines()["t"]["metrics"])
+    assert results.averages()["macro_avg"] == metrics["bleu"] / 100
+    same = NEW_TRANSFORMER | {"tokenizer": bert, "pre_norm": trained.settings["pre_norm"]}
+    with pytest.raises(UserError, match='set source_prefix to "run"'):
+        run(**same, **scoring, load_target_train_checkpoint=trained.folder)
+
+
+def test_a_t5_is_not_scored_without_the_prefix_that_tells_it_to_translate(run, tmp_path):
+    config = tiny.CONFIGS["t5"]()
+    config.task_specific_params = {"translation_en_to_de": {"prefix": "English to German: "}}
+    hf.T5ForConditionalGeneration(config).save_pretrained(tmp_path / "t5")
+    tiny.tokenizer().save_pretrained(tmp_path / "t5")
+    with pytest.raises(UserError, match='set source_prefix to "English to German:"'):
+        run(input_module=tmp_path / "t5", tasks={"t": TRANSLATION}, do_target_task_training=0)

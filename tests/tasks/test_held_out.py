@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from probing import UserError
-from probing.cli import main
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.devices.placement import Placement
@@ -94,23 +93,13 @@ def test_one_text_in_both_held_out_splits_is_reported(build, tmp_path, kind):
     assert notice.startswith("t: 1 of the 200 texts in test (0.5%) are in val too")
 
 
-@pytest.mark.parametrize("task", [texts.MLM, texts.QA, texts.TRANSLATION], ids=lambda t: t["kind"])
+@pytest.mark.parametrize("task", [texts.QA, texts.TRANSLATION], ids=lambda t: t["kind"])
 def test_every_kind_reports_a_test_set_that_is_another_split(bert, data_dir, task):
     model = texts.NEW_TRANSFORMER | {"tokenizer": "MODEL"} if task is texts.TRANSLATION else {}
     for other in "train", "val":
         settings = dump(model | {"t": task | {"test": task[other]}})
         notices = tiny.task_and_probe(bert, data_dir, "t", settings)[0].notices
         assert any(f"in test (100.0%) are in {other} too" in notice for notice in notices)
-
-
-def test_a_shard_in_two_splits_is_reported(build, bert, data_dir, tmp_path):
-    for split in "train", "val":
-        source, output = data_dir / f"texts/{split}.txt", tmp_path / split
-        flags = ["--tokenizer", bert, "--output", output, "--max-seq-len", 24]
-        assert main(["pretraining-data", *map(str, [source, *flags])]) == 0
-    shards = {split: f"{tmp_path}/{split}/*.safetensors" for split in ("train", "val")}
-    (notice,) = build({"kind": "mlm", **shards, "test": shards["val"]}).notices
-    assert "in test (100.0%) are in val too" in notice
 
 
 @pytest.mark.parametrize("cycle", ["ab", "abcd", "a" * 1000 + "b" * 1000], ids=len)

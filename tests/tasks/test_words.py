@@ -13,7 +13,13 @@ import probing
 from probing import UserError
 from probing.analyses.baselines import guess
 from probing.cli import main
-from probing.shaping.scorers import AnswerMetrics, bleu_doubt, lacks_spaces
+from probing.shaping.scorers import (
+    AnswerMetrics,
+    answer_units,
+    bleu_notice,
+    bleu_tokenizer_for,
+    lacks_spaces,
+)
 from tests import texts, tiny
 
 CHINESE = ["我们明天去图书馆看书。", "他的妹妹喜欢在河边画画。"]
@@ -89,42 +95,66 @@ def test_answers_by_characters(given, answer, em, f1):
     assert metrics.compute() == pytest.approx({"em": em, "f1": f1})
 
 
-@pytest.mark.parametrize(("unit", "f1"), [("word", 0), ("character", 0.8)])
-def test_a_question_task_counts_its_unit_and_says_if_that_is_wrong(bert, tmp_path, unit, f1):
+@pytest.mark.parametrize(("unit", "f1"), [("word", 0), ("character", 0.8), (None, 0.8)])
+def test_a_question_task_counts_its_unit_and_names_it(bert, tmp_path, unit, f1):
     answers = {"text": ["图书馆"], "answer_start": [5]}
     record = {"id": "a", "question": "去哪里", "context": CHINESE[0], "answers": answers}
     tiny.write_edges(tmp_path / "a.jsonl", [record])
-    settings = f"t {{kind=qa, train=a.jsonl, val=a.jsonl, answer_unit={unit}}}"
+    settings = "t {kind=qa, train=a.jsonl, val=a.jsonl, overlap=keep}"
+    settings += f", answer_unit={unit}" if unit else ""
     task = tiny.task_and_probe(bert, tmp_path, "t", settings)[0]
     metrics = task.build_metrics(task.splits["val"])
     batch = {"rows": torch.tensor([0])}
     task.update_metrics(metrics, {"predictions": torch.tensor([[5, 7]])}, batch)
     assert metrics.compute()["f1"] == pytest.approx(f1)
-    assert any("answer_unit" in notice for notice in task.notices) == (unit == "word")
+    assert any("whole phrases" in notice for notice in task.notices) == (unit == "word")
+    assert task.signed() == f"|unit:{unit or 'character'}"
 
 
-def test_bleu_without_spaces_gets_a_notice_and_can_be_scored_again(run, bert, tmp_path, capsys):
+def test_in_a_set_of_several_languages_each_question_has_its_own_unit():
+    english = "The library opens at nine, and it closes at five on every day but Sunday."
+    assert answer_units([english, CHINESE[0]], "auto") == ["word", "character"]
+    assert answer_units([*CHINESE, "河边", "a b"], "auto") == [*["character"] * 3, "word"]
+
+
+@pytest.mark.parametrize(
+    ("references", "tokenizer"),
+    [
+        (CHINESE, "zh"),
+        (["きのう友だちと映画を見ました。"], "char"),
+        (["ฉันชอบกินข้าวผัด"], "char"),
+        (["Ein Hund rennt über die Wiese."], "13a"),
+    ],
+)
+def test_by_default_an_exact_translation_gets_a_bleu_of_100(references, tokenizer):
+    assert bleu_tokenizer_for(references, "auto") == tokenizer
+    exact = sacrebleu.corpus_bleu(references, [references], tokenize=tokenizer)
+    assert exact.score == pytest.approx(100)
+
+
+def test_bleu_without_spaces_is_right_and_can_be_scored_again(run, bert, tmp_path, capsys):
     (source := tmp_path / "a.en").write_text("cat\ndog\n")
     (target := tmp_path / "a.zh").write_text("\n".join(CHINESE), encoding="utf-8")
     tiny.tokenizer([*tiny.VOCABULARY[:7], *sorted(set("".join(CHINESE)))]).save_pretrained(tmp_path)
     task = {"kind": "translation", "train": [source, target], "val": [source, target]}
     settings = texts.NEW_TRANSFORMER | {"tokenizer": tmp_path, "tasks": {"t": task}}
     settings |= {"lr": 0.01, "max_epochs": 30, "beam_size": 1, "write_preds": "val"}
+    task["overlap"] = "keep"
     first = run(**settings)
     again = run(
         **settings,
-        bleu_tokenizer="zh",
+        bleu_tokenizer="13a",
         do_target_task_training=0,
         load_eval_checkpoint=first.folder,
     )
     lines = (first.folder / "t_val.json").read_text(encoding="utf-8").splitlines()
     said = [json.loads(line)["preds"]["text"] for line in lines]
     expected = sacrebleu.corpus_bleu(said, [CHINESE], tokenize="zh").score
-    assert tiny.scores(first, metric="bleu") == {"top": 0}
-    assert tiny.scores(again, metric="bleu") == {"top": pytest.approx(expected)} and expected > 10
-    assert first.results[0]["signature"] != again.results[0]["signature"]
-    for results, count in (first, 1), (again, 0):
-        assert sum("bleu_tokenizer" in each for each in results.tasks["t"]["notices"]) == count
+    assert tiny.scores(first, metric="bleu") == {"top": pytest.approx(expected)} and expected > 10
+    assert tiny.scores(again, metric="bleu") == {"top": 0}
+    for results, tokenizer, count in (first, "zh", 0), (again, "13a", 1):
+        assert f"|tok:{tokenizer}|" in results.results[0]["signature"]
+        assert sum("whole phrases" in each for each in results.tasks["t"]["notices"]) == count
 
     command = [
         "translate",
@@ -137,13 +167,13 @@ def test_bleu_without_spaces_gets_a_notice_and_can_be_scored_again(run, bert, tm
         1,
     ]
     assert main(list(map(str, command))) == 0
-    assert "set --bleu-tokenizer to zh" in capsys.readouterr().err
-    assert main([*map(str, command), "--bleu-tokenizer", "zh"]) == 0
     errors = capsys.readouterr().err
-    assert f"bleu {expected:.2f}" in errors and "--bleu-tokenizer" not in errors
+    assert f"bleu {expected:.2f}" in errors and "whole phrases" not in errors
+    assert main([*map(str, command), "--bleu-tokenizer", "13a"]) == 0
+    assert "whole phrases" in capsys.readouterr().err
 
 
 def test_a_tokenizer_whose_package_is_missing_is_explained(monkeypatch):
     monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ja_mecab.MeCab", None)
     with pytest.raises(UserError, match=r"pip install \"sacrebleu\[ja\]\""):
-        bleu_doubt(CHINESE, "ja-mecab", "bleu_tokenizer")
+        bleu_notice(CHINESE, "ja-mecab")

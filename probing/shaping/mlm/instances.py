@@ -5,12 +5,12 @@ follows it. Cuts fall between sentences where they can, and else between words.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
-from probing.data.formats.shards import Example, Masked
+from probing.data.formats.shards import Example, Masked, sentence_keys
 from probing.data.records import Passage
 from probing.encoder.pieces import PieceEncoder
 from probing.errors import UserError
@@ -70,9 +70,16 @@ class Instance(NamedTuple):
     segments: np.ndarray
     is_random: bool
     """Whether B is from another document."""
+    sentences: np.ndarray
+    """The `sentence_keys` of those that it holds, whole or in part."""
 
     def with_masks(self, masked: Masked) -> Example:
         return Example(masked, self.segments, self.is_random)
+
+
+class _Segment(NamedTuple):
+    ids: np.ndarray
+    sentences: np.ndarray
 
 
 class _Text(NamedTuple):
@@ -80,6 +87,13 @@ class _Text(NamedTuple):
     ids: np.ndarray
     cuts: tuple[np.ndarray, np.ndarray]
     """Where sentences begin, and where words do."""
+    sentences: np.ndarray
+    """Their keys."""
+
+    def segment(self, start: int, end: int) -> _Segment:
+        first = self.cuts[0].searchsorted(start, "right") - 1
+        beyond = self.cuts[0].searchsorted(end)
+        return _Segment(self.ids[start:end], self.sentences[first:beyond])
 
     def inner_cuts(self, start: int, end: int) -> np.ndarray:
         """The best kind of cut that there is strictly between the two."""
@@ -128,34 +142,38 @@ class Cutter:
             limit = int(random.integers(min(2, limit), limit + 1))
         end = text.end_within(start, limit, self._least)
         if not self._settings.next_sentence:
-            return self._framed(text.ids[start:end], None, False), end
+            return self._framed([text.segment(start, end)], is_random=False), end
         # A last piece on its own could have no true B, and would tilt the labels.
         end -= end == len(text.ids) - 1 and end - start > 2
         middle = int(random.choice(text.inner_cuts(start, end))) if end - start > 1 else end
         if middle < end and random.random() < 0.5:
-            return self._framed(text.ids[start:middle], text.ids[middle:end], False), end
+            pair = text.segment(start, middle), text.segment(middle, end)
+            return self._framed(pair, is_random=False), end
         middle += middle == len(text.ids) - 1 and middle + 1 - start < limit
         while (donor := donors[int(random.integers(len(donors)))]).document == text.document:
             pass
         # B begins as a true one would, lest that give the label away.
         kind = 0 if middle in text.cuts[0] else 1
         begin = int(random.choice(donor.cuts[kind]))
-        second = donor.ids[begin : donor.end_within(begin, limit - (middle - start))]
-        return self._framed(text.ids[start:middle], second, True), middle
+        second = donor.segment(begin, donor.end_within(begin, limit - (middle - start)))
+        return self._framed([text.segment(start, middle), second], is_random=True), middle
 
-    def _framed(self, first: np.ndarray, second: np.ndarray | None, is_random: bool) -> Instance:
-        encoded = self._pieces.frame(first.tolist(), None if second is None else second.tolist())
+    def _framed(self, parts: Sequence[_Segment], *, is_random: bool) -> Instance:
+        second = parts[1].ids.tolist() if parts[1:] else None
+        encoded = self._pieces.frame(parts[0].ids.tolist(), second)
         segments = np.array(encoded.type_ids or [0] * len(encoded.ids), np.int8)
-        return Instance(np.array(encoded.ids, np.int32), segments, is_random)
+        sentences = np.concatenate([part.sentences for part in parts])
+        return Instance(np.array(encoded.ids, np.int32), segments, is_random, sentences)
 
     def _encoded(self, passages: Sequence[Passage], encode: Encode) -> list[_Text]:
         found = iter(encode([sentence for each in passages for sentence in each.sentences]))
         texts = []
         for passage in passages:
-            sentences = [ids for _ in passage.sentences if (ids := next(found))]
-            if sentences:
+            encoded = [next(found) for _ in passage.sentences]
+            if sentences := [ids for ids in encoded if ids]:
+                keys = sentence_keys(compress(passage.sentences, encoded))
                 flat = np.fromiter(chain.from_iterable(sentences), np.int32)
                 starts = np.cumsum([0, *map(len, sentences[:-1])])
                 words = np.union1d(starts, np.flatnonzero(self._vocabulary.starts_word[flat]))
-                texts.append(_Text(passage.place, flat, (starts, words)))
+                texts.append(_Text(passage.place, flat, (starts, words), keys))
         return texts

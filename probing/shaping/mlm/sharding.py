@@ -37,20 +37,28 @@ class ShardMaker:
         cutter = Cutter(self.pieces, self.vocabulary, self.settings)
         for duplicate in range(self.duplicates):
             random = np.random.default_rng([self.seed, block.number, duplicate])
-            examples = [
-                each.with_masks(mask(each.ids, self.vocabulary, self.settings, random))
-                for each in cutter.cut(block, partial(self._encode, random), random)
-            ]
-            usable = [examples[i] for i in random.permutation(len(examples))]
-            usable = [example for example in usable if len(example.masked.gold)]
+            examples = []
+            sentences = []
+            for instance in cutter.cut(block, partial(self._encode, random), random):
+                masked = mask(instance.ids, self.vocabulary, self.settings, random)
+                examples.append(instance.with_masks(masked))
+                sentences.append(instance.sentences)
+            order = [i for i in random.permutation(len(examples)) if len(examples[i].masked.gold)]
+            usable = [examples[i] for i in order]
             counts["instances left out for having only unknown pieces"] += len(examples) - len(
                 usable
             )
             if usable:
                 path = folder / f"part-{block.number:06d}-{duplicate:03d}{SUFFIX}"
-                pairs = self.settings.next_sentence
-                vocabulary = self.vocabulary.digest, self.vocabulary.pad_id
-                write_shard(path, usable, *vocabulary, pairs=pairs, lowercase=self.lowercase)
+                write_shard(
+                    path,
+                    usable,
+                    self.vocabulary.digest,
+                    self.vocabulary.pad_id,
+                    pairs=self.settings.next_sentence,
+                    lowercase=self.lowercase,
+                    sentences=[sentences[i] for i in order],
+                )
                 counts.update(shards=1, instances=len(usable))
                 counts["pieces"] += sum(len(example.masked.ids) for example in usable)
                 counts["predictions"] += sum(len(example.masked.gold) for example in usable)

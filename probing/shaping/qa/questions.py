@@ -14,6 +14,7 @@ from probing.encoder.pieces import PieceEncoder
 from probing.errors import UserError
 from probing.files.hashing import digest
 from probing.shaping.qa.settings import QaSettings
+from probing.shaping.scorers import answer_units
 from probing.training.split import Split
 
 
@@ -31,6 +32,8 @@ class Question(NamedTuple):
     """Ranges of the context's pieces."""
     answer: tuple[int, int] | None
     """The first answer's first and last piece."""
+    unit: str = "word"
+    """What its `em` and `f1` count."""
 
     def within(self, window: tuple[int, int]) -> bool:
         return bool(self.answer and window[0] <= self.answer[0] and self.answer[1] < window[1])
@@ -73,7 +76,12 @@ class Questions(Split):
             windows = _windows(len(context.ids), room - len(ids[:longest]), settings.window_overlap)
             answer = _answer(record, context)
             questions[record.id] = Question(record, ids[:longest], context, windows, answer)
-        found = list(questions.values())
+        texts = [question.record.context for question in questions.values()]
+        units = answer_units(texts, settings.answer_unit)
+        found = [
+            question._replace(unit=unit)
+            for question, unit in zip(questions.values(), units, strict=True)
+        ]
         notes = {
             "unanswerable": sum(not each.record.answers for each in found),
             "truncated": cut,

@@ -20,6 +20,6 @@ class QaSettings(KindSettings, LanguageSettings):
     null_threshold: float = 0.0
     """If the data has unanswerable questions: no answer is given where its score exceeds the best
     span's by more than this."""
-    answer_unit: Literal["word", "character"] = "word"
-    """What an answer's `em` and `f1` count. `character` is for text without spaces, and leaves out
-    Unicode punctuation."""
+    answer_unit: Literal["auto", "word", "character"] = "auto"
+    """What an answer's `em` and `f1` count. `character` leaves out Unicode punctuation. `auto` is
+    `character` where the context has no spaces between words, else `word`."""

@@ -16,6 +16,7 @@ from probing.encoder.inputs import Batch
 from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.files.hashing import digest
+from probing.notice_table import Notice
 from probing.shaping.qa.questions import Questions
 from probing.shaping.qa.settings import QaSettings
 from probing.shaping.scorers import AnswerMetrics, lacks_spaces
@@ -75,8 +76,8 @@ class Answerer(PretrainedHead):
 
 
 _NOTICES = {
-    "truncated": "{} questions in {} are cut to max_question_len, or to half a window",
-    "answers_in_no_window": "{} answers in {} lie whole in no window, so they can't be found",
+    "truncated": Notice.QUESTIONS_CUT,
+    "answers_in_no_window": Notice.ANSWERS_IN_NO_WINDOW,
 }
 
 
@@ -101,25 +102,32 @@ class QaTask(Task[Questions]):
         for split, each in self.splits.items():
             ids = [max([*q.ids, q.context.ids.max(initial=0)]) for q in each.questions]
             self.check_ids(split, np.array(ids), encoder)
-            for note, message in _NOTICES.items():
+            for note, notice in _NOTICES.items():
                 if each.notes[note]:
-                    self.notify(message.format(each.notes[note], split))
+                    self.notify(notice(count=each.notes[note], split=split))
         if (test := self.splits.get("test")) and test.notes["unanswerable"] == len(test):
-            self.notify("the test set has no answers, so it is not scored")
+            self.notify(Notice.NO_TEST_ANSWERS())
             notes = {**test.notes, "unanswerable": 0, "unlabelled": len(test)}
             self.splits = {**self.splits, "test": replace(test, notes=notes)}
         deciding = [split for split in self.splits if split != "test"] or ["test"]
         unanswerable = any(self.splits[split].notes["unanswerable"] for split in deciding)
         self.schema = schema or {"unanswerable": unanswerable}
         if unanswerable and encoder.windows.causal:
-            self.notify("a decoder can't learn which questions have no answer")
+            questions = (each for split in deciding for each in self.splits[split].questions)
+            record = next(each.record for each in questions if not each.record.answers)
+            raise UserError(
+                f"{record.place}: the question {record.id!r} has no answer, which a model says at "
+                "a window's first piece, and a decoder's first piece hasn't seen the text; set "
+                "input_module to an encoder, or remove such questions"
+            )
         self.check_overlaps()
         for split in self.scored_splits if settings.answer_unit == "word" else ():
             if lacks_spaces({each.record.context for each in self.splits[split].questions}):
-                self.notify(
-                    "its text has no spaces between words, so a partly right answer gets an F1 "
-                    "of 0; set answer_unit = character"
-                )
+                self.notify(Notice.F1_OF_PHRASES())
+
+    def signed(self) -> str:
+        scored = (each for split in self.scored_splits for each in self.splits[split].questions)
+        return f"|unit:{'+'.join(sorted({question.unit for question in scored}))}"
 
     def overlap_keys(self, split: str) -> np.ndarray:
         """A new question on a known context is a new input."""
@@ -137,7 +145,7 @@ class QaTask(Task[Questions]):
         records = [question.record for question in examples.questions]
         answers = [[answer.text for answer in record.answers] for record in records]
         contexts = [record.context for record in records]
-        return AnswerMetrics(contexts, answers, self._settings.answer_unit)
+        return AnswerMetrics(contexts, answers, [question.unit for question in examples.questions])
 
     def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
         terms = cast(AnswerMetrics, metrics).terms(batch["rows"], output["predictions"])

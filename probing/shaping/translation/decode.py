@@ -15,7 +15,7 @@ from probing.encoder.settings import EncoderSettings
 from probing.encoder.task_module import ProbeSet
 from probing.errors import UserError
 from probing.shaping.translation.settings import TranslationSettings
-from probing.shaping.translation.task import LANGUAGE_KEYS, PREFIX_KEY, TranslationTask
+from probing.shaping.translation.task import PREFIX_KEY, TranslationTask
 from probing.training.evaluation import compute_outputs
 from probing.training.feeds import TokenFeed
 
@@ -30,15 +30,15 @@ def translate(
     """On rank 0, a line for each source; a blank one stays blank."""
     with placed(devices) as placement:
         encoder = load_encoder(EncoderSettings(input_module=model))
-        unset = {PREFIX_KEY, *LANGUAGE_KEYS} - settings.model_fields_set
-        saved = encoder.model.config.to_dict()
-        settings = settings.model_copy(update={key: saved[key] for key in unset & saved.keys()})
+        if PREFIX_KEY in settings.model_fields_set and not settings.source_prefix:
+            settings = settings.model_copy(update={PREFIX_KEY: " "})  # which asks for none
         records = [TranslationRecord(source, "", "") for source in sources if source]
         task = TranslationTask("the input", GivenCorpus(records), settings, encoder)
         log_notices(task.notices)
         translator = task.build_translator(encoder)
         if translator.fresh_weights:
             raise UserError(f"{model} lacks {translator.fresh_weights[0]}; name a whole model")
+        task.check_given_head(encoder)
         feed = TokenFeed(task, task.splits["test"].in_full(), placement)
         batches = feed.examples.batches(np.arange(len(records)), batch_tokens)
         module = placement.wrap(ProbeSet([translator], encoder))

@@ -1,9 +1,11 @@
 """Translation between the two sides of parallel text."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
@@ -22,10 +24,12 @@ from probing.encoder.pieces import PieceEncoder
 from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.files.hashing import digest
+from probing.notice_table import Notice
 from probing.shaping.scorers import (
     TokenMetrics,
     TranslationMetrics,
-    bleu_doubt,
+    bleu_notice,
+    bleu_tokenizer_for,
     likelihood,
     token_terms,
 )
@@ -50,6 +54,12 @@ def check_translates(encoder: Encoder) -> None:
             f"translation needs an encoder-decoder, which this {config.model_type} model is not; "
             "use one such as t5-small, or input_module = scratch-transformer"
         )
+
+
+def _as_learnt(settings: TranslationSettings, learnt: Mapping[str, Any]) -> TranslationSettings:
+    """With the prefix and the language codes of the model's training, where they are unset."""
+    keys = (key for key in (PREFIX_KEY, *LANGUAGE_KEYS) if not getattr(settings, key))
+    return settings.model_copy(update={key: learnt[key] for key in keys if learnt.get(key)})
 
 
 class Translator(PretrainedHead):
@@ -105,6 +115,7 @@ class Pairs(Split):
     targets: Texts
     references: Sequence[str]
     """The targets as they were written; none for the training set."""
+    bleu_tokenizer: str
     notes: Mapping[str, int]
     searches: bool = False
 
@@ -150,12 +161,16 @@ class TranslationTask(Task[Pairs]):
         schema: Schema | None = None,
     ) -> None:
         check_translates(encoder)
-        self.name, self.corpus, self._settings = name, corpus, settings
-        prefix = settings.source_prefix
-        self.schema = schema or {PREFIX_KEY: prefix}
-        learnt = schema[PREFIX_KEY] if schema else getattr(encoder.model.config, PREFIX_KEY, prefix)
-        if learnt != prefix:
-            self.notify(f"source_prefix is {prefix!r}, but the model was trained with {learnt!r}")
+        learnt = {**encoder.model.config.to_dict(), **(schema or {})}
+        settings = _as_learnt(settings, learnt)
+        self.name = name
+        self.corpus = corpus
+        self._settings = settings
+        remembered = settings.model_dump(include={PREFIX_KEY, *LANGUAGE_KEYS}, exclude_none=True)
+        self.schema = schema or remembered
+        prefix = settings.source_prefix.strip()
+        if (learnt_prefix := (learnt.get(PREFIX_KEY, prefix) or "").strip()) != prefix:
+            self.notify(Notice.OTHER_PREFIX(prefix=prefix, learnt=learnt_prefix))
         self._tokenizer = encoder.tokenizer
         encoder = self.in_language(encoder, settings.src_lang)
         if notice := language_notice(self._tokenizer, "tgt_lang", settings.tgt_lang):
@@ -166,6 +181,35 @@ class TranslationTask(Task[Pairs]):
         if corpus.has_gold:
             self._check_references()
         self.check_overlaps()
+
+    def signed(self) -> str:
+        tokenizers = {self.splits[split].bleu_tokenizer for split in self.scored_splits}
+        return f"|tok:{'+'.join(sorted(tokenizers))}"
+
+    def check_given_head(self, encoder: Encoder, checkpoint: Path | None = None) -> None:
+        """T5 translates only when a prefix tells it to. So does a checkpoint that was trained with
+        one, and that takes `input_module`'s place after the sources were read."""
+        config = encoder.model.config.to_dict()
+        if checkpoint:
+            config |= json.loads((checkpoint / "config.json").read_text(encoding="utf-8"))
+        for key in LANGUAGE_KEYS:
+            if config.get(key) and not getattr(self._settings, key):
+                raise UserError(
+                    f"{self.name}: {checkpoint} was trained with a language code that these texts "
+                    f"lack; set {key} = {config[key]}"
+                )
+        if PREFIX_KEY in config:
+            prefixes = [config[PREFIX_KEY]]
+        else:
+            uses = config.get("task_specific_params") or {}
+            prefixes = [uses[use].get("prefix") for use in uses if use.startswith("translation")]
+        quoted = [f'"{prefix.strip()}"' for prefix in prefixes if prefix and prefix.strip()]
+        if quoted and not self._settings.source_prefix:
+            raise UserError(
+                f"{self.name}: the model was trained to translate after a prefix, and these "
+                f'sources have none; set source_prefix to {" or ".join(quoted)}, or to " " for '
+                "no prefix"
+            )
 
     def batch(self, examples: Pairs, rows: np.ndarray) -> Batch:
         targets = examples.targets.batch(rows)
@@ -191,7 +235,7 @@ class TranslationTask(Task[Pairs]):
         """Validation during training is teacher-forced, which is many times quicker."""
         if not examples.searches:
             return TokenMetrics()
-        return TranslationMetrics(examples.references, self._settings.bleu_tokenizer)
+        return TranslationMetrics(examples.references, examples.bleu_tokenizer)
 
     def update_metrics(self, metrics: Metrics, output: Batch, batch: Batch) -> None:
         if isinstance(metrics, TokenMetrics):
@@ -222,13 +266,13 @@ class TranslationTask(Task[Pairs]):
 
     def _check_references(self) -> None:
         if (test := self.splits.get("test")) and not any(test.references):
-            self.notify("the test set's translations are all blank, so it is not scored")
+            self.notify(Notice.BLANK_TEST_TRANSLATIONS())
             notes = {**test.notes, "unlabelled": len(test)}
             self.splits = {**self.splits, "test": replace(test, notes=notes)}
         for split in self.scored_splits:
-            references = self.splits[split].references
-            if doubt := bleu_doubt(references, self._settings.bleu_tokenizer, "bleu_tokenizer"):
-                self.notify(doubt)
+            pairs = self.splits[split]
+            if notice := bleu_notice(pairs.references, pairs.bleu_tokenizer):
+                self.notify(notice)
 
     def _read(self, split: str, encoder: Encoder) -> Pairs:
         limit = encoder.windows.limit(self._settings.max_seq_len)
@@ -249,9 +293,10 @@ class TranslationTask(Task[Pairs]):
                 truncated += first.truncated or second.truncated
             references += [] if split == "train" else [each.target for each in group]
         if truncated:
-            self.notify(f"{truncated} pairs in {split} are cut to {limit} pieces")
+            self.notify(Notice.PAIRS_CUT(count=truncated, split=split, limit=limit))
         sides = Texts(sources.build()), Texts(targets.build())
         unknown = self.count_unknown_pieces(split, sides[0], encoder)
         for side in sides:
             self.check_ids(split, side.ids.values, encoder)
-        return Pairs(*sides, references, {"truncated": truncated} | unknown)
+        tokenizer = bleu_tokenizer_for(references, self._settings.bleu_tokenizer)
+        return Pairs(*sides, references, tokenizer, {"truncated": truncated} | unknown)
