@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # Probes on given vectors need no transformers.
 
 Bins = dict[str, np.ndarray]
 """For each bin that has any, in order: which of a split's targets are in it."""
-_EDGES = {
+EDGES = {
     "frequency": (0, 1, 3, 10, 100, 1000),
     "distance": (0, 1, 2, 3, 5, 9),
     "length": (1, 6, 11, 21, 41),
@@ -67,10 +67,10 @@ class Breakdowns:
 
     def _bins(self, name: str, split: str, seed: int) -> Bins:
         if (name, split, seed) not in self._known:
-            if name in _EDGES:
-                bins = _by_amount(self._amounts(name, split, seed), _EDGES[name])
+            if name in EDGES:
+                bins = by_amount(self._amounts(name, split, seed), EDGES[name])
             else:
-                bins = _by_value(list(self.task.column(split, name, "breakdowns")))
+                bins = by_value(list(self.task.column(split, name, "breakdowns")))
             self._known[name, split, seed] = {x: is_in for x, is_in in bins.items() if is_in.any()}
         return self._known[name, split, seed]
 
@@ -103,14 +103,14 @@ class Breakdowns:
         return frequencies
 
 
-def _by_amount(amounts: np.ndarray, edges: tuple[int, ...]) -> Bins:
+def by_amount(amounts: np.ndarray, edges: tuple[int, ...]) -> Bins:
     numbers = (np.searchsorted(edges, amounts, "right") - 1).clip(min=0)
     titles = [f"{low}-{high - 1}" if high > low + 1 else str(low) for low, high in pairwise(edges)]
     titles.append(f"{edges[-1]}+")
     return {title: numbers == number for number, title in enumerate(titles)}
 
 
-def _by_value(column: list[str]) -> Bins:
+def by_value(column: list[str]) -> Bins:
     values = np.array(column, object)
     common = [value for value, _ in Counter(column).most_common(_MOST_VALUES)]
     bins = {value or "(none)": values == value for value in common}

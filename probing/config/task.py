@@ -8,7 +8,7 @@ from probing.analyses.settings import OWN_LOSS, EditSettings
 from probing.config import jiant, keys
 from probing.config.given import Given, renamed, unknown_setting
 from probing.config.selection import expand
-from probing.data.settings import DataSettings
+from probing.data.settings import DataSettings, RowSettings
 from probing.encoder.settings import ViewSettings
 from probing.errors import UserError, did_you_mean
 from probing.experiment.config import TaskConfig
@@ -57,6 +57,9 @@ def _behaviours(
     """For each name, the `pairs` tasks that it stands for. They join `tasks`."""
     place = f"{task}.behaviours"
     members = {}
+    # Those global keys are about the rows of the tasks that are probed.
+    of_rows = {*RowSettings.model_fields, "breakdowns"}
+    shared = {key: entry for key, entry in shared.items() if key not in of_rows}
     if not names:
         raise UserError(
             f"{place}: it is empty, and erasure measures these; name a pairs task, or lm"

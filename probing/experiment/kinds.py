@@ -45,6 +45,8 @@ class Kind:
     """False if its data are vectors already."""
     has_rows: bool = False
     """Whether its records are rows with labels, which can be selected, grouped and folded."""
+    row_keys: tuple[str, ...] = ()
+    """If it has no such rows, the keys of `RowSettings` that it reads even so."""
     analyses: tuple[str, ...] | None = None
     """Those that apply to it, if not all."""
 
@@ -71,7 +73,7 @@ class Kind:
     @property
     def ignored(self) -> set[str]:
         """The config keys that mean nothing to it."""
-        ignored = set() if self.has_rows else {*RowSettings.model_fields}
+        ignored = set() if self.has_rows else RowSettings.model_fields.keys() - self.row_keys
         if self.head_in_model:
             ignored |= _OF_PROBES
             ignored.update(key for group in settings_groups() for key in group.model_fields)
@@ -106,6 +108,7 @@ KINDS = {
         "pairs",
         head_in_model=True,
         trains=False,
+        row_keys=("where", "group_column", "strip", "label_case"),
     ),
     "mlm": Kind("probing.shaping.mlm.task:MlmTask", MlmSettings, "mlm", head_in_model=True),
     "qa": Kind("probing.shaping.qa.task:QaTask", QaSettings, "qa", head_in_model=True),

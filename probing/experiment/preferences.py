@@ -8,16 +8,19 @@ import numpy as np
 
 from probing.activations.frozen import Activations
 from probing.analyses.measurements import Measure, Measurements
+from probing.analyses.pair_breakdowns import PairBreakdowns
 from probing.core.site import Site
 from probing.core.work import PLAIN, Label, Outcomes
 from probing.experiment.assessment import Assessment
 from probing.interventions.pairs import PairsTask
 from probing.interventions.passes import EditJob
+from probing.probes.settings import PairsSettings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Preferences(Assessment):
     task: PairsTask
+    head: PairsSettings
     model: Activations
 
     @property
@@ -30,6 +33,7 @@ class Preferences(Assessment):
 
     def check(self) -> None:
         _ = self.model.language_model  # which refuses a model without its head
+        self._breakdowns.check()
 
     def measure(self, measurements: Measurements) -> None:
         for notice in self.model.language_model.notices:
@@ -37,11 +41,15 @@ class Preferences(Assessment):
         for split, job in self._passes.items():
             outputs = self.outputs(measurements.outcomes, self._label, split)
             score = self.task.score_outputs(self.task.splits[split], outputs)
-            measure = Measure.of(split, self._label, score, [job])
+            measure = self._breakdowns.added_to(Measure.of(split, self._label, score, [job]))
             measurements.add(measure._replace(signed=job.behaviour.signed))
 
     def outputs(self, outcomes: Outcomes, label: Label, split: str) -> np.ndarray:
         return outcomes[self._passes[split].key].weights["outputs"].numpy()
+
+    @cached_property
+    def _breakdowns(self) -> PairBreakdowns:
+        return PairBreakdowns(self.task, self.head.breakdowns)
 
     @property
     def _label(self) -> Label:

@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from probing.activations.cloze import Cloze, Question, continuations, masked
-from probing.core.ragged import RaggedBuilder
+from probing.core.ragged import RaggedBuilder, common_length
 from probing.core.scoring import Schema, SplitScore
 from probing.data.corpus import Corpus
+from probing.data.fields import groups_of
+from probing.data.records import SentenceRecord
+from probing.encoder.chat import TODAY, Markup
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.errors import UserError
 from probing.files.hashing import digest
 from probing.interventions.behaviours import Behaviour
+from probing.interventions.replies import after_chat
 from probing.probes.settings import PairsSettings
 from probing.training.split import Split
 from probing.training.task import ScoredTask
@@ -34,8 +38,11 @@ _TRIED = 4
 class Pairs(Split):
     good: Texts
     bad: Texts
-    """Their `type_ids` aren't types, but number each piece's word; -1 is a special piece."""
+    """Their `type_ids` aren't types, but number each piece's word; -1 is a piece that isn't scored:
+    a special one, or the prompt's."""
     notes: Mapping[str, int] = field(default_factory=dict)
+    groups: np.ndarray | None = None
+    """With `group_column`, a key for each pair's group."""
 
     @property
     def lengths(self) -> np.ndarray:
@@ -45,10 +52,15 @@ class Pairs(Split):
         return len(self.good if rows is None else rows)
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, good=self.good.take(rows), bad=self.bad.take(rows))
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, good=self.good.take(rows), bad=self.bad.take(rows), groups=groups)
 
     def digest(self) -> str:
-        return digest(self.good.keys, self.bad.keys)
+        groups = [] if self.groups is None else [self.groups]
+        return digest(self.good.keys, self.bad.keys, *groups)
+
+    def unit_keys(self) -> np.ndarray:
+        return self.text_keys() if self.groups is None else self.groups
 
     def text_keys(self) -> np.ndarray:
         return np.char.add(self.good.keys, self.bad.keys)
@@ -187,19 +199,52 @@ class PairsTask(ScoredTask[Pairs]):
 
     def _read(self, split: str) -> Pairs:
         sides = [(RaggedBuilder(), RaggedBuilder()) for _ in range(2)]
+        column = self.corpus.group_column
+        groups = []
         for record in self.corpus.read(split):
-            for text, (ids, words) in zip((record.text, record.pair), sides, strict=True):
-                own, numbers = self._pieces(text)
-                if not 0 < len(own) <= self._encoder.windows.size - len(self._start + self._end):
-                    raise UserError(
-                        f"{record.place}: a sentence has {len(own)} pieces, and the model takes "
-                        f"from 1 to {self._encoder.windows.size}; shorten or remove the pair"
-                    )
-                ids.append([*self._start, *own, *self._end])
-                words.append([-1] * len(self._start) + numbers + [-1] * len(self._end))
+            for (ids, words), (all_ids, all_words) in zip(self._pair(record), sides, strict=True):
+                all_ids.append(ids)
+                all_words.append(words)
+            if column:
+                groups.append(digest(groups_of(record, column)))
         good, bad = (Texts(ids.build(), words.build()) for ids, words in sides)
         self.check_ids(split, np.append(good.ids.values, bad.ids.values), self._encoder)
-        return Pairs(good, bad, self.count_unknown_pieces(split, good, self._encoder))
+        notes = self.count_unknown_pieces(split, good, self._encoder)
+        return Pairs(good, bad, notes, np.array(groups, "S") if column else None)
+
+    def _pair(self, record: SentenceRecord) -> Iterator[tuple[list[int], list[int]]]:
+        """For the good sentence and the bad, all the ids that the model reads, and their words as
+        in `Pairs`."""
+        prompt = record.prompt or ""
+        sentences = (record.text, record.pair or "")
+        start = list(self._start)
+        if isinstance(prompt, str):
+            prompt_ids = self._encoder.pieces.encode_bare(prompt) if prompt else []
+            encoded = [self._pieces(prompt + sentence) for sentence in sentences]
+        else:
+            prompt_ids, *replies = after_chat(self._markup, prompt, ("", *sentences), record.place)
+            encoded = [(ids, list(range(len(ids)))) for ids in replies]
+            start = []  # The template writes all that a chat begins with.
+            if self._markup.was_dated:
+                self.notify(
+                    f"the chat template asks for today's date, and is told {TODAY:%Y-%m-%d}"
+                )
+        # A piece may join the prompt's end to a sentence. Both are then scored from that piece on.
+        given = min(common_length(prompt_ids, ids) for ids, _ in encoded)
+        size = self._encoder.windows.size
+        for ids, words in encoded:
+            if not given < len(ids) <= size - len(start) - len(self._end):
+                after = f" after its prompt's {given}" if given else ""
+                raise UserError(
+                    f"{record.place}: a sentence has {len(ids) - given} pieces{after}, and the "
+                    f"model takes from 1 to {size}; shorten or remove the pair"
+                )
+            unscored = [-1] * (len(start) + given)
+            yield [*start, *ids, *self._end], unscored + words[given:] + [-1] * len(self._end)
+
+    @cached_property
+    def _markup(self) -> Markup:
+        return Markup(self._encoder.tokenizer, self._encoder.pieces)
 
     def _pieces(self, text: str) -> tuple[list[int], list[int]]:
         """With the number of each one's word, where a punctuation mark is a word of its own."""
@@ -217,5 +262,7 @@ def _endings(pairs: Pairs, joined: bool, whole: bool) -> Cloze:
     for i in range(len(pairs)):
         good = pairs.good.ids[i].tolist()
         bad = pairs.bad.ids[i].tolist()
-        questions += continuations(good, bad, 3 * i, joined=joined, whole=whole)
+        assert pairs.good.type_ids is not None
+        start = int((pairs.good.type_ids[i] < 0).sum())
+        questions += continuations(good, bad, 3 * i, joined=joined, whole=whole, start=start)
     return Cloze.of(questions, 3 * len(pairs))

@@ -201,6 +201,8 @@ class StructuralSettings(KindSettings, LanguageSettings):
 
 
 class PairsSettings(KindSettings):
+    breakdowns: tuple[str, ...] = ()
+    """Accuracy for each bin of the good sentence's `length`, or for each of a column's values."""
     mask_rest_of_word: bool = False
     """For a masked model: as each piece is masked, mask the later pieces of its word too (Kauf and
     Ivanova 2023). Without it, words of several pieces are overrated."""

@@ -73,3 +73,61 @@ def test_half_precision_leaves_the_scores_alone(linear):
 def test_a_model_without_its_head_is_refused(linear, bert):
     with pytest.raises(probing.UserError, match="no trained language-model head"):
         scored(linear, model=bert)
+
+
+@torch.no_grad()
+def test_only_what_follows_a_prompt_or_a_chat_is_scored(linear):
+    chat = [{"role": "user", "content": "Who naps?"}]
+    rows = [
+        {"question": "The one who naps is", "sentence_good": " the cat", "sentence_bad": "the owl"},
+        {"question": chat, "sentence_good": "the cat", "sentence_bad": "an owl"},
+    ]
+    network, tokenizer = decoders.model(), decoders.tokenizer()
+    rendered = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    expected = []
+    for prompt, endings in (
+        ("<s>The one who naps is", (" the cat", " the owl")),
+        (rendered, ("the cat", "an owl")),
+    ):
+        for ending in endings:
+            ids = torch.tensor([tokenizer(prompt + ending).input_ids])
+            labels = ids.clone()
+            labels[0, : -len(ending)] = -100  # a piece is a byte
+            expected.append(-float(network(ids, labels=labels).loss) * len(ending))
+    assert scored(linear, block={"val": rows})[1] == pytest.approx(expected, abs=1e-3)
+
+
+@torch.no_grad()
+def test_a_masked_model_sees_the_prompt_and_scores_what_follows(linear):
+    torch.manual_seed(0)
+    network, tokenizer = hf.BertForMaskedLM(tiny.CONFIGS["bert"]()).eval(), tiny.tokenizer()
+    ids = tokenizer("the red [MASK]", return_tensors="pt").input_ids
+    scores = network(ids).logits[0, -2].log_softmax(0)
+    expected = scores[tokenizer.convert_tokens_to_ids(["cat", "dog"])].tolist()
+    rows = [{"before": "the red", "sentence_good": "cat", "sentence_bad": "dog"}]
+    block = {"val": rows, "prompt_column": "before"}
+    _, found = scored(linear, model=network, tokenizer=tokenizer, block=block)
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_pairs_are_selected_grouped_and_broken_down(linear):
+    """Each item has five pairs that differ only in their endings, and `where` keeps four."""
+    rows = [
+        {
+            "sentence_good": f"{good} {item}{ending}",
+            "sentence_bad": f"{bad} {item}{ending}",
+            "item": item,
+            "side": "left" if item < 3 else "right",
+            "kept": ending != "e",
+        }
+        for item, (good, bad) in enumerate([("a", "a long one"), ("a long one", "a")] * 3)
+        for ending in "abcde"
+    ]
+    block = {"val": rows, "where": {"kept": True}, "breakdowns": ["side"]}
+    (alone,) = scored(linear, block=block)[0].results
+    (grouped,) = scored(linear, block=block | {"group_column": "item"})[0].results
+    # The shorter sentence is the likelier one.
+    assert (alone["n"], alone["metrics"]["accuracy"]) == (24, 0.5)
+    bins = {x["bin"]: (x["n"], x["metrics"]["accuracy"]) for x in alone["breakdowns"]["side"]}
+    assert bins == {"left": (12, pytest.approx(2 / 3)), "right": (12, pytest.approx(1 / 3))}
+    assert grouped["interval"][0] < alone["interval"][0] - 0.1
