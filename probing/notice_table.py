@@ -24,6 +24,29 @@ class Notice(Enum):
     # Overlap and selection
 
     # Models and texts
+    OWN_CODE = (
+        "{source} names code of its own in auto_map ({classes}), which is never run here: it is "
+        "read as transformers' {stock}, which may compute something else"
+    )
+    WEIGHTS_DROPPED = (
+        "input_module has weights that transformers' {stock} has no place for, and runs without: "
+        "{names}"
+    )
+    UNFINGERPRINTED = (
+        "the model runs code that can't be fingerprinted ({code}), so it shares no stored "
+        "vectors, probes or signature with any other run"
+    )
+    WEIGHTS_IN_BF16 = "the model's weights are in bf16, as fp32 doesn't fit"
+    TEXTS_CUT = (
+        "{count} of {total} texts in {split} are cut to {limit} pieces, keeping their {kept}"
+    )
+    UNKNOWN_PIECES = (
+        "{count:,} of the {total:,} {unit} in {split} ({share:.1%}) are unknown to the tokenizer, "
+        "so the model can't tell them apart"
+    )
+    SPELT_SPECIAL_TOKEN = "{place} has the special token {token}, which is read as plain text"
+    DATED_TEMPLATE = "the chat template asks for today's date, and is told {date:%Y-%m-%d}"
+    READ_AS_THE_SOURCE = "{source}'s probes read its texts by their own {keys}"
 
     # Solvers
 

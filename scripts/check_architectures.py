@@ -39,6 +39,8 @@ LENGTHS = (5, 9, 9, 30)
 LONGEST = 150
 """One more text is as long as the model's limit, or as this."""
 TOWERS = ("text_model", "language_model", "text_encoder", "text_encoder_model")
+LISTED_FROM_THE_FIRST_BLOCK = {"mamba", "mamba2", "falcon_mamba", "rwkv", "xlstm"}
+"""Their `hidden_states` lack the embeddings, and have the last block before and after its norm."""
 NEEDS_MORE_THAN_TEXT = {
     *("bros", "fastspeech2_conformer", "fastspeech2_conformer_with_hifigan", "grounding-dino"),
     *("idefics", "kyutai_speech_to_text", "lxmert", "mm-grounding-dino", "pi0", "pi05"),
@@ -85,6 +87,8 @@ def own_states(model: Any, ids: list[int]) -> list[torch.Tensor] | None:
             continue
         if any(each.ndim != 3 or len(each) != 1 or each.shape[1] < len(ids) for each in states):
             return None
+        if model.config.model_type in LISTED_FROM_THE_FIRST_BLOCK:
+            states = [part.get_input_embeddings()(tensor), *states[:-2], states[-1]]
         return [each[0, : len(ids)] for each in states]
     raise errors[-1]
 
@@ -147,7 +151,7 @@ def judge(model_type: str, folder: str) -> tuple[str, str]:
     adopted = adopt_encoder(model, tokenizer)
     if wrong := difference(named, texts, truth) or difference(adopted, texts[:2], truth[:2]):
         return WRONG, wrong
-    if notices := [each for each in (*named.notices, *adopted.notices) if "layer 0" not in each]:
+    if notices := [*named.notices, *adopted.notices]:
         return WRONG, f"a stock model has the notice: {notices[0]}"
     for found in named.alterations, adopted.alterations:
         if altered := [*found.described, *found.code]:

@@ -1,4 +1,4 @@
-"""Conditional probing (Hewitt et al. 2021): what a layer tells of the label beyond layer 0."""
+"""Conditional probing (Hewitt et al. 2021): what a layer tells of the label beyond the words."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,24 +9,30 @@ from probing.analyses.mdl import target_bits
 from probing.analyses.measurements import Measure
 from probing.core.intervals import estimate
 from probing.core.job import Job, Predictor
-from probing.core.site import Reading, Site
+from probing.core.site import LEXICAL, Reading, Site
 from probing.core.targets import groups_of
 from probing.core.work import Outcomes
+from probing.encoder.view import lexical_pooling_for
 from probing.errors import UserError
 
 _BESIDE = "conditional"
 _ALONE = "unconditional"
 _METRIC = "conditional_bits"
-_BASE = Site(0)
 
 
 class Conditional(Analysis):
-    """A probe on layer 0 alone, and one on layer 0 beside each layer."""
+    """A probe on the base alone, and one on the base beside each layer."""
+
+    @property
+    def _base(self) -> Site:
+        """Layer 0. But where one piece stands for a text, that piece's layer 0 has seen no other
+        word, so the base is the lexical layer, which is then pooled by its mean."""
+        return LEXICAL if lexical_pooling_for(self.setup.task.pooling) else Site(0)
 
     def check(self) -> None:
         task = self.setup.task
         is_mixed = any(reading.mixes for reading in self.setup.readings)
-        if is_mixed or not (task.labels and task.has_site(_BASE)):
+        if is_mixed or not (task.labels and task.has_site(self._base)):
             raise UserError(
                 f"{task.name}: the conditional analysis needs classes, a layer 0, and layers that "
                 "aren't mixed; leave it out of this task's `analyses`"
@@ -34,8 +40,8 @@ class Conditional(Analysis):
 
     def jobs(self) -> Iterator[Job]:
         setup = self.setup
-        beside = [Reading(each.site, (_BASE, *each.sources)) for each in setup.readings]
-        yield from setup.jobs(_ALONE, [Reading.at(_BASE)], series=_BESIDE)
+        beside = [Reading(each.site, (self._base, *each.sources)) for each in setup.readings]
+        yield from setup.jobs(_ALONE, [Reading(Site(0), (self._base,))], series=_BESIDE)
         yield from setup.jobs(_BESIDE, beside)
 
     def rows(self, jobs: Sequence[Job], outcomes: Outcomes) -> Iterator[Measure]:
@@ -43,7 +49,7 @@ class Conditional(Analysis):
         for split in task.scored_splits:
             targets = task.targets[split]
             groups = groups_of(targets.unit_keys())
-            # By seed, the probes on layer 0 alone, and their bits. They come first in `jobs`.
+            # By seed, the probes on the base alone, and their bits. They come first in `jobs`.
             alone: dict[int, tuple[list[Predictor], np.ndarray]] = {}
             for label, makers, logits in self.setup.predict(jobs, outcomes, split):
                 bits = target_bits(logits, targets, task.schema)

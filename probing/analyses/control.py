@@ -1,5 +1,6 @@
 """Control tasks (Hewitt and Liang 2019): labels that can only be memorised."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,19 +13,31 @@ from probing.analyses.measurements import Measurements
 from probing.core.job import Job
 from probing.core.targets import Targets
 from probing.core.work import PLAIN
+from probing.errors import UserError
 
 _CONDITION = "control"
 
 
 class Control(Analysis):
-    def jobs(self) -> Iterator[Job]:
+    def check(self) -> None:
+        """A control with one class is always right, which would make any probe look unselective."""
         task = self.setup.task
-        real = task.targets
         for seed in self.setup.seeds:
-            targets = {
-                split: control_targets(real[split], task.words(split), real["train"], seed)
-                for split in ("train", *task.scored_splits)
-            }
+            control = self._targets("train", seed)
+            if any(count % len(control) for count in control.label_counts().values()):
+                continue
+            words = Counter(task.words("train"))
+            ((commonest, _),) = words.most_common(1)
+            raise UserError(
+                f"{task.name}: a control task gives each word a label, and its training targets "
+                f"have just {len(words)} distinct words, such as {commonest!r}, which all draw "
+                f"one label under seed {seed}; leave control out of this task's `analyses`"
+            )
+
+    def jobs(self) -> Iterator[Job]:
+        splits = "train", *self.setup.task.scored_splits
+        for seed in self.setup.seeds:
+            targets = {split: self._targets(split, seed) for split in splits}
             yield from self.setup.jobs(_CONDITION, seeds=[seed], targets=targets)
 
     def summarize(self, measurements: Measurements) -> dict[str, Any]:
@@ -36,6 +49,10 @@ class Control(Analysis):
                 control = row["metrics"][metric]
                 row["metrics"]["selectivity"] = None if None in (real, control) else real - control
         return {}
+
+    def _targets(self, split: str, seed: int) -> Targets:
+        task = self.setup.task
+        return control_targets(task.targets[split], task.words(split), task.targets["train"], seed)
 
 
 def control_targets(targets: Targets, words: Iterable[str], train: Targets, seed: int) -> Targets:

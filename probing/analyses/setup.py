@@ -70,10 +70,11 @@ class Setup:
     ) -> dict[str, Features]:
         """By split: any task's vectors, as this task's probes read them."""
         made: dict[int, Features] = {}
-        for examples in other.splits.values():  # With folds, train and val are one.
+        splits = other.splits_read_by(self.task)
+        for examples in splits.values():  # With folds, train and val are one.
             features = self.task.features(examples, self.recipe.placement, self.model, change)
             made.setdefault(id(examples), features)
-        return {split: made[id(examples)] for split, examples in other.splits.items()}
+        return {split: made[id(examples)] for split, examples in splits.items()}
 
     def held_out(self, features: Mapping[str, Features] | None = None) -> dict[str, Sample]:
         """Its whole scored splits, for probes that were fitted on other data."""

@@ -33,6 +33,7 @@ from probing.probes import span_options
 from probing.probes.heads import Probe
 from probing.probes.recipe import build_probe
 from probing.probes.saved import SavedProbe
+from probing.tasks.prompts import has_pieces_for
 from probing.tasks.tokenized import TextTask
 from probing.training.evaluation import compute_outputs
 from probing.training.feeds import TokenFeed
@@ -140,7 +141,7 @@ class TrainedProbe:
 
         Args:
             texts, spans: As `predict` takes them. Without `spans`, an edge probe reads every word.
-            per_token: Apply the probe to each piece by itself, pooled or not.
+            per_token: Apply the probe to each of the `pieces` by itself.
 
         Returns:
             [targets, outputs]; two classes have one output. With `per_token`, a list of
@@ -150,7 +151,7 @@ class TrainedProbe:
         Example:
             >>> list(zip(probe.pieces([chat])[0], probe.score([chat], per_token=True)[0]))
         """
-        task = self._task(texts, spans, reads_all=per_token, every_word=True)
+        task = self._task(texts, spans, by_piece=per_token, every_word=True)
         probe = self._module(task)
         targets = task.targets["test"]
         if isinstance(classifier := getattr(probe.head, "classifier", None), LinearMap):
@@ -161,9 +162,16 @@ class TrainedProbe:
             raise UserError("this probe reads two spans or a tree, so a piece alone has no score")
         return [task.measures(targets, each) for each in self._by_piece(task, probe)]
 
-    def pieces(self, texts: Sequence[Any]) -> list[list[str]]:
-        """For each text or chat, the pieces that the model reads, as text."""
-        ids = self._task(texts, None, reads_all=True, every_word=True).splits["test"].texts.ids
+    def pieces(
+        self, texts: Sequence[Any], *, spans: Sequence[Any] | None = None
+    ) -> list[list[str]]:
+        """For each text or chat, the pieces that `pool_over` gives the probe, as text.
+
+        Texts without the roles or the `spans` that it names are read as under `pool_over = auto`.
+        """
+        task = self._task(texts, spans, by_piece=True, every_word=True)
+        tokenized = task.splits["test"].texts
+        ids = tokenized.ids.where(task.read_pieces(tokenized))
         decode = self._encoder.tokenizer.decode
         return [[decode([piece]) for piece in ids[i].tolist()] for i in range(len(ids))]
 
@@ -245,7 +253,7 @@ class TrainedProbe:
         sentences: Sequence[Any],
         spans: Sequence[Any] | None,
         *,
-        reads_all: bool = False,
+        by_piece: bool = False,
         every_word: bool = False,
     ) -> TextTask:
         if isinstance(sentences, str | Mapping) or not len(sentences):
@@ -260,10 +268,11 @@ class TrainedProbe:
             spans = kind.default_spans(sentences, schema)
         # Records need a label, which takes no part in the logits.
         records = kind.make_records(sentences, spans, (self.labels or ["0"])[0])
-        whole = {"pool_over": "all", "pool_type": "mean"} if reads_all else {}
-        if getattr(config.head, "pool_type", None) == "attn":
-            whole.pop("pool_type", None)
-        head: Any = config.head.model_copy(update={"exclude_labels": (), **whole})
+        head: Any = config.head.model_copy(update={"exclude_labels": ()})
+        pool_over = getattr(head, "pool_over", "auto")
+        if by_piece and not any(has_pieces_for(pool_over, record) for record in records):
+            pool_type = "attn" if head.pool_type == "attn" else "mean"
+            head = head.model_copy(update={"pool_over": "auto", "pool_type": pool_type})
         task = kind(
             config.name, GivenCorpus(records, strips=config.data.strip), head, self._encoder, schema
         )
@@ -309,16 +318,19 @@ class TrainedProbe:
             by_text |= dict(
                 zip(rows, np.split(logits, np.cumsum(texts.lengths[rows])[:-1]), strict=True)
             )
-        return [by_text[row] for row in range(len(texts))]
+        is_read = np.split(task.read_pieces(texts), texts.ids.offsets[1:-1])
+        return [by_text[row][is_read[row]] for row in range(len(texts))]
 
 
 def _as_trained(encoder: Encoder, saved: SavedProbe, path: Path) -> Encoder:
-    """The encoder, in the number type that the probe was trained on, if it is the probe's."""
+    """The encoder, in the number type and with the numbering of layers that the probe was trained
+    on, if it is the probe's."""
     if saved.described_encoder and encoder.fingerprint(unique=False) == saved.described_encoder:
         logger.warning("only you can tell that the model's hooks or patches do what they did")
         return encoder
-    if encoder.fingerprint() == saved.encoder:
-        return encoder
+    for candidate in encoder, encoder.numbered_as_transformers():
+        if candidate.fingerprint() == saved.encoder:
+            return candidate
     if encoder.alterations.code or saved.described_encoder:
         raise UserError(
             f"{path} was trained on a model with other hooks or patches than this one "

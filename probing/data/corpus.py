@@ -48,6 +48,10 @@ class Corpus(HasNotices, ABC):
     def describe(self, split: str) -> str:
         """Where the split comes from, for messages."""
 
+    def unstripped(self) -> "Corpus":
+        """The same data, whose records keep the spaces around their texts."""
+        return self
+
 
 class GivenCorpus(Corpus):
     """A caller's own records, to be predicted for."""

@@ -88,6 +88,13 @@ class FileCorpus(Corpus):
             return f"{first} and {len(others)} more files"
         return ", ".join(map(str, [first, *others]))
 
+    def unstripped(self) -> "FileCorpus":
+        parts = {
+            split: Part(paths, settings.model_copy(update={"strip": False}))
+            for split, (paths, settings) in self._parts.items()
+        }
+        return FileCorpus(self.name, parts)
+
     def _table(self, path: Path, split: str) -> str | None:
         return table_name(path, self.name, split, self._parts[split].settings)
 

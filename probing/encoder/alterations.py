@@ -71,6 +71,30 @@ def find_alterations(model: Any) -> Alterations:
     return found
 
 
+def skipped_code(model: nn.Module, part: nn.Module) -> list[str]:
+    """Code of the user's on the modules around `part`. It may change what `part` is given, and it
+    doesn't run when that is called by itself."""
+    path = next(name for name, module in model.named_modules() if module is part)
+    steps = path.split(".") if path else []
+    skipped = []
+    for depth in range(len(steps)):
+        module = model.get_submodule(".".join(steps[:depth]))
+        kind = type(module).__name__
+        hooks = module._forward_pre_hooks.values()
+        if any(_package(hook) not in ("transformers", "peft") for hook in hooks):
+            skipped.append(f"a pre-hook on its {kind}")
+        if _has_patched_forward(module):
+            skipped.append(f"a patched forward on its {kind}")
+    return skipped
+
+
+def _has_patched_forward(module: nn.Module) -> bool:
+    if "forward" not in vars(module) or is_accelerates(module, "forward"):
+        return False
+    uncompiled = getattr(module.forward, "_torchdynamo_orig_callable", module.forward)
+    return uncompiled != inspect.getattr_static(type(module), "forward").__get__(module)
+
+
 def process_wide_patches(model: Any) -> list[str]:
     """Code of the user's that every model of this architecture runs, however it was loaded."""
     kinds = dict.fromkeys(type(module) for module in model.modules())

@@ -1,6 +1,6 @@
 """Reading a checkpoint's body, and accounting for each weight that it has or lacks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -8,11 +8,39 @@ import transformers
 from probing.encoder.encoder import fixed_tables, in_pooler
 from probing.encoder.seeding import seeded
 from probing.errors import UserError
+from probing.notice_table import Notice
+
+_LANGUAGE_HEADS = ("cls.", "lm_head.")
+"""Many checkpoints have one of these, although their config names the bare body."""
 
 
-def read_body(name: str, config: Any, options: dict[str, Any]) -> tuple[Any, list[str]]:
-    """The model, without its head if it can be saved so, and notices about it. `options` are for
-    `from_pretrained`."""
+class Departure(NamedTuple):
+    """A way in which what transformers loads differs from what was saved."""
+
+    fact: str
+    remedy: str
+
+
+def accepted(departures: list[Departure], accept_checkpoint: bool) -> list[str]:
+    """Their facts, as notices. Without `accept_checkpoint`, any departure is refused."""
+    if departures and not accept_checkpoint:
+        fact, remedy = departures[0]
+        raise UserError(f"{fact}; {remedy}, or set accept_checkpoint = 1 to probe it as it loads")
+    return [departure.fact for departure in departures]
+
+
+def own_tokenizer_code(tokenizer: Any) -> list[Departure]:
+    named = (tokenizer.init_kwargs.get("auto_map") or {}).get("AutoTokenizer") or ()
+    if not (classes := [str(name) for name in named if name]):
+        return []
+    stock = type(tokenizer).__name__
+    fact = Notice.OWN_CODE(source="the tokenizer", classes=", ".join(classes), stock=stock)
+    return [Departure(fact, "load the model and the tokenizer yourself for probing.run")]
+
+
+def read_body(name: str, config: Any, options: dict[str, Any]) -> tuple[Any, list[Departure]]:
+    """The model, without its head if it can be saved so, and how it differs from the checkpoint.
+    `options` are for `from_pretrained`."""
     refusals = []
     loaders = _classes_for(config)
     for loader in loaders:
@@ -32,10 +60,11 @@ def read_body(name: str, config: Any, options: dict[str, Any]) -> tuple[Any, lis
         if refusal := _mismatched(report["mismatched_keys"]) or _lacking(model, report):
             refusals.append(refusal)
             continue
-        notices = [*_own_code(config, model), *_dropped(model, config, report["unexpected_keys"])]
+        departures = _own_code(config, model)
+        departures += _dropped(config, model, report["unexpected_keys"])
         body = model.base_model if loader is type(model) else model
         is_public = getattr(transformers, type(body).__name__, None) is type(body)
-        return body if is_public else model, [f"input_module {name!r} {each}" for each in notices]
+        return body if is_public else model, departures
     raise UserError(f"input_module {name!r} {refusals[0]}")
 
 
@@ -82,18 +111,16 @@ def _lacking(model: Any, report: dict[str, Any]) -> str | None:
     )
 
 
-def _own_code(config: Any, model: Any) -> list[str]:
+def _own_code(config: Any, model: Any) -> list[Departure]:
     classes = getattr(config, "auto_map", None) or {}
     if not (own := sorted({str(v) for k, v in classes.items() if k.startswith("AutoModel")})):
         return []
-    return [
-        f"names code of its own in auto_map ({', '.join(own)}), which is never run here: it is "
-        f"read as transformers' {type(model).__name__}, whose vectors may differ. To probe that "
-        "code, load the model yourself and pass it to probing.run"
-    ]
+    stock = type(model).__name__
+    fact = Notice.OWN_CODE(source="input_module", classes=", ".join(own), stock=stock)
+    return [Departure(fact, "load the model yourself and pass it to probing.run")]
 
 
-def _dropped(model: Any, config: Any, unexpected: set[str]) -> list[str]:
+def _dropped(config: Any, model: Any, unexpected: set[str]) -> list[Departure]:
     """A head's weights are expected to be left over, and a body's are not."""
     body, prefix = model.base_model, f"{model.base_model_prefix}."
     parts = (prefix, *(f"{name}." for name, _ in body.named_children()))
@@ -104,14 +131,12 @@ def _dropped(model: Any, config: Any, unexpected: set[str]) -> list[str]:
     dropped = sorted(
         key
         for key in unexpected
-        if (headless or key.startswith(parts))
+        if (key.startswith(parts) or (headless and not key.startswith(_LANGUAGE_HEADS)))
         and not (in_pooler(key) or key.removeprefix(prefix) in worked_out)
         and not key.endswith((".attn.bias", ".masked_bias", ".position_ids"))  # old constants
     )
     if not dropped:
         return []
     names = ", ".join(dropped[:3]) + (f" and {len(dropped) - 3} more" if dropped[3:] else "")
-    return [
-        f"has weights that transformers' {type(body).__name__} has no place for, so it runs "
-        f"without them: {names}. Check that its config.json belongs to these weights"
-    ]
+    fact = Notice.WEIGHTS_DROPPED(stock=type(body).__name__, names=names)
+    return [Departure(fact, "use the config.json of these weights, merge any adapter into them")]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -19,12 +20,13 @@ from probing.encoder.memo import Memos
 from probing.encoder.origins import Origin
 from probing.encoder.pieces import PieceEncoder
 from probing.encoder.selfcheck import examine
-from probing.encoder.sites import library_states, states_up_to
+from probing.encoder.sites import library_states, number_as_transformers, states_up_to
 from probing.encoder.spread import input_device, sharing_weights, weights_of
 from probing.encoder.towers import Tap
 from probing.encoder.windows import Windows
 from probing.errors import UserError
 from probing.files.hashing import digest_of
+from probing.notice_table import Notice
 
 _NOT_ARCHITECTURE = {"_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"}
 _NOT_ARCHITECTURE |= {"source_prefix"}
@@ -45,7 +47,8 @@ def fixed_tables(model: nn.Module) -> list[tuple[str, nn.Module]]:
 
 
 class Encoder(nn.Module):
-    """Layer l is transformers' `hidden_states[l]`: a final norm applies to the last layer only."""
+    """Layer 0 is the embedding output, and layer l is block l's. A final norm applies to the last
+    layer only."""
 
     def __init__(
         self,
@@ -60,9 +63,7 @@ class Encoder(nn.Module):
         """What a reader of any score on this encoder should know."""
         if code := self.alterations.code:
             self.notices.append(
-                f"the model runs code that can't be fingerprinted ({code[0]}"
-                f"{', and more' * (len(code) > 1)}), so it shares no stored vectors, probes or "
-                "signature with any other run"
+                Notice.UNFINGERPRINTED(code=code[0] + ", and more" * (len(code) > 1))
             )
         self.origins = origins
         """Newest first; none for a model from scratch that nothing has trained yet."""
@@ -81,11 +82,6 @@ class Encoder(nn.Module):
         self.windows = Windows(
             found.limit, len(self.pieces.prefix), len(self.pieces.suffix), found.causal
         )
-        if found.starts_after_a_block:
-            self.notices.append(
-                f"layer 0 of a {model.config.model_type} model is its first block's output, as in "
-                "transformers, and not the embeddings; transformers_output_mode = only reads those"
-            )
 
     @property
     def loaded(self) -> "Encoder":
@@ -93,9 +89,14 @@ class Encoder(nn.Module):
         return self
 
     @property
+    def tower_name(self) -> str:
+        """The `backbone`'s name within the model."""
+        return self._found.tower
+
+    @property
     def backbone(self) -> Any:
         """The part of the model that reads text."""
-        return self.model.get_submodule(self._found.tower)
+        return self.model.get_submodule(self.tower_name)
 
     @property
     def config(self) -> Any:
@@ -108,7 +109,28 @@ class Encoder(nn.Module):
 
     def in_language(self, code: str | None) -> "Encoder":
         """The same model, whose `pieces` mark a text with this language code if they mark any."""
-        if (pieces := self.pieces.in_language(code)) is self.pieces:
+        return self._with_pieces(self.pieces.in_language(code))
+
+    def with_start_token(self) -> "Encoder":
+        """The same model. If it is a decoder, its `pieces` begin each text with a start token, so
+        that no word has the first position, where vectors are many times the usual size."""
+        if not self.windows.causal:
+            return self
+        return self._with_pieces(self.pieces.with_start_token())
+
+    def numbered_as_transformers(self) -> "Encoder":
+        """The same model, whose layer l is transformers' `hidden_states[l]` even if that list
+        lacks the embedding output, as Mamba's does."""
+        if not self._found.is_renumbered:
+            return self
+        encoder = self.copy()
+        number_as_transformers(encoder.backbone)
+        encoder._found = replace(self._found, stops_early=False, is_renumbered=False)
+        encoder._residual_taps = {}
+        return encoder
+
+    def _with_pieces(self, pieces: PieceEncoder) -> "Encoder":
+        if pieces is self.pieces:
             return self
         encoder = copy(self)
         encoder.pieces = pieces
@@ -202,6 +224,8 @@ class Encoder(nn.Module):
         altered = [*described, *code, *([self.alterations.mark] if code and unique else [])]
         if self.batching.together != "all":  # padding would give such a model other vectors
             altered.append("unpadded")
+        if self._found.is_renumbered:
+            altered.append("renumbered")
         return digest_of(chain([config, vars(self.windows)], weights, altered))
 
     def inputs(self, batch: Batch) -> Batch:

@@ -1,9 +1,12 @@
 """The language codes that multilingual tokenizers, such as NLLB's and mBART's, put in a text."""
 
+import logging
 from copy import deepcopy
 from typing import Any
 
 from probing.errors import UserError, did_you_mean
+
+logger = logging.getLogger(__name__)
 
 
 def has_codes(tokenizer: Any) -> bool:
@@ -26,12 +29,17 @@ def speaking(tokenizer: Any, key: str, code: str) -> Any:
     return copy
 
 
-def language_notice(tokenizer: Any, key: str, code: str | None) -> str | None:
-    """About the setting `src_lang` or `tgt_lang`, whose value is `code`."""
-    if not has_codes(tokenizer):
-        return code and f"{key} has no effect, as this tokenizer has no language codes"
-    if code:
-        return None
-    texts, saved = "texts" if key == "src_lang" else "translations", getattr(tokenizer, key)
-    marked = f"the language code {saved}" if saved else "no language code of their own"
-    return f"{texts} get {marked}; set {key} to their language's code"
+def require_language(tokenizer: Any, key: str, code: str | None, task: str) -> None:
+    """Refuse texts whose language is unknown, if the tokenizer marks each text's. `code` is the
+    value of the setting `key`, which is `src_lang` or `tgt_lang`."""
+    if code and not has_codes(tokenizer):
+        logger.info("%s: %s has no effect, as the tokenizer has no language codes", task, key)
+    if code or not has_codes(tokenizer):
+        return
+    texts = "texts" if key == "src_lang" else "translations"
+    saved = getattr(tokenizer, key)
+    default = f", and would give them all {saved}" if saved else ""
+    raise UserError(
+        f"{task}: the tokenizer marks {texts} with a code for their language{default}; set {key} "
+        "to their language's code"
+    )

@@ -12,8 +12,8 @@ from huggingface_hub import try_to_load_from_cache
 
 from probing.encoder import origins
 from probing.encoder.adapters import read_adapted
-from probing.encoder.alterations import find_alterations
-from probing.encoder.checkpoint import count_parameters, read_body
+from probing.encoder.alterations import find_alterations, skipped_code
+from probing.encoder.checkpoint import accepted, count_parameters, own_tokenizer_code, read_body
 from probing.encoder.encoder import Encoder, is_dropout_key
 from probing.encoder.library import NO_REMOTE_CODE, explained, quiet, without_kernels
 from probing.encoder.scratch import new_model
@@ -22,13 +22,13 @@ from probing.encoder.settings import SCRATCH_MODELS, EncoderSettings
 from probing.encoder.spread import (
     Spread,
     input_device,
-    is_accelerates,
     is_spread,
     sharing_weights,
     unfetchable,
 )
 from probing.encoder.tokenizer import load_tokenizer
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 IN_MEMORY = "in-memory-"
 """How `input_module` begins for a model that the Python API was handed."""
@@ -61,22 +61,24 @@ def load_encoder(
         dtype = _weight_dtype(config, frozen_precision, device or torch.device("cpu"))
         options = {"revision": revision, "dtype": dtype, **NO_REMOTE_CODE}
         options |= spread.arguments() if spread else {}
-        model, notices = read_body(name, config, options)
+        model, departures = read_body(name, config, options)
+        notices = accepted(departures, settings.accept_checkpoint)
         origin, apart = origins.saved(name, revision), None
         if settings.adapter:
             del model  # it has shown that the checkpoint is whole
             whole, apart = read_adapted(name, settings.adapter, config, options)
             model, origin = whole.base_model, origins.in_memory(whole)
-    own = settings.tokenizer == "auto"
-    tokenizer = load_tokenizer(*((name, revision) if own else (settings.tokenizer, None)), config)
+    if settings.tokenizer == "auto":
+        tokenizer = load_tokenizer(name, revision, config)
+    else:
+        tokenizer = load_tokenizer(settings.tokenizer, None, config)
+    notices += accepted(own_tokenizer_code(tokenizer), settings.accept_checkpoint)
     with quiet():
         encoder = Encoder(model, tokenizer, [origin])
     encoder.alterations.described += [apart] if apart else []
     encoder.notices += notices
     if frozen_precision == "auto" and dtype != torch.float32:
-        encoder.notices.append(
-            "the model's weights are in bf16, to fit; precision=fp32 forbids this"
-        )
+        encoder.notices.append(Notice.WEIGHTS_IN_BF16())
     return encoder
 
 
@@ -94,6 +96,7 @@ def pinned_name(settings: EncoderSettings) -> str:
 def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
     """From a model in memory, with or without a head. Its weights are shared, but the caller's
     object is neither moved, hooked, switched to evaluation nor trained."""
+    outermost = model
     model = model.get_base_model() if _is_peft_wrapper(model) else model
     if not isinstance(model, transformers.PreTrainedModel) or tokenizer is None:
         raise UserError("`model` must be a transformers model, and come with its `tokenizer`")
@@ -115,11 +118,11 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
         is_rescaled = hasattr(base, "layers_are_rescaled")  # RWKV divides its weights as it runs
         own = deepcopy(base) if is_rescaled else sharing_weights(base, own_parameters=True)
         encoder = Encoder(without_kernels(own), tokenizer, [origins.in_memory(model)], alterations)
-    is_patched = "forward" in vars(model) and not is_accelerates(model, "forward")
-    if base is not model and (model._forward_pre_hooks or is_patched):
-        encoder.notices.append(
-            f"layers are read from the model's body, so the hook or patch on "
-            f"{type(model).__name__} itself doesn't run; put it on model.base_model"
+    tower = base.get_submodule(encoder.tower_name)
+    if skipped := skipped_code(outermost, tower):
+        raise UserError(
+            f"`model` has {skipped[0]}, which would never run, as layers are read from the "
+            f"{type(tower).__name__} inside it; move it there, or remove it"
         )
     return encoder
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 from probing.encoder.backends import backend_of
@@ -28,6 +29,14 @@ class _Frame(NamedTuple):
     gap_types: list[list[int]]
     sentence_types: list[int]
 
+    def starting_with(self, piece: int) -> "_Frame":
+        """With that special piece first, unless it has one there."""
+        if self.gaps[0]:
+            return self
+        gaps = [[piece], *self.gaps[1:]]
+        gap_types = [self.sentence_types[:1], *self.gap_types[1:]]
+        return _Frame(gaps, gap_types, self.sentence_types)
+
 
 class PieceEncoder:
     """Encodes text with a private copy of a Hugging Face tokenizer.
@@ -40,16 +49,19 @@ class PieceEncoder:
     """The special ids before a single sentence."""
     suffix: tuple[int, ...]
     """The special ids after it."""
+    unknown: tuple[int, ...]
+    """What stands for a word or a text that has no piece."""
 
     def __init__(self, tokenizer: Any, *, target: bool = False) -> None:
         """With `target`, for the texts that a translation model writes."""
         self._tokenizer = tokenizer
         self._variants: dict[str, PieceEncoder] = {}
+        self._unstarted: PieceEncoder | None = None
         self._name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
         self._backend = backend_of(tokenizer, target=target)
         self.has_types = "token_type_ids" in tokenizer.model_input_names
         unknown = tokenizer.unk_token_id
-        self._unknown = tuple(self._backend.pieces("\ufffd") if unknown is None else [unknown])
+        self.unknown = tuple(self._backend.pieces("\ufffd") if unknown is None else [unknown])
         self._space = self._find_space()
         self._bare_space = self._backend.pieces(self._space)
         self._first_words: dict[str, tuple[int, ...]] = {}
@@ -69,6 +81,26 @@ class PieceEncoder:
         if code not in self._variants:
             self._variants[code] = PieceEncoder(speaking(self._tokenizer, "src_lang", code))
         return self._variants[code]
+
+    def with_start_token(self) -> "PieceEncoder":
+        """Where the tokenizer puts nothing before a text, this puts its start token, or else its
+        end-of-text token. If it has neither, nothing changes."""
+        start = self._tokenizer.bos_token_id
+        if start is None:
+            start = self._tokenizer.eos_token_id
+        if start is None:
+            return self
+        started = copy(self)
+        started._variants = {}
+        started._unstarted = self
+        started._single = self._single.starting_with(start)
+        started._pair = self._pair.starting_with(start)
+        started.prefix = tuple(started._single.gaps[0])
+        return started
+
+    def without_start_token(self) -> "PieceEncoder":
+        """Undo `with_start_token`."""
+        return self._unstarted or self
 
     def for_targets(self, code: str | None) -> "PieceEncoder":
         """For translations into the language `tgt_lang`. OPUS-MT splits them in another way."""
@@ -103,18 +135,22 @@ class PieceEncoder:
         return ids, bounds
 
     def encode_texts(
-        self, texts: Sequence[str], pairs: Sequence[str | None], limit: int
+        self,
+        texts: Sequence[str],
+        pairs: Sequence[str | None],
+        limit: int,
+        *,
+        keep_end: bool = False,
     ) -> list[Encoded]:
         """Sentences, each with its second one if that isn't None, in at most `limit` pieces.
 
-        The specials are kept and the text is cut on the right, the longer of a pair first.
+        The specials are kept and the text is cut on the right, the longer of a pair first. With
+        `keep_end`, it is cut on the left.
         """
         firsts = self._backend.batch_pieces(texts)
         seconds = iter(self._backend.batch_pieces([pair for pair in pairs if pair is not None]))
         return [
-            self._frame_single(first, limit)
-            if pair is None
-            else self._frame_pair(first, next(seconds), limit)
+            self.frame(first, None if pair is None else next(seconds), limit, keep_end=keep_end)
             for first, pair in zip(firsts, pairs, strict=True)
         ]
 
@@ -131,12 +167,17 @@ class PieceEncoder:
         return self._backend.with_offsets(text)
 
     def frame(
-        self, first: list[int], second: list[int] | None, limit: int = sys.maxsize
+        self,
+        first: list[int],
+        second: list[int] | None,
+        limit: int = sys.maxsize,
+        *,
+        keep_end: bool = False,
     ) -> Encoded:
         """The special pieces around one sentence's pieces, or a pair's."""
         if second is None:
-            return self._frame_single(first, limit)
-        return self._frame_pair(first, second, limit)
+            return self._frame_single(first, limit, keep_end)
+        return self._frame_pair(first, second, limit, keep_end)
 
     def room(self, limit: int, *, pair: bool) -> int:
         """How many of `limit` pieces the special ones leave for text."""
@@ -150,9 +191,9 @@ class PieceEncoder:
         # A deleted word can leave a bare space piece, whether the normalizer drops its characters
         # (SentencePiece) or the vocabulary lacks their bytes (some byte-level BPE).
         if not self._backend.normalize(word).strip(" "):
-            return self._unknown
+            return self.unknown
         pieces = self._backend.pieces(space + word)
-        return tuple(pieces) if pieces and pieces != self._bare_space else self._unknown
+        return tuple(pieces) if pieces and pieces != self._bare_space else self.unknown
 
     def _find_space(self) -> str:
         """What to put before a later word, so that alone it splits as it does in a sentence."""
@@ -193,12 +234,15 @@ class PieceEncoder:
             )
         return limit - specials
 
-    def _frame_single(self, pieces: list[int], limit: int) -> Encoded:
+    def _frame_single(self, pieces: list[int], limit: int, keep_end: bool) -> Encoded:
         room = self._room(self._single, limit)
-        ids = [*self.prefix, *pieces[:room], *self.suffix] or list(self._unknown[:room])
+        kept = _cut(pieces, room, keep_end)
+        ids = [*self.prefix, *kept, *self.suffix] or list(self.unknown[:room])
         return Encoded(ids, None, len(pieces) > room)
 
-    def _frame_pair(self, first: list[int], second: list[int], limit: int) -> Encoded:
+    def _frame_pair(
+        self, first: list[int], second: list[int], limit: int, keep_end: bool
+    ) -> Encoded:
         gaps, gap_types, sentence_types = self._pair
         if not gaps[1]:
             raise UserError(
@@ -210,11 +254,15 @@ class PieceEncoder:
         if truncated:
             # Half the room each, the odd piece to the longer, and what one leaves to the other.
             share = (room + (len(first) > len(second))) // 2
-            first = first[: max(share, room - len(second))]
-            second = second[: room - len(first)]
+            first = _cut(first, max(share, room - len(second)), keep_end)
+            second = _cut(second, room - len(first), keep_end)
         ids = [*gaps[0], *first, *gaps[1], *second, *gaps[2]]
         if not self.has_types:
             return Encoded(ids, None, truncated)
         type_ids = gap_types[0] + [sentence_types[0]] * len(first) + gap_types[1]
         type_ids += [sentence_types[1]] * len(second) + gap_types[2]
         return Encoded(ids, type_ids, truncated)
+
+
+def _cut(pieces: list[int], most: int, keep_end: bool) -> list[int]:
+    return pieces[max(len(pieces) - most, 0) :] if keep_end else pieces[:most]

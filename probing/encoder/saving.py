@@ -48,7 +48,8 @@ def save_encoder(encoder: Encoder, modules: Sequence[TaskModule], folder: Path) 
 
 
 def read_weights(folder: Path) -> SavedWeights:
-    saved = load_encoder(EncoderSettings(input_module=str(folder)))
+    # Only its weights are taken, and `load_weights` checks those against the run's own encoder.
+    saved = load_encoder(EncoderSettings(input_module=str(folder), accept_checkpoint=True))
     weights = saved.backbone.state_dict(), saved.model.state_dict()
     return SavedWeights(*weights, _vocabulary(saved), _heads(saved), _sample(saved))
 

@@ -31,8 +31,8 @@ class Findings:
     causal: bool
     stops_early: bool
     """Whether `sites.states_up_to` can be used."""
-    starts_after_a_block: bool
-    """Whether layer 0 is the first block's output, and not its input."""
+    is_renumbered: bool
+    """Whether transformers' own list of its layers lacks the embedding output."""
     batching: Batching
 
 
@@ -88,8 +88,17 @@ def _examine(model: Any, name: str, tokenizer: Any, pieces: PieceEncoder, rebuil
     steps = towers.lexical_steps(tower, short["input_ids"])
     widths = [s.shape[-1] for s in (*expected, towers.lexical(tower, steps, short["input_ids"]))]
     stops_early = sites.install_hooks(tower, short, expected)
-    late = not stops_early and sites.starts_after_a_block(tower, short, expected)
-    return Findings(name, widths, steps, limit, pad_id, causal, stops_early, late, batching)
+    is_renumbered = not stops_early and sites.starts_after_a_block(tower, short, expected)
+    if is_renumbered:
+        stops_early = sites.number_from_embeddings(tower, short, expected)
+        if not stops_early:
+            raise UserError(
+                f"transformers lists this {model.config.model_type} model's layers from its first "
+                "block's output, and its blocks' inputs don't match that list; name another model"
+            )
+    return Findings(
+        name, widths, steps, limit, pad_id, causal, stops_early, is_renumbered, batching
+    )
 
 
 def _per_piece(model: Any, tower: Any, inputs: Batch) -> list[torch.Tensor]:

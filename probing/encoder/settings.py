@@ -29,6 +29,9 @@ class EncoderSettings(Settings):
     adapter: str | None = None
     """A PEFT adapter for the model, such as LoRA: a folder, or a name on the Hub. Needs the extra
     `peft`."""
+    accept_checkpoint: bool = False
+    """Load a checkpoint although transformers' class has no place for some of its weights, or its
+    `auto_map` names code of its own, which is never run."""
     encoder_dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces the model's inner dropout rates when it is trained. Unset, they stay."""
     encoder_layers: int | None = Field(None, gt=0, le=MAX_COUNT)

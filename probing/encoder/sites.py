@@ -10,6 +10,8 @@ from torch import nn
 from probing.encoder.inputs import Batch
 from probing.encoder.towers import leading
 
+_RECORDED_DEPTH = "_probing_recorded_depth"
+"""An attribute of a backbone whose layers must be recorded by hooks: its number of blocks."""
 # Per thread, since DataParallel's replicas share their hooks.
 _capture: ContextVar[tuple[list[torch.Tensor], int] | None] = ContextVar("capture", default=None)
 
@@ -19,7 +21,10 @@ class _DeepEnoughError(Exception):
 
 
 def library_states(backbone: nn.Module, inputs: Batch) -> list[torch.Tensor]:
-    """transformers' `hidden_states`: the embedding output, then each layer's output."""
+    """The embedding output, then each layer's output. Those are transformers' `hidden_states`,
+    but for a backbone that `number_from_embeddings` accepted."""
+    if (depth := getattr(backbone, _RECORDED_DEPTH, None)) is not None:
+        return states_up_to(backbone, inputs, depth)
     output = backbone(**inputs, output_hidden_states=True, return_dict=True)
     return _unpadded(output.hidden_states, inputs)
 
@@ -62,6 +67,24 @@ def starts_after_a_block(backbone: nn.Module, inputs: Batch, expected: list[torc
         with first.register_forward_hook(lambda _, __, output: outputs.append(leading(output))):
             library_states(backbone, inputs)
     return any(isinstance(o, torch.Tensor) and torch.equal(o, expected[0]) for o in outputs)
+
+
+def number_from_embeddings(backbone: nn.Module, inputs: Batch, listed: list[torch.Tensor]) -> bool:
+    """For a backbone whose `listed` states are each block's output and then the final norm's: make
+    layer l the output of block l, as in any other model. Returns whether that could be done."""
+    depth = len(listed) - 1
+    first_block = blocks_of(backbone, depth)[0]
+    with first_block.register_forward_pre_hook(_record_input, with_kwargs=True):
+        (embeddings,) = states_up_to(backbone, inputs, 0)
+    if not install_hooks(backbone, inputs, [embeddings, *listed[:-2], listed[-1]]):
+        return False
+    setattr(backbone, _RECORDED_DEPTH, depth)
+    return True
+
+
+def number_as_transformers(backbone: nn.Module) -> None:
+    """Undo `number_from_embeddings`."""
+    delattr(backbone, _RECORDED_DEPTH)
 
 
 def blocks_of(backbone: nn.Module, depth: int) -> list[nn.Module]:

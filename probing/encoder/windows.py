@@ -8,6 +8,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from probing.encoder.inputs import Batch
 
+_LEAST_WINDOWS = 4
+"""So many windows may always share a pass."""
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -38,11 +41,14 @@ class Windows:
         positions[:, self.prefix : self.prefix + width] += starts[:, None]
         positions[:, self.prefix + width :] += body - width
 
-        left = torch.arange(body) - starts[:, None]  # [windows, body]
-        right = width - 1 - left
-        context = left.masked_fill(right < 0, -1) if self.causal else torch.minimum(left, right)
+        left = torch.arange(width)
+        context = left if self.causal else torch.minimum(left, width - 1 - left)
+        most_context = torch.full((body,), -1)
         window = torch.zeros_like(everything)
-        window[self.prefix : self.prefix + body] = context.argmax(dim=0)
+        for number, start in enumerate(starts.tolist()):
+            so_far = most_context[start : start + width]
+            window[self.prefix + start + left[context > so_far]] = number
+            so_far.copy_(torch.maximum(so_far, context))
         window[self.prefix + body :] = len(starts) - 1
         return positions, window, everything - starts[window]
 
@@ -70,4 +76,10 @@ class Windows:
             torch.nn.functional.pad(pad_sequence(part, batch_first=True), beyond)
             for part in (windows, columns)
         )
-        return [state[window, column] for state in run(cut)]
+        # In several passes, so that attention's memory doesn't grow with a text's length.
+        step = max(len(mask), _LEAST_WINDOWS)
+        passes = [
+            run({name: tensor[start : start + step] for name, tensor in cut.items()})
+            for start in range(0, len(rows), step)
+        ]
+        return [torch.cat(parts)[window, column] for parts in zip(*passes, strict=True)]

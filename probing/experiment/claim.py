@@ -20,7 +20,8 @@ _START = "load_target_train_checkpoint"
 _PHASES = ("do_pretrain", "do_target_task_training", "do_full_eval")
 
 
-def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
+def refuse_other_settings(folder: RunFolder, identity: Identity, is_decoder: bool = False) -> None:
+    """Until the model is known to be a decoder, what matters only to decoders isn't compared."""
     if (earlier := _earlier(folder)) is None:
         return
     run = dict(identity.run)
@@ -33,6 +34,8 @@ def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
     for name, settings in identity.tasks.items():
         if name in earlier["tasks"] and (name in begun or folder.holds(name)):
             recorded = earlier["tasks"][name]
+            if not is_decoder:
+                recorded = _without_first_position(recorded, settings)
             changes += [f"{name}.{each}" for each in _changes(recorded, settings)]
     if changes:
         raise UserError(
@@ -42,7 +45,7 @@ def refuse_other_settings(folder: RunFolder, identity: Identity) -> None:
 
 
 @contextmanager
-def claimed(config: ExperimentConfig) -> Iterator[None]:
+def claimed(config: ExperimentConfig, is_decoder: bool = False) -> Iterator[None]:
     """Lock the folder, and record the settings in it."""
     from filelock import FileLock, Timeout
 
@@ -62,7 +65,7 @@ def claimed(config: ExperimentConfig) -> Iterator[None]:
     try:
         refuse_other_files(config)
         if is_a_run(folder):
-            refuse_other_settings(folder, identity)
+            refuse_other_settings(folder, identity, is_decoder)
         make_way(config)
         folder.tidy()
         record: dict[str, Any] = {
@@ -103,6 +106,14 @@ def _earlier(folder: RunFolder) -> dict[str, Any] | None:
             if params.keys() >= {*_PHASES} and "inherited" in record:
                 return record
     raise UserError(f"{path} is damaged; delete it, and it is written again")
+
+
+def _without_first_position(recorded: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """A task's recorded settings, less those that decide only about a decoder's first position."""
+    idle = {"start_token"}
+    if {recorded.get("pool_over"), now.get("pool_over")} == {"all", "auto"}:
+        idle.add("pool_over")
+    return {key: value for key, value in recorded.items() if key not in idle}
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

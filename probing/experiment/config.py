@@ -16,6 +16,8 @@ from probing.hocon.schema import Settings
 from probing.shaping.settings import MixtureSettings
 from probing.training.settings import KindSettings, TrainingSettings
 
+_REMEMBERED = ("start_token", "pool_over", "long_texts")
+
 
 @dataclass(frozen=True)
 class TaskConfig:
@@ -78,6 +80,12 @@ class TaskConfig:
     def structure(self) -> dict[str, Any]:
         """The settings that determine what a probe computes, and that its file records."""
         return {"kind": self.kind, **self.head.structure(), "standardize": self.view.standardize}
+
+    def remembered(self, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        """Of a saved probe's settings, those that choose its pieces and that this config leaves
+        unset. The probe goes on reading texts as it did in training."""
+        unset = type(self.head).model_fields.keys() - self.head.model_fields_set
+        return {key: recorded[key] for key in _REMEMBERED if key in unset and key in recorded}
 
     def check_structure(self, path: Path, recorded: Mapping[str, Any]) -> None:
         """The config builds the probe, and the file only fills it: it can't name code to run."""

@@ -58,7 +58,8 @@ def run_experiment(
         _rehearse(planner)
 
         def move_in() -> None:
-            stack.enter_context(claimed(config))
+            is_decoder = planner.model is not None and planner.model.encoder.windows.causal
+            stack.enter_context(claimed(config, is_decoder))
             open_log(config.paths.local_log_path)
 
         world.on_rank_zero(move_in)

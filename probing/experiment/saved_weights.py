@@ -36,7 +36,8 @@ class ProbeOrigin:
     is_trained_here: bool = False
     """Whether this command's target training makes them."""
     trained_with: Mapping[str, Any] = field(default_factory=dict)
-    """If they are another run's: its training settings, which say more than this config's."""
+    """If they exist already: the settings that they remember and, if they are another run's, its
+    training settings. Those say more than this config's."""
     schema: Schema | None = None
     """Their labels, if they exist already and this command won't train them."""
 
@@ -135,10 +136,12 @@ def find_origins(config: ExperimentConfig) -> dict[str, ProbeOrigin]:
         trained_with = {}
         schema = None
         if files and not (is_trained_here or (files.shared and owner in config.pretrained_tasks)):
-            schema = SavedProbe.load(files.files()[0]).schema
+            saved = SavedProbe.load(files.files()[0])
+            schema = saved.schema
+            trained_with = config.tasks[owner].remembered(saved.settings)
             if config.phases.load_eval_checkpoint and not files.shared:
                 recorded = recorded_tasks(folder).get(owner, {})
-                trained_with = {key: recorded[key] for key in recorded if key in _OF_TRAINING}
+                trained_with |= {key: recorded[key] for key in recorded if key in _OF_TRAINING}
         origins[name] = ProbeOrigin(owner, folder, files, is_trained_here, trained_with, schema)
     return origins
 

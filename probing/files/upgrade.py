@@ -47,12 +47,20 @@ _DATA_SETTINGS = {
     **{"label_separator": None, "skip_unlabelled": False},
 }
 _PROBE_SETTINGS = {"sites": ["residual"], "solver": "sgd", "behaviours": ["lm"], "src_lang": None}
+_PROBE_SETTINGS |= {"start_token": False}
 _LABELLING_SETTINGS = {
     **dict.fromkeys(("folds", "group_column", "where", "metric", "positive_label", "class_weight")),
     **{"strip": True, "breakdowns": []},
     **_PROBE_SETTINGS,
 }
 _SENTENCE_SETTINGS = {"pool_over": "all", "template": None, "special_tokens": "text"}
+_UNWRITTEN_PARAMS = {
+    "start_token": False,
+    "pool_over": "all",
+    "long_texts": "cut",
+    "accept_checkpoint": True,
+}
+"""What a params.conf must say to repeat its run, where today's default would give another."""
 _KIND_SETTINGS: dict[str, State] = {
     "structural": {**_PROBE_SETTINGS, "rank": 128},
     "pairs": {"mask_rest_of_word": False},
@@ -70,8 +78,24 @@ def settings(stored: State) -> State:
     """A settings.json. Its tasks are `inherited`: the folder's files for them have former keys."""
     tasks = {name: _task_settings(values) for name, values in stored["tasks"].items()}
     run = _RUN_SETTINGS | stored["run"]
+    stored = stored | {"params": _UNWRITTEN_PARAMS | stored["params"]}
     inherited = [name for name, values in tasks.items() if not _coded_across_groups(values)]
+    inherited = [name for name in inherited if not _analysed_other_pieces(tasks[name], tasks)]
     return stored | {"run": run, "tasks": tasks, "inherited": inherited}
+
+
+def config(path: Path, text: str) -> str:
+    """A config file's text. A run's params.conf gains the keys that it had no need to state."""
+    if path.name != "params.conf":
+        return text
+    try:
+        record = json.loads(path.with_name("settings.json").read_bytes())
+        if record["format_version"] != 1:
+            return text
+    except (OSError, ValueError, KeyError, TypeError):  # It is no run's, or that is refused later.
+        return text
+    unstated = [key for key in _UNWRITTEN_PARAMS if not re.search(rf"(?m)^{key}\b", text)]
+    return text + "".join(f"\n{key} = {json.dumps(_UNWRITTEN_PARAMS[key])}" for key in unstated)
 
 
 def results(stored: State) -> State:
@@ -170,6 +194,34 @@ def _coded_across_groups(task_settings: State) -> bool:
     return bool(task_settings.get("group_column")) and "mdl" in task_settings.get("analyses", ())
 
 
+def _analysed_other_pieces(values: State, tasks: Mapping[str, State]) -> bool:
+    """Whether format 1 had an analysis of this sentence task read the wrong pieces: the base of
+    `conditional` at one piece, a control's word outside the pooled ones, or another task's probes
+    under this one's `pool_over`. Such a task inherits nothing either."""
+    if "pool_type" not in values:
+        return False
+    analyses = set(values.get("analyses", ()))
+    if "conditional" in analyses and values["pool_type"] in ("auto", "first", "final"):
+        return True
+    reads_words = analyses & {"control", "baselines"} or "frequency" in values["breakdowns"]
+    if reads_words and (values["messages_column"] or values["pool_over"] not in ("all", "content")):
+        return True
+    return any(
+        source.get(key) != values.get(key)
+        for source in tasks.values()
+        if "pool_type" in source and "transfer" in source.get("analyses", ())
+        for key in ("pool_over", "template", "max_seq_len")
+    )
+
+
+def _with_pieces(structure: State) -> State:
+    """A probe's settings, with those that choose its pieces."""
+    if "pool_type" in structure:
+        structure = _SENTENCE_SETTINGS | {"long_texts": "cut"} | structure
+    is_on_text = "label_type" in structure or "rank" in structure
+    return {"start_token": False} | structure if is_on_text else structure
+
+
 def _former_key(*digests: Any) -> str:
     return f"1:{xxhash.xxh3_128_hexdigest(json.dumps(digests).encode())}"
 
@@ -218,7 +270,7 @@ def _probe(state: State) -> State:
         "converged": state["standing"].get("converged", True),
         "notices": tuple(each for each in state.get("notices", ()) if "converged" not in each),
         "solver": state.get("solver", "sgd"),
-        "settings": _SENTENCE_SETTINGS | structure if "pool_type" in structure else structure,
+        "settings": _with_pieces(structure),
         **{name: state[name] for name in ("seed", "frozen", "schema", "encoder", "chosen")},
         **{name: state.get(name) for name in ("described_encoder", "encoder_files")},
         "lexical_pooling": state.get("lexical_pooling"),

@@ -8,6 +8,7 @@ import webencodings
 
 from probing._bundled import CONFIGS
 from probing.errors import UserError, did_you_mean
+from probing.files import upgrade
 
 MAX_BYTES = 4 * 2**20
 
@@ -93,7 +94,8 @@ def read_source(path: Path) -> ConfigText:
     text, _ = webencodings.decode(content, "utf-8", errors="replace")
     if "\0" in text:
         raise UserError(f"{path}: this is not a text file; save the config as UTF-8")
-    return ConfigText(text.replace("\r\n", "\n").replace("\r", "\n"), path)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return ConfigText(upgrade.config(path, text), path)
 
 
 def _is_readable(path: Path) -> bool:

@@ -96,7 +96,8 @@ class EdgeHead(nn.Module):
 
     def features(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
         mask = batch["attention_mask"]  # [batch, pieces]
-        projected = [projection(hidden, mask) for projection in self.projections] or [hidden]
+        readable = pooled_pieces(batch)
+        projected = [projection(hidden, readable) for projection in self.projections] or [hidden]
         vectors = [
             self.extractors[i % len(self.extractors)](
                 projected[i % len(projected)],

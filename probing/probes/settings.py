@@ -123,7 +123,18 @@ class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, Scor
         return lender.model_copy(update=of_the_borrower)
 
 
-class EdgeSettings(LabellingSettings):
+class StartSettings(Settings):
+    start_token: bool = True
+    """A decoder's first vector is many times the size of the others. So where its tokenizer puts
+    nothing before a text, the start token goes there, or else the end-of-text token. A chat gets
+    none. A saved probe remembers its own value."""
+
+
+class TextSettings(LabellingSettings, StartSettings):
+    """What edge and sentence tasks share."""
+
+
+class EdgeSettings(TextSettings):
     """An `EdgeTask`'s `self.settings`. A subclass's field, as `rank: int = 8`, is a config key."""
 
     span_classifier_loss_fn: Literal["auto", "sigmoid", "softmax"] = "auto"
@@ -150,15 +161,17 @@ class EdgeSettings(LabellingSettings):
         return super().why_not_linear()
 
 
-class SentenceSettings(LabellingSettings):
+class SentenceSettings(TextSettings):
     """A `SentenceTask`'s `self.settings`. A subclass's field, as `k: int = 8`, is a config key."""
 
     pool_type: Literal["auto", "mean", "max", "first", "final", "attn"] = "auto"
     """`auto` is `first` for BERT-like models, `final` for decoders, and `mean` for encoders with
-    no leading special token (T5), or with `pool_over`. `attn` is a learnt attention."""
-    pool_over: Literal["all", "content", "user", "assistant", "span"] = "all"
-    """The pieces that are pooled. `content` leaves out special pieces and a decoder's first; `user`
-    and `assistant` are those of that role's messages; `span` those of `span_column`'s range."""
+    no leading special token (T5). It is `mean` wherever `pool_over` is neither `auto` nor `all`.
+    `attn` is a learnt attention."""
+    pool_over: Literal["auto", "all", "content", "user", "assistant", "span"] = "auto"
+    """The pieces that are pooled. `auto` is `all`, less a decoder's first position. `content` also
+    leaves out special pieces; `user` and `assistant` are those of that role's messages; `span`
+    those of `span_column`'s range."""
     template: str | None = None
     """Text around each row's, such as `"Claim: {text} True or false?"`. `{pair}` is the second."""
     special_tokens: Literal["text", "parse"] = "text"
@@ -166,7 +179,10 @@ class SentenceSettings(LabellingSettings):
     d_proj: int = Field(0, ge=0, le=MAX_WIDTH)
     """The width of a linear projection between a frozen encoder and an MLP; 0 for none."""
     max_seq_len: int | None = Field(None, gt=0)
-    """Sentences are cut to this many pieces, special ones included. Unset: the model's limit."""
+    """Sentences are cut to this many pieces, special ones included."""
+    long_texts: Literal["auto", "cut"] = "auto"
+    """Under `auto`, `pool_type = final` keeps a long text's end. Unless `max_seq_len` cuts it,
+    `mean` and `max` read it in windows, and the others refuse it. `cut` always drops its end."""
 
     @field_validator("template")
     @classmethod
@@ -189,7 +205,7 @@ class VectorsSettings(LabellingSettings):
     """As for text, but linear by default."""
 
 
-class StructuralSettings(KindSettings, LanguageSettings):
+class StructuralSettings(KindSettings, LanguageSettings, StartSettings):
     rank: int = Field(128, gt=0, le=MAX_WIDTH)
     """The number of dimensions in which squared distances are to be those of the tree."""
 
@@ -197,7 +213,7 @@ class StructuralSettings(KindSettings, LanguageSettings):
         return "a structural probe's loss is not convex"
 
     def structure(self) -> dict[str, Any]:
-        return {"rank": self.rank}
+        return {"rank": self.rank, "start_token": self.start_token}
 
 
 class PairsSettings(KindSettings):

@@ -1,6 +1,5 @@
 """Edge probing (Tenney et al. 2019): labels on one span of words, or on a pair."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral
@@ -27,8 +26,6 @@ from probing.tasks.pooled import Pooling
 from probing.tasks.tokenized import TextTask
 from probing.training.task import unknown_id
 
-logger = logging.getLogger(__name__)
-
 
 class EdgeTask(TextTask):
     """Labels on spans. To probe them with a head of your own, override `build_head(input_dim,
@@ -43,7 +40,11 @@ class EdgeTask(TextTask):
         mask = length_mask(counts)
         spans = np.zeros((*mask.shape, self.schema["spans"], 2), np.int64)
         spans[mask] = examples.spans[targets]
-        return examples.targets.gold(targets, mask) | _span_tensors(spans)
+        batch = examples.targets.gold(targets, mask) | _span_tensors(spans)
+        if self._skips_first:
+            batch["pool_mask"] = torch.from_numpy(length_mask(examples.lengths[rows]))
+            batch["pool_mask"][:, 0] = False
+        return batch
 
     def lay_out(self, examples: Examples, rows: np.ndarray) -> Layout:
         """The whole batch in one row, with only the pieces that some span reads: no padding."""
@@ -54,7 +55,7 @@ class EdgeTask(TextTask):
         lengths = examples.texts.lengths[rows]
         widths = lengths + 2 * context
         positions = ranges(np.full_like(widths, -context), widths)
-        real = (positions >= 0) & (positions < np.repeat(lengths, widths))
+        real = (positions >= int(self._skips_first)) & (positions < np.repeat(lengths, widths))
         targets = examples.targets.rows_of(rows)
         counts = examples.targets.count_in(rows)
         origins = np.repeat(np.cumsum(widths) - widths + context, counts)
@@ -109,6 +110,13 @@ class EdgeTask(TextTask):
         ]
         return torch.cat(vectors, dim=-1) if len(vectors) > 1 else vectors[0]
 
+    def read_pieces(self, texts: Texts) -> np.ndarray:
+        """All but a decoder's start token."""
+        is_read = super().read_pieces(texts)
+        if self._skips_first:
+            is_read[texts.ids.offsets[:-1]] = False
+        return is_read
+
     def written_words(self, split: str) -> Iterator[str]:
         """The last word of `span1`."""
         for record in self.corpus.read(split):
@@ -151,6 +159,7 @@ class EdgeTask(TextTask):
         labels = LabelCollector()
         spans = without_targets = word_count = unknown = 0
         mark = unknown_id(encoder)
+        lacks_start = self._skips_first and not encoder.pieces.prefix
         for record in cast(Iterator[EdgeRecord], self.corpus.read(split)):
             if not record.targets:
                 without_targets += 1
@@ -171,6 +180,12 @@ class EdgeTask(TextTask):
                     )
                 for start, end in target.spans:
                     row += bounds[start], bounds[end] - 1
+            if lacks_start and 0 in row:
+                raise UserError(
+                    f"{record.place}: the tokenizer has no start token, so a target has the "
+                    "decoder's first position, whose vector is many times the size of the others; "
+                    "give the tokenizer a bos_token, or set start_token = 0 to read that position"
+                )
             labels.extend([target.labels for target in record.targets])
             ids.append(pieces)
             edges.append(row)
@@ -182,11 +197,16 @@ class EdgeTask(TextTask):
         texts = Texts(ids.build())
         flat = edges.build()
         targets = Ragged(flat.values.reshape(-1, spans, 2), flat.offsets // (2 * spans))
-        if windowed := int((texts.lengths > encoder.windows.size).sum()):
-            logger.info("%s: %d long texts in %s are read in windows", self.name, windowed, split)
+        windowed = self.count_windowed(split, texts, encoder)
         notes = {"windowed": windowed, "sentences_without_targets": without_targets}
         notes |= self.count_unknown(split, unknown, word_count, "words")
         return Examples.of(texts, targets, *labels.build(), notes)
+
+    @property
+    def _skips_first(self) -> bool:
+        """Whether the first position is a decoder's start token. Its vector is many times the size
+        of the others, so no probe reads it, even as a word's neighbour."""
+        return self.settings.start_token and self._encoder.windows.causal
 
     def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
         schema = super()._infer_schema(split, examples, self.settings.span_classifier_loss_fn)

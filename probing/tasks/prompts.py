@@ -1,6 +1,7 @@
 """A sentence task's rows as pieces: templates, chats, and which of the pieces are pooled."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from probing.encoder.pieces import Encoded
 from probing.errors import UserError
 from probing.probes.settings import SentenceSettings
 
-_ROLES = ("user", "assistant")
+ROLES = ("user", "assistant")
+WHOLE_TEXT = ("auto", "all")
+"""The values of `pool_over` that choose no part of a text."""
 
 
 class Prompt(NamedTuple):
@@ -23,11 +26,30 @@ class Prompt(NamedTuple):
 
 
 class Prompts:
-    def __init__(self, settings: SentenceSettings, encoder: Encoder, *, strips: bool) -> None:
-        self._settings, self._strips, self._pieces = settings, strips, encoder.pieces
-        self._causal = encoder.windows.causal
+    def __init__(
+        self, settings: SentenceSettings, encoder: Encoder, pooling: str | None, *, strips: bool
+    ) -> None:
+        """`pooling` is what `pool_type` comes to for this encoder; None for a learnt attention."""
+        self._settings = settings
+        self._strips = strips
+        self._pieces = encoder.pieces
         self.markup = Markup(encoder.tokenizer, encoder.pieces)
-        self.limit = encoder.windows.limit(settings.max_seq_len)
+
+        over = settings.pool_over
+        is_named_part = over in (*ROLES, "span")
+        wants_first = over == "all" or (is_named_part and not settings.start_token)
+        self._skips_first = encoder.windows.causal and not wants_first
+        """A decoder's first vector is many times the size of the others."""
+        self.pools_all = over in WHOLE_TEXT and not self._skips_first
+
+        cuts_end = settings.long_texts == "cut"
+        self.keeps_end = pooling == "final" and over != "span" and not cuts_end
+        self._may_cut = self.keeps_end or cuts_end or settings.max_seq_len is not None
+        self._chat_limit = encoder.windows.limit(settings.max_seq_len)
+        self.limit = self._chat_limit
+        """The most pieces in a plain text. Beyond the model's limit, it is read in windows."""
+        if pooling in ("mean", "max") and not cuts_end:
+            self.limit = settings.max_seq_len or sys.maxsize
         self.spelt: tuple[str, str] | None = None
         """The first special token that was read as text, and its row's place."""
 
@@ -36,7 +58,9 @@ class Prompts:
         texts = [self._texts(record) for record in records]
         is_plain = settings.special_tokens == "text" and settings.pool_over != "span"
         firsts, seconds = zip(*texts, strict=True)
-        batch = self._pieces.encode_texts(firsts, seconds, self.limit) if is_plain else ()
+        batch = []
+        if is_plain:
+            batch = self._pieces.encode_texts(firsts, seconds, self.limit, keep_end=self.keeps_end)
         for i, (record, (text, pair)) in enumerate(zip(records, texts, strict=True)):
             if settings.special_tokens == "text" and not self.spelt:
                 token = self.markup.special_token_in(f"{text} {pair}")
@@ -70,7 +94,7 @@ class Prompts:
         self, record: SentenceRecord, text: str, pair: str | None, encoded: Encoded | None
     ) -> Prompt:
         over, pieces, pooled = self._settings.pool_over, self._pieces, None
-        if over in _ROLES:
+        if over in ROLES:
             raise UserError(
                 f"{record.place}: pool_over = {over} needs chats; set `messages_column`, or unset "
                 "it"
@@ -80,17 +104,28 @@ class Prompts:
             split = self.markup.encode if parses else pieces.encode_with_offsets
             ids, offsets = split(text)
             # A text that was rendered by a template already has its start token.
+            if parses and ids and ids[0] in self.markup.special_ids:
+                pieces = pieces.without_start_token()
             begun = len(pieces.prefix) * (tuple(ids[: len(pieces.prefix)]) == pieces.prefix)
             second = None if pair is None else split(pair)[0]
-            encoded = pieces.frame(ids[begun:], second, self.limit)
+            encoded = pieces.frame(ids[begun:], second, self.limit, keep_end=self.keeps_end)
             if over == "span":
                 inside = _overlapping(offsets[begun:], [self._span(record)])
                 kept = pieces.room(self.limit, pair=False) if pair is None else 0
                 if encoded.truncated and any(inside[kept:]):
-                    raise self._too_long(record.place)
+                    raise _too_long(record.place, self.limit)
                 pooled = [False] * len(pieces.prefix) + inside + [False] * len(encoded.ids)
-        if encoded.truncated and self._settings.template and over != "span":
-            raise self._too_long(record.place)  # the words after the text would be lost
+        if over == "auto" and self._skips_first and pieces.prefix and not text and pair is None:
+            encoded = pieces.frame(list(pieces.unknown), None)  # so that there is a piece to pool
+        if encoded.truncated and over != "span":
+            if self._settings.template:  # the words around the text would be lost
+                raise _too_long(record.place, self.limit)
+            if not self._may_cut:
+                raise UserError(
+                    f"{record.place}: it is over the model's limit of {self.limit} pieces, and the "
+                    "probe would miss its end; set pool_type = mean or max to read it in windows, "
+                    f"or max_seq_len = {self.limit} to cut it"
+                )
         return self._prompt(encoded, pooled, record.place)
 
     def _span(self, record: SentenceRecord) -> Range:
@@ -118,27 +153,45 @@ class Prompts:
         own = [i for i, message in enumerate(messages) if message["role"] == over]
         ranges = {i: markup.content_range(messages, i, text, place) for i in {*spelt, *own}}
         ids, offsets = markup.encode(text, [ranges[i] for i in spelt])
-        pooled = _overlapping(offsets, [ranges[i] for i in own]) if over in _ROLES else None
-        if len(ids) > self.limit and (pooled is None or any(pooled[self.limit :])):
-            raise self._too_long(place)
-        return self._prompt(Encoded(ids[: self.limit], None, len(ids) > self.limit), pooled, place)
+        pooled = _overlapping(offsets, [ranges[i] for i in own]) if over in ROLES else None
+        limit = self._chat_limit
+        if len(ids) > limit and (pooled is None or any(pooled[limit:])):
+            raise _too_long(place, limit)
+        return self._prompt(Encoded(ids[:limit], None, len(ids) > limit), pooled, place)
 
     def _prompt(self, encoded: Encoded, pooled: list[bool] | None, place: str) -> Prompt:
         over, specials = self._settings.pool_over, self.markup.special_ids
         if over == "content":
             pooled = [piece not in specials for piece in encoded.ids]
-            pooled[0] &= not self._causal  # its vector is many times the size of the others
+        if self._skips_first:
+            pooled = pooled or [True] * len(encoded.ids)
+            pooled[0] = False
         if pooled is not None and not any(pooled := pooled[: len(encoded.ids)]):
             raise UserError(
-                f"{place}: pool_over = {over} leaves it no piece; remove the row, or pool others"
+                f"{place}: pool_over = {over} leaves it no piece; remove the row, or set "
+                "pool_over = all"
             )
         return Prompt(*encoded, pooled)
 
-    def _too_long(self, place: str) -> UserError:
-        return UserError(
-            f"{place}: it is over the limit of {self.limit} pieces, and cutting it would lose some "
-            "that the probe reads; shorten or remove it, or raise max_seq_len if that is set"
-        )
+
+def has_pieces_for(pool_over: str, record: SentenceRecord) -> bool:
+    """Whether the row is of the sort that `pool_over` chooses from."""
+    if pool_over in ROLES:
+        return bool(record.messages)
+    return pool_over != "span" or record.span is not None
+
+
+def fits_template(template: str | None, record: SentenceRecord) -> bool:
+    if template is None:
+        return True
+    return not record.messages and ("{pair}" in template) == (record.pair is not None)
+
+
+def _too_long(place: str, limit: int) -> UserError:
+    return UserError(
+        f"{place}: it is over the limit of {limit} pieces, and cutting it would lose some that the "
+        "probe reads; shorten or remove it, or raise max_seq_len if that is set"
+    )
 
 
 def _overlapping(offsets: Sequence[Range], ranges: Sequence[Range]) -> list[bool]:

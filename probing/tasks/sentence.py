@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from operator import index
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -19,11 +19,14 @@ from probing.encoder.chat import TODAY
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces
 from probing.encoder.view import pool
+from probing.encoder.windows import Windows
 from probing.errors import UserError
+from probing.notice_table import Notice
 from probing.probes.heads import AttentionPool, SentenceHead, build_classifier
 from probing.probes.settings import SentenceSettings
 from probing.tasks.examples import Examples, LabelCollector
-from probing.tasks.prompts import Prompts
+from probing.tasks.prompts import ROLES, WHOLE_TEXT, Prompts, fits_template, has_pieces_for
+from probing.tasks.stripping import Clashes, refuse_merged_texts
 from probing.tasks.tokenized import TextTask
 
 logger = logging.getLogger(__name__)
@@ -35,6 +38,7 @@ class SentenceTask(TextTask):
 
     class_metric = "accuracy"
     settings: SentenceSettings
+    _has_spelt_token = False
 
     def __init__(
         self,
@@ -44,19 +48,17 @@ class SentenceTask(TextTask):
         encoder: Encoder,
         schema: Schema | None = None,
     ) -> None:
-        super().__init__(name, corpus, settings, encoder, schema)
-        self.pooling = None if settings.pool_type == "attn" else settings.pool_type
-        is_whole = settings.pool_over == "all"
-        if self.pooling == "auto":
-            bidirectional = "first" if encoder.windows.prefix else "mean"
-            self.pooling = "final" if encoder.windows.causal else bidirectional
-            self.pooling = self.pooling if is_whole else "mean"
+        self.pooling = _pooling(settings, encoder.windows)
+        if settings.pool_type == "auto":
             logger.info("%s: pool_type is %s, for this model", name, self.pooling)
-        elif self.pooling == "first" and encoder.windows.causal and is_whole:
-            self.notify(
-                "pool_type = first sees only the first piece of a decoder's input; "
-                "final or mean sees the sentence"
+        reads_opening = self.pooling == "first" and settings.pool_over in (*WHOLE_TEXT, "content")
+        is_trained = schema is not None
+        if reads_opening and encoder.windows.causal and not is_trained:
+            raise UserError(
+                f"{name}: pool_type = first reads a decoder at a text's first piece, which has "
+                "seen nothing of the rest; set pool_type = final or mean"
             )
+        super().__init__(name, corpus, settings, encoder, schema)
 
     def check_layer_0(self) -> None:
         """There, a piece's vector says only which piece it is, and at most where."""
@@ -69,9 +71,22 @@ class SentenceTask(TextTask):
             position = "" if self.pooling == "first" else ", but for any trace of the text's length"
             self.notify(
                 f"every text has the same {self.pooling} piece, so a probe on layer 0 reads a "
-                f"constant vector{position}; its score says nothing of that layer, which "
-                "pool_type = mean would read"
+                f"constant vector{position}"
             )
+
+    def reading_of(self, reader: Self) -> dict[str, Any]:
+        """The reader's; but its own where the reader's don't fit its rows, as a role doesn't fit
+        plain texts."""
+        theirs = reader.settings
+        reading = super().reading_of(reader)
+        reading["long_texts"] = theirs.long_texts
+        reading["max_seq_len"] = theirs.max_seq_len or self.settings.max_seq_len
+        record = next(iter(self.corpus.read(next(iter(self.splits)))))
+        if has_pieces_for(theirs.pool_over, record):
+            reading["pool_over"] = theirs.pool_over
+        if fits_template(theirs.template, record):
+            reading["template"] = theirs.template
+        return reading
 
     def collate(self, examples: Examples, rows: np.ndarray) -> Batch:
         gold = examples.targets.gold(rows, np.ones((len(rows), 1), bool))
@@ -90,8 +105,10 @@ class SentenceTask(TextTask):
         return hidden if self.pooling else pool(hidden, pooled_pieces(batch), "mean")
 
     def written_words(self, split: str) -> Iterator[str]:
-        """The (first) sentence's longest word, and of equals the earliest."""
-        return (max(record.text.split(), key=len, default="") for record in self.corpus.read(split))
+        """The longest word of the pooled content, and of equals the earliest."""
+        for record in self.corpus.read(split):
+            content = _pooled_content(record, self.settings.pool_over)
+            yield max(content.split(), key=len, default="")
 
     def quote(self, split: str) -> Iterator[dict[str, Any]]:
         for record in self.corpus.read(split):
@@ -120,12 +137,12 @@ class SentenceTask(TextTask):
         return records if spans is None else _with_spans(records, spans)
 
     def read(self, split: str, encoder: Encoder) -> Examples:
-        prompts = Prompts(self.settings, encoder, strips=self.corpus.strips)
+        prompts = Prompts(self.settings, encoder, self.pooling, strips=self.corpus.strips)
+        clashes = Clashes()
         ids = RaggedBuilder()
         types = RaggedBuilder()
         pooled = RaggedBuilder()
         labels = LabelCollector()
-        limit = prompts.limit
         truncated = 0
         has_types = False
         unlabelled = ""  # the place of the first record without a label
@@ -138,26 +155,32 @@ class SentenceTask(TextTask):
                 has_types |= encoded.type_ids is not None
                 truncated += encoded.truncated
             labels.extend([record.labels for record in group])
+            if self.corpus.strips:
+                clashes.add(group)
             places = (record.place for record in group if record.label is None)
             unlabelled = unlabelled or next(places, "")
+        refuse_merged_texts(self.corpus, split, clashes)
         gold, names = labels.build()
         if unlabelled and (split != "test" or names):
             raise UserError(f"{unlabelled}: no label; only a whole test set may go without labels")
         if unlabelled:
             self.notify("the test set has no labels, so it is not scored")
-        if truncated:
-            self.notify(f"{truncated} of {len(gold)} texts in {split} are cut to {limit} pieces")
         targets = Ragged(np.zeros((len(gold), 0, 2), np.int32), np.arange(len(gold) + 1))
         notes = {"truncated": truncated, "unlabelled": len(gold) if unlabelled else 0}
-        masks = None if self.settings.pool_over == "all" else pooled.build()
+        masks = None if prompts.pools_all else pooled.build()
         pieces = Texts(ids.build(), types.build() if has_types else None, masks)
-        if prompts.spelt:
-            self.notify(
-                "{1} has the special token {0}, which is read as plain text; to read such as "
-                "tokens, set special_tokens = parse".format(*prompts.spelt)
-            )
+        if truncated:
+            limit = min(prompts.limit, pieces.lengths.max())
+            kept = "ends" if prompts.keeps_end else "beginnings"
+            counts = {"count": truncated, "total": len(gold), "limit": limit}
+            self.notify(Notice.TEXTS_CUT(**counts, split=split, kept=kept))
+        notes["windowed"] = self.count_windowed(split, pieces, encoder)
+        if prompts.spelt and not self._has_spelt_token:
+            token, place = prompts.spelt
+            self.notify(Notice.SPELT_SPECIAL_TOKEN(place=place, token=token))
+            self._has_spelt_token = True
         if prompts.markup.was_dated:
-            self.notify(f"the chat template asks for today's date, and is told {TODAY:%Y-%m-%d}")
+            self.notify(Notice.DATED_TEMPLATE(date=TODAY))
         notes |= self.count_unknown_pieces(split, pieces, encoder)
         return Examples.of(pieces, targets, gold, names, notes)
 
@@ -165,6 +188,33 @@ class SentenceTask(TextTask):
         has_lists = self.corpus.is_table and not examples.targets.is_single_label
         is_divided = self.corpus.divides_labels or has_lists
         return super()._infer_schema(split, examples, "sigmoid" if is_divided else loss)
+
+
+def _pooling(settings: SentenceSettings, windows: Windows) -> str | None:
+    """What `pool_type` comes to for a model; None for a learnt attention."""
+    if settings.pool_type == "attn":
+        return None
+    if settings.pool_type != "auto":
+        return settings.pool_type
+    if settings.pool_over not in WHOLE_TEXT:
+        return "mean"
+    if windows.causal:
+        return "final"
+    return "first" if windows.prefix else "mean"
+
+
+def _pooled_content(record: SentenceRecord, pool_over: str) -> str:
+    """The row's own words among those that are pooled: of a pair, the first sentence's. A chat's
+    roles and its system prompt are left out, as all rows may share them."""
+    if record.messages:
+        if pool_over in ROLES:
+            messages = [message for message in record.messages if message["role"] == pool_over]
+        else:
+            messages = [message for message in record.messages if message["role"] != "system"]
+        return " ".join(message["content"] for message in messages)
+    if pool_over == "span" and record.span:
+        return record.text[slice(*record.span)]
+    return record.text
 
 
 def _with_spans(records: list[SentenceRecord], spans: Sequence[Any]) -> list[SentenceRecord]:

@@ -116,9 +116,8 @@ class StructuralTask(EdgeTask):
             "rank": settings.rank,
             "spans": 1,
         }
-        super().__init__(
-            name, corpus, EdgeSettings(src_lang=settings.src_lang), encoder, schema or own
-        )
+        reading = EdgeSettings(src_lang=settings.src_lang, start_token=settings.start_token)
+        super().__init__(name, corpus, reading, encoder, schema or own)
         self._by_distance = self.schema["loss"] == "distance"
 
     def label_space(self) -> LabelSpace:

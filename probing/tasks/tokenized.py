@@ -1,10 +1,12 @@
 """Probing tasks on text: their records are tokenized, and an encoder gives their vectors."""
 
+import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,25 +18,31 @@ from probing.data.corpus import Corpus
 from probing.data.fields import groups_of, values_of
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
-from probing.encoder.inputs import Batch
+from probing.encoder.inputs import Batch, Texts
 from probing.encoder.memo import Memos
-from probing.probes.settings import ClassifierSettings, LabellingSettings, ScoringSettings
+from probing.notice_table import Notice
+from probing.probes.settings import ClassifierSettings, ScoringSettings, TextSettings
 from probing.tasks.examples import Examples
 from probing.tasks.labelling import LabellingTask
 from probing.tasks.pooled import PooledFeatures, Pooling
 
+logger = logging.getLogger(__name__)
+
 
 class TextTask(LabellingTask[Examples]):
+    settings: TextSettings
+
     def __init__(
         self,
         name: str,
         corpus: Corpus,
-        settings: LabellingSettings,
+        settings: TextSettings,
         encoder: Encoder,
         schema: Schema | None = None,
     ) -> None:
         self._encoder = encoder
         self._words: dict[str, list[str]] = {}
+        self._for_other_probes: dict[str, dict[str, Examples]] = {}
         super().__init__(name, corpus, settings, encoder, schema)
 
     @abstractmethod
@@ -48,7 +56,7 @@ class TextTask(LabellingTask[Examples]):
         if known := memos.find("examples"):
             self.notices, corpus.notices = known["notices"]
             return {split: Examples.from_state(state) for split, state in known["splits"].items()}
-        encoder = self.in_language(self._encoder.loaded, self.settings.src_lang)
+        encoder = self._tokenizing_encoder()
         splits = {}
         for split in corpus.splits:
             if split != "val" or not corpus.folds:
@@ -59,6 +67,30 @@ class TextTask(LabellingTask[Examples]):
             states = {split: examples.to_state() for split, examples in splits.items()}
             memos.keep({"splits": states, "notices": (self.notices, corpus.notices)}, "examples")
         return splits
+
+    def splits_read_by(self, reader: Self) -> Mapping[str, Examples]:
+        """With the pieces, and the choice among them, that the reader's probes were trained on."""
+        if reader is self:
+            return self.splits
+        if reader.name not in self._for_other_probes:
+            self._for_other_probes[reader.name] = self._read_again(reader)
+        return self._for_other_probes[reader.name]
+
+    def reading_of(self, reader: Self) -> dict[str, Any]:
+        """The settings that its texts are tokenized under for another task's probes."""
+        return {"start_token": reader.settings.start_token}
+
+    def read_pieces(self, texts: Texts) -> np.ndarray:
+        """For all the texts' pieces, end to end: whether a probe may read each one."""
+        if texts.pooled is None:
+            return np.ones(len(texts.ids.values), bool)
+        return texts.pooled.values > 0
+
+    def count_windowed(self, split: str, texts: Texts, encoder: Encoder) -> int:
+        """How many texts are over the model's limit."""
+        if count := int((texts.lengths > encoder.windows.size).sum()):
+            logger.info("%s: %d long texts in %s are read in windows", self.name, count, split)
+        return count
 
     def batch(self, examples: Examples, rows: np.ndarray) -> Batch:
         return examples.texts.batch(rows) | self.collate(examples, rows)
@@ -114,6 +146,42 @@ class TextTask(LabellingTask[Examples]):
     ) -> list[Any]:
         """Records for the arguments of a trained probe's `predict`, all with this label."""
 
+    def _tokenizing_encoder(self) -> Encoder:
+        """With the task's language code and start token."""
+        encoder = self._encoder.loaded
+        code = self.settings.src_lang
+        if self.corpus.has_gold:
+            encoder = self.in_language(encoder, code)
+        else:  # A loaded probe reads its caller's texts as it did in training, with or without one.
+            encoder = encoder.in_language(code)
+        return encoder.with_start_token() if self.settings.start_token else encoder
+
+    def _read_again(self, reader: Self) -> dict[str, Examples]:
+        changed = {
+            key: value
+            for key, value in self.reading_of(reader).items()
+            if value != getattr(self.settings, key)
+        }
+        is_any_long = any(
+            examples.notes.get("truncated") or examples.notes.get("windowed")
+            for examples in self.splits.values()
+        )
+        if not changed and not (is_any_long and reader.pooling != self.pooling):
+            return dict(self.splits)
+        if changed:
+            self.notify(Notice.READ_AS_THE_SOURCE(source=reader.name, keys=", ".join(changed)))
+        twin = copy(self)
+        twin.settings = self.settings.model_copy(update=changed)
+        twin.pooling = reader.pooling
+        vars(twin).pop("_memos", None)
+        splits = {
+            split: examples.with_targets(self.splits[split].targets)
+            for split, examples in twin.read_splits().items()
+        }
+        if self.corpus.folds:
+            splits["val"] = splits["train"]
+        return splits
+
     def _with_groups(self, split: str, examples: Examples) -> Examples:
         column = self.corpus.group_column
         if not (column and examples.targets.is_labelled):
@@ -133,7 +201,7 @@ class TextTask(LabellingTask[Examples]):
         reading = self.settings.model_dump(mode="json", exclude=unread)
         data = [(split, corpus.digest(split), corpus.describe(split)) for split in corpus.splits]
         return self._encoder.memos.within(
-            type(self).__name__, self.name, reading, data, corpus.notices
+            type(self).__name__, self.name, reading, self.pooling, data, corpus.notices
         )
 
     @cached_property

@@ -13,12 +13,13 @@ from probing.core.site import Reading, Site
 from probing.data.corpus import Corpus
 from probing.data.notices import HasNotices
 from probing.encoder.inputs import Batch, Texts
-from probing.encoder.languages import language_notice
+from probing.encoder.languages import require_language
 from probing.encoder.readings import layer_stack, plan_readings
 from probing.encoder.settings import ViewSettings
 from probing.encoder.task_module import TaskModule
 from probing.encoder.view import LayerView
 from probing.errors import UserError
+from probing.notice_table import Notice
 from probing.training.schedule import TrainingDefaults, for_probe
 from probing.training.split import Split, overlap_notices
 
@@ -92,17 +93,14 @@ class ScoredTask(HasNotices, ABC, Generic[S]):
 
     def in_language(self, encoder: "Encoder", code: str | None) -> "Encoder":
         """The encoder to tokenize this task's texts with, given its `src_lang`."""
-        if notice := language_notice(encoder.tokenizer, "src_lang", code):
-            self.notify(notice)
+        require_language(encoder.tokenizer, "src_lang", code, self.name)
         return encoder.in_language(code)
 
     def count_unknown(self, split: str, unknown: int, total: int, unit: str) -> dict[str, Any]:
         """The split's note of how many words or pieces the tokenizer doesn't know."""
         if (share := unknown / max(total, 1)) >= _NOTABLE_UNKNOWN:
-            self.notify(
-                f"{unknown:,} of the {total:,} {unit} in {split} ({share:.1%}) are unknown to the "
-                "tokenizer, so the model can't tell them apart; use a model for this language"
-            )
+            counts = {"count": unknown, "total": total, "share": share}
+            self.notify(Notice.UNKNOWN_PIECES(**counts, unit=unit, split=split))
         return {"unknown_share": share}
 
     def count_unknown_pieces(self, split: str, texts: Texts, encoder: "Encoder") -> dict[str, Any]:
@@ -155,6 +153,10 @@ class Task(ScoredTask[S]):
     def has_site(self, site: Site) -> bool:
         """Whether its probes can read that layer."""
         return True
+
+    def splits_read_by(self, reader: Any) -> Mapping[str, S]:
+        """Its splits as the probes of the task `reader` take them."""
+        return self.splits
 
     def check_layer_0(self) -> None:
         """Give a notice if a probe that pools layer 0 in the task's way can't see the text."""

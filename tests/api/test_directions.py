@@ -40,9 +40,9 @@ def test_scores_by_token(linear):
     probe, network, _ = trained(linear, layers=[2], pool_type="mean")
     chat = [{"role": "user", "content": "Hi"}]
     text, of_chat = probe.score([TEXT, chat], per_token=True)
-    assert text == pytest.approx(logits(probe, network), abs=1e-3)
-    assert "".join(probe.pieces([chat])[0]) == (written := "<s>user\nHi<e>\n<s>assistant\n")
-    assert of_chat == pytest.approx(logits(probe, network, written), abs=1e-3)
+    assert text == pytest.approx(logits(probe, network, f"<s>{TEXT}")[1:], abs=1e-3)
+    assert "".join(probe.pieces([chat])[0]) == (written := "user\nHi<e>\n<s>assistant\n")
+    assert of_chat == pytest.approx(logits(probe, network, f"<s>{written}")[1:], abs=1e-3)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "bloom", "opt"])

@@ -132,6 +132,18 @@ def test_an_adapter_counts_while_it_is_on(vectors):
     assert found[0] == found[1] == found[3] != found[2]
 
 
+@pytest.mark.parametrize("way", ["a pre-hook", "a patched forward"])
+def test_code_around_the_body_that_would_never_run_is_refused(way):
+    model = hf.BertForMaskedLM(tiny.CONFIGS["bert"]()).eval()
+    if way == "a pre-hook":
+        model.register_forward_pre_hook(lambda _, given: (given[0].flip(1),))
+    else:
+        forward = model.forward
+        model.forward = lambda ids: forward(ids.flip(1))
+    with pytest.raises(probing.UserError, match=f"{way} on its BertForMaskedLM.*BertModel inside"):
+        fingerprint(model)
+
+
 def test_a_patch_that_would_keep_its_dropout_is_refused():
     patched_forward(model := tiny.model().train(), None)
     with pytest.raises(probing.UserError, match=r"call model\.eval\(\)"):

@@ -223,11 +223,18 @@ def test_the_length_limit_is_the_models_own(model_type, sizes):
 
 
 @pytest.mark.parametrize("model_type", ["mamba", "falcon_mamba", "rwkv"])
-def test_a_layer_0_that_is_not_the_embeddings_gets_a_notice(model_type):
-    model = build(model_type, IDS | {"hidden_size": 16, "num_hidden_layers": 2})
-    (notice,) = Encoder(model, tiny.tokenizer()).notices
-    assert "layer 0" in notice
-    assert "first block's output" in notice
+def test_layer_0_is_the_embeddings_where_transformers_lists_a_block_first(model_type):
+    model = build(model_type, IDS | {"hidden_size": 16, "num_hidden_layers": 3})
+    batch = batch_of(7)
+    with torch.no_grad():
+        listed = model(batch["input_ids"], output_hidden_states=True).hidden_states
+        embeddings = model.get_input_embeddings()(batch["input_ids"])
+    encoder = adopt_encoder(model, tiny.tokenizer())
+    former = encoder.numbered_as_transformers()  # as the probes of earlier releases read it
+    sites = list(map(Site, range(4)))
+    for each, expected in (encoder, [embeddings, *listed[:2], listed[3]]), (former, listed):
+        torch.testing.assert_close(list(each(batch, sites).values()), list(expected))
+    assert former.fingerprint() != encoder.fingerprint()
 
 
 def test_rwkvs_weights_are_rescaled_only_once(tmp_path):
@@ -237,26 +244,42 @@ def test_rwkvs_weights_are_rescaled_only_once(tmp_path):
     assert digest(*model.parameters()) == before
     save_encoder(encoder, [], tmp_path / "saved")
     for each in encoder, tiny.load(tmp_path / "saved"):
-        assert_as_alone(each, model, (6,))
+        assert_as_alone(each.numbered_as_transformers(), model, (6,))
 
 
-def test_code_that_is_not_run_and_weights_that_are_dropped_get_notices(tmp_path):
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [
+        ({"auto_map": {"AutoModel": "modeling_owl.OwlModel"}}, "modeling_owl.OwlModel"),
+        ({"num_hidden_layers": 1}, "encoder.layer.1."),
+    ],
+)
+def test_code_that_is_not_run_and_weights_that_are_dropped_are_refused(edit, named, tmp_path):
     folder = saved(build("bert", BERT, "BertForPreTraining"), tmp_path)
     assert tiny.load(folder).notices == []
-    edit_config(folder, auto_map={"AutoModel": "modeling_owl.OwlModel"}, num_hidden_layers=1)
-    code, dropped = tiny.load(folder).notices
-    assert "modeling_owl.OwlModel" in code
-    assert "encoder.layer.1." in dropped
-    assert "cls." not in dropped
+    edit_config(folder, **edit)
+    with pytest.raises(UserError, match=f"{named}.*accept_checkpoint = 1"):
+        tiny.load(folder)
+    (notice,) = tiny.load(folder, accept_checkpoint=True).notices
+    assert named in notice
+    assert "cls." not in notice
 
 
-def test_an_extra_weight_beside_the_blocks_gets_a_notice(tmp_path):
+def test_a_tokenizers_own_code_is_refused(tmp_path):
+    path = saved(build("bert", BERT), tmp_path) / "tokenizer_config.json"
+    own = {"auto_map": {"AutoTokenizer": ["tokenization_owl.OwlTokenizer", None]}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | own))
+    with pytest.raises(UserError, match=r"OwlTokenizer.*accept_checkpoint = 1"):
+        tiny.load(tmp_path)
+
+
+def test_an_extra_weight_beside_the_blocks_is_refused(tmp_path):
     path = saved(build("llama", LLAMA, "LlamaForCausalLM"), tmp_path) / "model.safetensors"
     save_file(
         {k: w.clone() for k, w in load_file(path).items()} | {"model.gate": torch.ones(2)}, path
     )
-    (notice,) = tiny.load(tmp_path).notices
-    assert "gate" in notice
+    with pytest.raises(UserError, match=r"gate.*accept_checkpoint = 1"):
+        tiny.load(tmp_path)
 
 
 def test_checkpoints_that_cannot_be_read_are_refused_with_the_cause(tmp_path):

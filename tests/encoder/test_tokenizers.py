@@ -131,15 +131,15 @@ def test_translation_has_transformers_own_loss_and_search(make, languages, tmp_p
     assert line.split() == tokenizer.decode(own[0], skip_special_tokens=True).split()
 
 
-def test_the_language_code_is_named_unless_it_is_set(tmp_path):
+def test_texts_of_no_stated_language_are_refused(tmp_path):
     saved(nllb, tmp_path)
 
     def notices(**settings):
         results = probing.run(**sentence_task(tmp_path, **settings), max_epochs=1)
         return [notice for notice in results.tasks["t"]["notices"] if "src_lang" in notice]
 
-    (notice,) = notices()
-    assert "eng_Latn" in notice
+    with pytest.raises(UserError, match="eng_Latn; set src_lang"):
+        notices()
     assert notices(src_lang="deu_Latn") == []
     with pytest.raises(UserError, match="did you mean 'deu_Latn'"):
         notices(src_lang="deu_latin")

@@ -10,11 +10,13 @@ from safetensors.torch import load_file, save_file
 
 import probing
 from probing.cli import main
+from probing.config.build import load_config
 from probing.data.formats.shards import Shard
 from probing.encoder.encoder import Encoder
 from probing.encoder.tokenizer import load_tokenizer
 from probing.experiment.folder import is_entry_intact
 from probing.files import upgrade
+from probing.probes.saved import SavedProbe
 from probing.training.learner import Learner
 from scripts.record_release import FOLDER, ROOT_MARK, interface, sign_again
 from tests.work import forbid_work
@@ -130,6 +132,27 @@ def test_an_online_code_that_cut_through_groups_is_not_inherited(finished):
         "mdl": task | {"group_column": None, "analyses": ["mdl"]},
     }
     assert upgrade.settings(stored)["inherited"] == ["groups", "mdl"]
+
+
+def test_an_old_run_keeps_the_pieces_that_it_read(finished):
+    head = load_config([finished / "params.conf"]).tasks["tags"].head
+    saved = SavedProbe.load(next(finished.glob("probes/tags/*")))
+    assert (head.start_token, saved.settings["start_token"]) == (False, False)
+    assert load_config([finished / "params.conf"], ["start_token=1"]).tasks["tags"].head.start_token
+
+
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
+def test_an_analysis_of_the_wrong_pieces_is_not_inherited(finished):
+    stored = json.loads((finished / "settings.json").read_text())
+    task = stored["tasks"]["tags"] | {"pool_type": "auto", "analyses": []}
+    stored["tasks"] = {
+        "source": task | {"analyses": ["transfer"]},
+        "other_pieces": task | {"pool_over": "content"},
+        "one_piece": task | {"analyses": ["conditional"]},
+        "mean": task | {"analyses": ["conditional"], "pool_type": "mean"},
+        "chat": task | {"analyses": ["control"], "messages_column": "messages"},
+    }
+    assert upgrade.settings(stored)["inherited"] == ["source", "mean"]
 
 
 def test_an_old_run_is_compared_with_a_new_one(finished, capsys):

@@ -61,16 +61,16 @@ def test_a_role_is_the_pieces_of_its_messages(linear, role, name):
 @pytest.mark.parametrize(
     ("text", "block", "written", "kept"),
     [
-        (" ab ", {"template": "Q {text}?"}, "Q ab?", [4]),
-        (" ab ", {"strip": 0}, " ab ", [3]),
+        (" ab ", {"template": "Q {text}?"}, "<s>Q ab?", [5]),
+        (" ab ", {"strip": 0}, "<s> ab ", [4]),
         ("<s>ab<e>", {"special_tokens": "parse"}, "<s>ab<e>", [3]),
         ("<s>ab<e>", {"special_tokens": "parse", "pool_over": "content"}, "<s>ab<e>", [1, 2]),
-        ("abc", {"pool_over": "content"}, "abc", [1, 2]),
+        ("abc", {"pool_over": "content"}, "<s>abc", [1, 2, 3]),
         (
             " abcd",
             {"pool_over": "span", "span_column": "at", "template": "Q{text}"},
-            "Qabcd",
-            [2, 3],
+            "<s>Qabcd",
+            [3, 4],
         ),
     ],
 )
@@ -86,7 +86,7 @@ def test_a_special_token_in_a_message_stays_text(linear):
     states = decoders.states(decoders.model(), [i for x in parts for i in tokenizer(x).input_ids])
     assert vectors(linear, rows)[0] == pytest.approx(states[:, -1], abs=1e-4)
     notices = probing.run(**linear, tasks=tiny.sentences(rows, val=rows)).tasks["t"]["notices"]
-    assert any("special_tokens = parse" in notice for notice in notices)
+    assert any("<e>, which is read as plain text" in notice for notice in notices)
 
 
 @pytest.mark.parametrize("over", ["all", "assistant"])

@@ -18,7 +18,7 @@ from probing.data.corpus import Corpus
 from probing.encoder.encoder import Encoder, anchor_replica
 from probing.encoder.head import PretrainedHead, token_losses
 from probing.encoder.inputs import Batch, Texts
-from probing.encoder.languages import has_codes, language_notice
+from probing.encoder.languages import has_codes, require_language
 from probing.encoder.library import quiet
 from probing.encoder.pieces import PieceEncoder
 from probing.encoder.view import LayerView
@@ -173,8 +173,7 @@ class TranslationTask(Task[Pairs]):
             self.notify(Notice.OTHER_PREFIX(prefix=prefix, learnt=learnt_prefix))
         self._tokenizer = encoder.tokenizer
         encoder = self.in_language(encoder, settings.src_lang)
-        if notice := language_notice(self._tokenizer, "tgt_lang", settings.tgt_lang):
-            self.notify(notice)
+        require_language(self._tokenizer, "tgt_lang", settings.tgt_lang, name)
         self._targets = encoder.pieces.for_targets(settings.tgt_lang)
         self._marks_targets = has_codes(self._tokenizer) and self._targets is not encoder.pieces
         self.splits = {split: self._read(split, encoder) for split in corpus.splits}
