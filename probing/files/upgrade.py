@@ -302,6 +302,8 @@ def _entry(entry: State, rows: list[State]) -> None:
     entry["from_this_folder"] = bool(origin)
     entry["weights"] = rows[0].get("signature", "").rpartition("|weights:")[2][:8] if rows else ""
     entry["settings"] = _task_settings(entry.get("settings", {}))
+    if "pool_type" in entry["settings"]:
+        entry["settings"]["long_texts"] = "cut"
     entry.setdefault("checksums", {})
     entry["model_key"] = bytes_checksum(os.fsencode(entry.get("model", "")))
 
