@@ -18,6 +18,13 @@ class Notice(Enum):
         return self.value.format(**values)
 
     # Configs and commands
+    BLOCK_WINS = (
+        "{key} is {value}: in a config of jiant's, a task's block wins over the override of "
+        "{override}"
+    )
+    FROZEN_PRETRAINING = (
+        "transfer_paradigm is frozen, so pretraining trains heads and not the encoder"
+    )
 
     # Data files
 

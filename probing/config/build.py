@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from probing.config import jiant, keys
-from probing.config.auto_solver import unread_keys, with_solver
+from probing.config.auto_solver import with_solver
 from probing.config.given import Given, check_global_names, read_given
 from probing.config.paths import absolute, chosen_paths, made_absolute, read_folders, read_paths
 from probing.config.resolved import (
@@ -14,9 +14,11 @@ from probing.config.resolved import (
     task_identity,
     values_of,
 )
-from probing.config.sections import read_encoder, read_pretraining, shadowed_overrides
-from probing.config.selection import expand, near_misses
+from probing.config.sections import read_encoder, read_pretraining
+from probing.config.selection import expand
+from probing.config.stray_blocks import refuse_stray_blocks
 from probing.config.task import global_task_entries, read_tasks
+from probing.config.unread import check_unread, check_unread_globals
 from probing.devices.settings import DeviceSettings
 from probing.encoder.settings import GIVEN_VECTORS
 from probing.errors import UserError, did_you_mean
@@ -26,6 +28,7 @@ from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
 from probing.hocon.document import Setting
 from probing.hocon.schema import is_none, split_list
 from probing.hocon.validation import validate
+from probing.notice_table import Notice
 from probing.shaping.settings import MixtureSettings
 
 
@@ -44,6 +47,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         devices = devices.model_copy(update={"offload_dir": absolute(entries["offload_dir"])})
     mixture = _read_mixture(entries, phases.pretrain_tasks)
     tasks = read_tasks(given, dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
+    refuse_stray_blocks(given, tasks)
     needs_model = any(task.needs_model for task in tasks.values())
     encoder = read_encoder(given, entries, needs_model)
 
@@ -59,6 +63,11 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         )
     reused = phases.pretrain_tasks if run.allow_reuse_of_pretraining_parameters else ()
     tasks = {name: with_solver(task, name in reused) for name, task in tasks.items()}
+    check_unread(given, phases, tasks)
+    changed = {key for group in shared for key in group.model_dump(exclude_defaults=True)}
+    check_unread_globals(
+        given, phases, tasks, {key: shared_entries[key] for key in sorted(changed)}
+    )
     identities = {
         name: task_identity(task, folders["data_dir"], run.random_seed)
         for name, task in tasks.items()
@@ -79,6 +88,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         identity=identity,
         resolved=resolved_tree(run_wide, pretraining, shared, tasks, given.catalogue),
         notices=_notices(given, phases, tasks),
+        remarks=_remarks(given),
     )
 
 
@@ -94,6 +104,7 @@ def load_tasks(
         phases = _read_phases(given)
         chosen = tuple(dict.fromkeys(phases.pretrain_tasks + phases.target_tasks))
     tasks = read_tasks(given, chosen)
+    refuse_stray_blocks(given, tasks)
     return folders["data_dir"], [tasks[name] for name in chosen]
 
 
@@ -155,14 +166,14 @@ def _read_mixture(entries: Mapping[str, Setting], tasks: Sequence[str]) -> Mixtu
 def _notices(
     given: Given, phases: PhaseSettings, tasks: Mapping[str, TaskConfig]
 ) -> tuple[str, ...]:
-    notices = given.notices + near_misses(given, tasks) + list(shadowed_overrides(given, phases))
+    notices = list(given.notices)
     if phases.pretrain_tasks and not trains_encoder(tasks[name] for name in phases.pretrain_tasks):
-        notices.append(
-            "transfer_paradigm = frozen, so pretraining trains heads and not the encoder"
-        )
-    for name, task in tasks.items():
-        if unread := unread_keys(task):
-            notices.append(f"{name}: the exact solver doesn't read {', '.join(unread)}")
-    if given.without_effect:
-        notices.append(f"jiant's keys with no effect here: {', '.join(given.without_effect)}")
+        notices.append(Notice.FROZEN_PRETRAINING())
     return tuple(dict.fromkeys(notices))
+
+
+def _remarks(given: Given) -> tuple[str, ...]:
+    remarks = list(given.remarks)
+    if given.without_effect:
+        remarks.append(f"jiant's keys with no effect here: {', '.join(given.without_effect)}")
+    return tuple(dict.fromkeys(remarks))

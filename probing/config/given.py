@@ -1,7 +1,7 @@
 """What the user wrote, sorted into global keys and task blocks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from probing.config.catalogue import GROUPS, Catalogue, load_catalogue, read_gro
 from probing.errors import UserError, did_you_mean
 from probing.experiment.kinds import KINDS
 from probing.hocon.document import Document, Setting, Value
+from probing.hocon.files import is_override
 from probing.hocon.parse import read
 from probing.hocon.schema import is_none
 
@@ -21,9 +22,14 @@ class Given:
     document: Document
     catalogue: Catalogue
     """With the user's own groups."""
-    notices: list[str]
+    is_jiants: bool
+    """Whether its files were written for jiant, where a task's block wins over an override, and
+    may have keys that the task doesn't read."""
     without_effect: list[str]
     """The keys seen so far that mean something to jiant only."""
+    remarks: list[str]
+    """Lines for the log."""
+    notices: list[str] = field(default_factory=list)
 
     def entries(self, names: set[str]) -> dict[str, Setting]:
         """Those of the global keys that are set."""
@@ -43,6 +49,15 @@ class Given:
             for key, entry in entries.items()
         }
 
+    def is_recorded(self, entry: Setting) -> bool:
+        """Whether it is from a run's params.conf, which states keys that nothing reads too."""
+        return Path(entry.place.rpartition(":")[0]).name == "params.conf"
+
+    def may_be_idle(self, key: str, entry: Setting) -> bool:
+        """Whether a key of a task's block is let pass if the task doesn't read it."""
+        is_jiants = self.is_jiants and not is_override(entry.place) and key not in keys.OF_DATA
+        return is_jiants or self.is_recorded(entry)
+
     def defines(self, name: str) -> bool:
         return name in self.catalogue.tasks or self.document.entry(name, "kind") is not None
 
@@ -60,7 +75,12 @@ def read_given(files: Sequence[str | Path], overrides: Sequence[str]) -> Given:
     catalogue = replace(bundled, groups={**bundled.groups, **read_groups(document)})
     ignored = jiant.KEYS_WITHOUT_EFFECT - keys.global_keys()
     without_effect = [name for name in document.root if name in ignored]
-    return Given(document, catalogue, list(document.notices), without_effect)
+    is_jiants = any(
+        not is_override(assignment.place)
+        for name in (*without_effect, jiant.EDGE_TEMPLATE)
+        for assignment in document.root.get(name, ())
+    )
+    return Given(document, catalogue, is_jiants, without_effect, list(document.notices))
 
 
 def check_global_names(given: Given) -> None:
@@ -84,6 +104,12 @@ def unknown_setting(entry: Setting, key: str, known: set[str]) -> UserError:
     return UserError(f"unknown setting {entry.key!r} in {entry.place}{remedy or '; remove it'}")
 
 
+def wins_over(shared: Setting, in_block: Setting) -> bool:
+    """Whether a global key is an override, and a block's is a file's that isn't made from it."""
+    is_made_from_it = shared.key in in_block.substitutes
+    return is_override(shared.place) and not is_override(in_block.place) and not is_made_from_it
+
+
 def renamed(entries: Mapping[str, Setting], names: Mapping[str, str]) -> dict[str, Setting]:
     """The entries that `names` points to, under the fields that they fill."""
     return {key: entries[name] for key, name in names.items() if name in entries}
@@ -100,10 +126,10 @@ def _flat_task(name: str) -> str | None:
 def _defaults() -> dict[str, Value]:
     """Each key's default as text, for substitutions."""
     defaults = {
-        key: _as_text(field.default)
+        key: _as_text(setting.default)
         for group in (*keys.RUN_GROUPS, *keys.task_groups(KINDS))
-        for key, field in group.model_fields.items()
-        if not field.is_required()
+        for key, setting in group.model_fields.items()
+        if not setting.is_required()
     }
     phase_names = (*keys.PRETRAINING_NAMES.items(), *keys.TARGET_TRAINING_NAMES.items())
     return defaults | {name: defaults[key] for key, name in phase_names}

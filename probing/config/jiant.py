@@ -15,6 +15,9 @@ OLD_NAMES = {
 # jiant's defaults.conf refers to these variables; here they need not be set.
 VARIABLES = {"JIANT_PROJECT_PREFIX": "runs", "JIANT_DATA_DIR": ".", "WORD_EMBS_FILE": ""}
 
+EDGE_TEMPLATE = "edges-tmpl"
+"""A block of jiant's defaults.conf, and of ours, which every config of jiant's includes."""
+
 _KEYS_WITHOUT_EFFECT = """
     allow_missing_task_map allow_untrained_encoder_parameters bidirectional char_embs
     char_filter_sizes cove cove_fine_tune d_char d_hid d_hid_attn d_word dec_val_scale dropout_embs

@@ -31,6 +31,12 @@ TARGET_TRAINING_NAMES = {
 PRETRAINING_BLOCK = "pretraining"
 BLOCK_VALUED = ("where", "device_map", "max_memory")
 """The keys whose value may be a block."""
+OF_DATA = frozenset(
+    {"where", "group_column", "folds", "template", "label_type", "missing_labels"}
+    | {"src_lang", "tgt_lang", "source_prefix"}
+)
+"""The global keys that select or describe data. Left unread, one would give the score of other data
+than the user meant."""
 
 
 def keys_of(groups: Iterable[type[Settings]]) -> set[str]:

@@ -1,10 +1,9 @@
-"""The parts of a config that need more than validation: the encoder, pretraining's block, and
-overrides that don't do what they seem to."""
+"""The parts of a config that need more than validation: the encoder, and pretraining's block."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from probing.config import keys
-from probing.config.given import Given, renamed, unknown_setting
+from probing.config.given import Given, renamed, unknown_setting, wins_over
 from probing.config.paths import is_local, made_absolute
 from probing.encoder.settings import (
     DECODER_KEYS,
@@ -46,7 +45,7 @@ def read_encoder(given: Given, entries: Mapping[str, Setting], is_needed: bool) 
         )
     defaults = {key: EncoderSettings.model_fields[key].default for key in unused}
     if changed := [key for key, value in defaults.items() if getattr(encoder, key) != value]:
-        given.notices.append(
+        given.remarks.append(
             f"with input_module = {name}, these have no effect: {', '.join(changed)}"
         )
     return encoder.model_copy(
@@ -60,53 +59,30 @@ def read_pretraining(
     own = given.document.entry(keys.PRETRAINING_BLOCK)
     if own and not isinstance(own.value, dict):
         raise own.error("should be a block; write pretraining.<key> = ...")
-    block, allowed = given.document.block(keys.PRETRAINING_BLOCK), {*TrainingSettings.model_fields}
+    block = dict(given.document.block(keys.PRETRAINING_BLOCK))
+    allowed = {*TrainingSettings.model_fields}
     for key, entry in block.items():
         if key in keys.global_keys() - allowed:
             raise entry.error(f"is not a training key; set {key} outside this block")
         if key not in allowed:
             raise unknown_setting(entry, key, allowed)
-    for name in given.other_names():
-        if name.startswith("pretrain") and not given.defines(name):
-            stray = given.document.entry(name)
-            if stray and isinstance(stray.value, dict):
-                given.notices.append(
-                    f"{stray.place}: the block {name!r} is ignored; did you mean 'pretraining'?"
-                )
-    trained_again = phases.target_tasks if phases.do_target_task_training else ()
-    for name in (name for name in phases.pretrain_tasks if name not in trained_again):
-        if unused := sorted(given.block(name).keys() & allowed):
-            given.notices.append(
-                f"{name} is only pretrained on, so these keys of its block have no effect: "
-                f"{', '.join(unused)}; pretraining reads the block `pretraining`, and global keys"
+    shared = {**entries, **renamed(entries, keys.PRETRAINING_NAMES)}
+    has_targets = phases.do_target_task_training and phases.target_tasks
+    for key in block.keys() & shared.keys():
+        # An override that target training reads too is taken to be meant for that.
+        is_only_for_pretraining = key in keys.TARGET_TRAINING_NAMES or not has_targets
+        if is_only_for_pretraining and wins_over(shared[key], block[key]):
+            block[key] = shared[key]
+        elif phases.pretrain_tasks and wins_over(shared[key], block[key]):
+            given.remarks.append(
+                f"the override of {key} is for the target tasks; {block[key].key} stays "
+                f"{block[key].value}"
             )
-    return validate(
-        TrainingSettings, {**entries, **renamed(entries, keys.PRETRAINING_NAMES), **block}
-    )
-
-
-def shadowed_overrides(given: Given, phases: PhaseSettings) -> Iterator[str]:
-    """A notice for each global override that a file's task block beats, or that is for a
-    pretraining which the run doesn't have."""
-    entries = given.entries(keys.global_keys())
-    # A key that something refers to takes effect there.
-    unreferenced = (name for name in entries if name not in given.document.referenced)
-    overridden = [name for name in unreferenced if is_override(entries[name].place)]
-    in_block = {name: key for key, name in keys.TARGET_TRAINING_NAMES.items()}
-    blocks = {task: given.block(task) for task in phases.target_tasks}
-    for name in overridden:
-        if name in keys.TARGET_TRAINING_NAMES:
-            if not phases.pretrain_tasks:
-                yield (
-                    f"{name} is for pretraining, which this run doesn't have; for target tasks, "
-                    f"set <task>.{name} or {keys.TARGET_TRAINING_NAMES[name]}"
-                )
-            continue
-        key = in_block.get(name, name)
-        for task, block in blocks.items():
-            own = block.get(key) or block.get(name)
-            if own and not is_override(own.place) and own.value != entries[name].value:
-                yield (
-                    f"the override of {name} has no effect on {task}, whose block has {key} = "
-                    f"{own.value} ({own.place}); override {task}.{key}"
-                )
+    for key, name in () if phases.pretrain_tasks else keys.TARGET_TRAINING_NAMES.items():
+        entry = shared.get(key)
+        if entry and is_override(entry.place) and entry.key not in given.document.referenced:
+            given.remarks.append(
+                f"{entry.key} is for pretraining, which this run doesn't have; target tasks "
+                f"read <task>.{key} or {name}"
+            )
+    return validate(TrainingSettings, {**shared, **block})

@@ -1,8 +1,7 @@
 """From the names in a config to the tasks of a run."""
 
-import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from probing.config import jiant
 from probing.config.given import Given
@@ -25,20 +24,6 @@ def expand(
         else:
             raise UserError(f"{place}: {_unknown(given, name)}")
     return tuple(dict.fromkeys(tasks))
-
-
-def near_misses(given: Given, tasks: Collection[str]) -> list[str]:
-    """A notice for each block that is probably meant for one of the tasks."""
-    notices = []
-    for name in given.other_names():
-        close = difflib.get_close_matches(name.lower(), tasks, n=1, cutoff=0.85)
-        entry = given.document.entry(name)
-        if close and entry and isinstance(entry.value, dict) and not given.defines(name):
-            notices.append(
-                f"{entry.place}: the block {name!r} names no task and is ignored; "
-                f"did you mean {close[0]!r}?"
-            )
-    return notices
 
 
 def _check_name(name: str, place: str) -> None:

@@ -1,4 +1,5 @@
-"""One task's settings: its block, over the global keys, over the catalogue, over the defaults."""
+"""One task's settings. Overrides win over its block, that over the files' global keys, those over
+the catalogue, and that over the defaults."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +7,7 @@ from dataclasses import replace
 from probing.analyses import ANALYSES, settings_groups
 from probing.analyses.settings import OWN_LOSS, EditSettings
 from probing.config import jiant, keys
-from probing.config.given import Given, renamed, unknown_setting
+from probing.config.given import Given, renamed, unknown_setting, wins_over
 from probing.config.selection import expand
 from probing.data.settings import DataSettings, RowSettings
 from probing.encoder.settings import ViewSettings
@@ -17,6 +18,7 @@ from probing.experiment.settings import SweepSettings
 from probing.hocon.document import Setting
 from probing.hocon.schema import is_none
 from probing.hocon.validation import validate
+from probing.notice_table import Notice
 from probing.training.settings import TrainingSettings
 
 
@@ -98,7 +100,7 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
     if listed and listed["kind"].value != kind:
         listed = {}
     _check_block(given, kind, block)
-    own = {**shared, **renamed(block, keys.TARGET_TRAINING_NAMES), **block}
+    own = _with_global_keys(given, block, shared)
     if _chooses_output(own):
         listed.pop("layers", None)
     usable = keys.block_keys([kind])
@@ -131,16 +133,36 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
     if (offered := KINDS[kind].analyses) is not None and (
         idle := {*task.sweep.analyses} - {*offered}
     ):
-        given.notices.append(
+        asked = entries["analyses"]
+        if asked is block.get("analyses") and not given.may_be_idle("analyses", asked):
+            raise asked.error(f"is not possible: {kind} tasks have only {', '.join(offered)}")
+        given.remarks.append(
             f"{name}: these analyses aren't for {kind} tasks, and are left out: "
             f"{', '.join(sorted(idle))}"
         )
         kept = tuple(each for each in task.sweep.analyses if each in offered)
         task = replace(task, sweep=task.sweep.model_copy(update={"analyses": kept}))
-    mode = task.view.transformers_output_mode
-    if task.view.layers is not None and mode != "top":
-        given.notices.append(f"layers is set, so transformers_output_mode = {mode} has no effect")
     return task
+
+
+def _with_global_keys(
+    given: Given, block: Mapping[str, Setting], shared: Mapping[str, Setting]
+) -> dict[str, Setting]:
+    own = {**renamed(block, keys.TARGET_TRAINING_NAMES), **block}
+    for key in sorted(own.keys() & shared.keys() - {*keys.TARGET_TRAINING_NAMES.values()}):
+        override = shared[key]
+        entry = own[key]
+        if not wins_over(override, entry) or override.value == entry.value:
+            continue
+        if given.is_jiants:
+            given.notices.append(
+                Notice.BLOCK_WINS(key=entry.key, value=entry.value, override=override.key)
+            )
+        elif isinstance(entry.value, dict) and isinstance(override.value, dict):
+            own[key] = replace(override, value=entry.value | override.value)
+        else:
+            own[key] = override
+    return {**shared, **own}
 
 
 def _chooses_output(entries: Mapping[str, Setting]) -> bool:
@@ -155,7 +177,10 @@ def _check_block(given: Given, kind: str, block: Mapping[str, Setting]) -> None:
         if key in allowed:
             continue
         if key in keys.block_keys(KINDS):
-            given.notices.append(f"{entry.place}: {entry.key} has no effect on {kind} tasks")
+            if not given.may_be_idle(key, entry):
+                readers = " and ".join(each for each in KINDS if key in keys.block_keys([each]))
+                raise entry.error(f"is for {readers} tasks, not {kind} ones; remove it")
+            given.remarks.append(f"{entry.key} is not read by {kind} tasks")
         elif key in keys.global_keys():
             raise entry.error(f"applies to the whole run; set {key} outside the task's block")
         elif key in jiant.KEYS_WITHOUT_EFFECT:

@@ -123,7 +123,9 @@ class ExperimentConfig:
     resolved: Mapping[str, Any]
     """A config tree with no includes or substitutions that gives this experiment again."""
     notices: tuple[str, ...]
-    """What the user should be told, such as keys that have no effect here."""
+    """What should stand beside the scores."""
+    remarks: tuple[str, ...] = field(default=(), compare=False)
+    """Lines for the log, such as global keys that no task reads."""
     force: bool = False
     """Whether files that we didn't write may be moved out of the run's way."""
 

@@ -53,6 +53,8 @@ def run_experiment(
     with ExitStack() as stack:
         open_log = stack.enter_context(logfile.recording())
         log_notices(config.notices)
+        for remark in config.remarks:
+            logger.info("%s", remark)
         planner = _open(config, corpora, encoder, stack)
         world = planner.placement.world
         _rehearse(planner)

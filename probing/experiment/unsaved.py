@@ -1,5 +1,6 @@
 """A run on given vectors that writes nothing: the same jobs and rows, with no folder."""
 
+import logging
 from collections.abc import Mapping
 
 from probing.data.corpus import Corpus
@@ -15,10 +16,14 @@ from probing.experiment.shelves import MemoryShelves
 from probing.results.file import Results
 from probing.training.log import TrainingLog
 
+logger = logging.getLogger(__name__)
+
 
 def run_in_memory(config: ExperimentConfig, corpora: Mapping[str, Corpus]) -> Results:
     """Train and score the target tasks. The results hold their probes and their statistics."""
     log_notices(config.notices)
+    for remark in config.remarks:
+        logger.info("%s", remark)
     folder = config.folder  # It is only named, and never looked at.
     results = Results(config.paths.run_name, {**config.identity.run})
     with placed(config.devices) as placement:

@@ -49,6 +49,8 @@ class Setting:
     value: Any
     """Text, a list of values, or a dict for a block, whose own entries are looked up by path."""
     place: str
+    substitutes: frozenset[str] = frozenset()
+    """The top-level names whose values went into it."""
 
     def error(self, problem: str) -> UserError:
         shown = "{...}" if isinstance(self.value, dict) else repr(self.value)
@@ -67,12 +69,16 @@ class Document:
     _chain: int = 0
     _substitutions: int = 0
     _substituted: int = 0
+    _names_used: set[str] = field(default_factory=set)
 
     def entry(self, *path: str) -> Setting | None:
         self._substitutions = self._substituted = 0
         assignments = self._assignments(path)
+        self._names_used = set()
         value = self._evaluate(path, assignments)
-        return None if value is None else Setting(".".join(path), value, assignments[-1].place)
+        if value is None:
+            return None
+        return Setting(".".join(path), value, assignments[-1].place, frozenset(self._names_used))
 
     def block(self, *path: str) -> Mapping[str, Setting]:
         """The entries of the block at `path`; empty if there is none."""
@@ -164,6 +170,7 @@ class Document:
 
     def _substitute(self, reference: Reference, place: str) -> Value | None:
         name = ".".join(reference.path)
+        self._names_used.add(reference.path[0])
         value = self._lookup(path := reference.scope + reference.path)
         if value is None and reference.scope:
             value = self._lookup(path := reference.path)

@@ -11,6 +11,7 @@ from probing.errors import UserError, did_you_mean
 from probing.files import upgrade
 
 MAX_BYTES = 4 * 2**20
+_OF_JIANT = ("defaults.conf", "base_edgeprobing.conf", "base_roberta.conf")
 
 
 class Argument(str):
@@ -69,6 +70,7 @@ def find_configs(name: str, place: str, including: Path | None, notices: list[st
     for bundled in (CONFIGS / file.name for file in spellings):
         if usable(bundled):
             if Path(name).name != name:
+                _check_stand_in(path, bundled, place)
                 notices.append(f"{place}: there is no {path}; using the bundled {bundled.name}")
             return [bundled]
     if _is_readable(path):
@@ -80,6 +82,18 @@ def find_configs(name: str, place: str, including: Path | None, notices: list[st
         f"{place}: there is no config file {str(path)!r}"
         + (remedy or f"; the bundled ones are {', '.join(shipped)}")
     )
+
+
+def _check_stand_in(path: Path, bundled: Path, place: str) -> None:
+    """A bundled config stands in for a missing path only as jiant's scripts and configs name it."""
+    nearby = sorted(path.parent.parent.glob(f"*/{bundled.name}"))
+    is_jiants = bundled.name in _OF_JIANT and path.parent.name in ("config", "..")
+    if nearby or not is_jiants:
+        meant = f"did you mean {str(nearby[0])!r}? F" if nearby else "f"
+        raise UserError(
+            f"{place}: there is no config file {str(path)!r}; {meant}or the bundled one, write "
+            f"just {bundled.name}"
+        )
 
 
 def read_source(path: Path) -> ConfigText:

@@ -205,10 +205,9 @@ class _Lexer:
         single = quoted.replace("\\\\", "")
         if control := re.search(r"\\[tnr](?=\w)", single):
             problem = f"in {quoted}, {control[0]} is a control character; write a path with /"
-            if re.search(r"\\(?![tnr]|u[0-9a-fA-F]{4})\w", single):
+            starts_as_path = re.match(r'"(?:[A-Za-z]:|\.\.?)\\', single)
+            if starts_as_path or re.search(r"\\(?![tnr]|u[0-9a-fA-F]{4})\w", single):
                 self._fail(problem)
-            if re.match(r'"(?:[A-Za-z]:|\.\.?)\\', single):
-                self.output.notices.append(f"{self.source.place(self.position)}: {problem}")
         return _unquote(quoted)
 
     def _include(self) -> None:

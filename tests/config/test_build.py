@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -114,6 +113,8 @@ def test_values(override, expected):
         ("run_name=" + "a" * 300, "too long"),
         ("project_dir=[a]", "one path"),
         ("generated-pos.input_module=gpt2", "applies to the whole run"),
+        ("generated_pos.lr=1", "did you mean 'generated-pos'?"),
+        ("generated-pos.pool_type=max", "is for sentence tasks"),
         ("generated-pos=3", "should be a block"),
         ("train=a.json", "belongs in a task's block"),
         ("generated-pos.use_classifier=generated-agreement", "not of kind edge"),
@@ -161,7 +162,7 @@ def test_each_phase_has_its_own_length():
 
 
 @pytest.mark.parametrize(
-    ("override", "layers", "has_notice"),
+    ("override", "layers", "is_unread"),
     [
         ("", "all", False),
         ("transformers_output_mode=none, transformers_max_layer=-1", "all", False),
@@ -170,10 +171,10 @@ def test_each_phase_has_its_own_length():
         ("transformers_output_mode=mix, layers=2", (2,), True),
     ],
 )
-def test_layers_and_output_mode(override, layers, has_notice):
+def test_layers_and_output_mode(override, layers, is_unread):
     config = load(override)
     assert config.tasks["generated-pos"].view.layers == layers
-    assert len(config.notices) == has_notice
+    assert len(config.remarks) == is_unread
 
 
 def test_what_is_outside_the_run_is_not_checked():
@@ -181,17 +182,9 @@ def test_what_is_outside_the_run_is_not_checked():
     assert config.phases.pretrain_tasks == config.notices == ()
 
 
-@pytest.mark.parametrize(
-    ("override", "notice"),
-    [
-        ("generated_pos.lr=1", "did you mean 'generated-pos'?"),
-        ("generated-pos.pool_type=max", "no effect on edge tasks"),
-        ("generated-pos.pair_attn=0", "generated-pos.pair_attn"),
-    ],
-)
-def test_notices(override, notice):
-    (text,) = load(override).notices
-    assert notice in text
+def test_a_key_of_jiants_in_a_block_is_logged():
+    (line,) = load("generated-pos.pair_attn=0").remarks
+    assert "generated-pos.pair_attn" in line
 
 
 def test_a_borrowed_classifier_brings_its_task():
@@ -308,7 +301,7 @@ def test_a_new_kind_brings_its_keys(monkeypatch):
     monkeypatch.setitem(KINDS, "new", Kind("nowhere:Task", NewSettings, "edge"))
     config = load("target_tasks=a,generated, a { kind = new, train = x }, beams=2, reload_vocab=1")
     assert config.tasks["a"].head == NewSettings(beams=2, max_seq_len=99)
-    assert reloaded(config) == replace(config, notices=())
+    assert reloaded(config) == config
 
 
 def test_loading_imports_no_heavy_library():

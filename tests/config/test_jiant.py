@@ -61,8 +61,7 @@ def test_a_users_copy_of_jiants_defaults(tmp_path):
     assert (task.training.lr, task.training.max_vals) == (0.5, 100)
     assert task.view.transformers_output_mode == "mix"
     assert "run_dir" not in config.resolved and "exp_dir" not in config.resolved
-    (notice,) = config.notices
-    assert notice.endswith("word_embs_file, sent_enc, reload_data, edges-dpr.pair_attn")
+    assert config.remarks[-1].endswith("word_embs_file, sent_enc, reload_data, edges-dpr.pair_attn")
 
 
 def test_a_config_that_includes_the_bundled_defaults():
@@ -76,9 +75,8 @@ def test_a_config_that_includes_the_bundled_defaults():
 @pytest.mark.parametrize(
     ("override", "notice"),
     [
-        ("max_vals=2", "set <task>.max_vals or target_train_max_vals"),
-        ("target_train_max_vals=2", "has max_vals = 100 .*defaults.conf.*edges-dpr.max_vals"),
-        ("classifier_dropout=0", "no effect on edges-dpr"),
+        ("target_train_max_vals=2", "edges-dpr.max_vals is 100: .* target_train_max_vals"),
+        ("classifier_dropout=0", "edges-dpr.classifier_dropout is 0.3"),
         ("classifier_dropout=0.3, edges-dpr.max_vals=2, target_train_max_vals=3, lr=1", None),
         ("max_vals=2, pretrain_tasks=edges-dpr, transfer_paradigm=none", None),
         ("max_vals=2, pretrain_tasks=edges-dpr", "pretraining trains heads and not the encoder"),
@@ -97,8 +95,9 @@ def test_every_key_of_jiants_is_known_and_its_default_accepted():
         pytest.skip(f"jiant's list of keys is not at {KEY_LIST}")
     defaults = dict(line.split("\t") for line in KEY_LIST.read_text().splitlines()[1:])
     Path("a.conf").write_text("".join(f'{key} = "{value}"\n' for key, value in defaults.items()))
-    (notice,) = load_config(["a.conf"], [CHOICES]).notices
-    without_effect = set(notice.partition(": ")[2].split(", "))
+    config = load_config(["a.conf"], [CHOICES])
+    assert config.notices == ()
+    without_effect = set(config.remarks[-1].partition(": ")[2].split(", "))
     assert defaults.keys() - without_effect <= keys.global_keys() | {"use_classifier"}
     assert without_effect <= jiant.KEYS_WITHOUT_EFFECT
 

@@ -43,10 +43,10 @@ def test_pretraining_has_a_block_of_its_own():
     assert (config.pretraining.lr, config.pretraining.patience) == (0.5, 2)
     assert config.tasks["generated-pos"].training.lr == 0.1
     assert load_config(["base.conf"], [dump(config.resolved)]).identity == config.identity
-    assert "did you mean 'pretraining'" in load("pretrain.lr=1").notices[0]
-    assert "of its block have no effect: lr" in load("edges-dpr.lr=1").notices[0]
-    assert "no effect: model_width" in load("model_width=64").notices[0]
+    assert "no effect: model_width" in load("model_width=64").remarks[0]
     for text, message in (
+        ("pretrain.lr=1", "did you mean 'pretraining'"),
+        ("edges-dpr.lr=1", "only pretrained on"),
         ("pretraining.lrr=1", "did you mean 'lr'"),
         ("pretraining.cuda=0", "outside"),
     ):

@@ -167,11 +167,14 @@ def test_a_circle_of_includes_is_an_error(tmp_path):
         read([tmp_path / "a.conf"])
 
 
-def test_bundled_configs_stand_in_with_a_notice_if_a_folder_was_named(tmp_path, monkeypatch):
+def test_a_bundled_config_stands_in_for_a_path_only_as_jiant_names_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert not read(["base.conf"]).notices
-    (notice,) = read(["typo/base.conf"]).notices
-    assert "typo/base.conf" in notice and "bundled" in notice
+    (notice,) = read(["config/base_roberta.conf"]).notices
+    assert "config/base_roberta.conf" in notice and "bundled" in notice
+    for name in "config/base.conf", "typo/base_roberta.conf":
+        with pytest.raises(UserError, match="for the bundled one, write just base"):
+            read([name])
     with pytest.raises(UserError, match=r"did you mean 'base_roberta\.conf'"):
         read(["base_robrta.conf"])
 
@@ -239,7 +242,8 @@ def test_a_look_back_into_a_block_keeps_its_keys():
 def test_a_quoted_windows_path_gains_no_tab_in_silence():
     with pytest.raises(UserError, match=r"\\t is a control character; write a path with /"):
         parse(r'a = "D:\sets\test.tsv"')
-    assert "control character" in read([], [r'a = "D:\test"']).notices[0]
+    with pytest.raises(UserError, match="control character"):
+        parse(r'a = "D:\test"')
     sound = read([], [r'a = "D:\sets\dev", b = "D:\\sets\\test", c = "one\ntwo"'])
     assert plain(sound) == {"a": r"D:\sets\dev", "b": r"D:\sets\test", "c": "one\ntwo"}
     assert not sound.notices
