@@ -36,12 +36,12 @@ def test_get_vectors_names_its_arguments(tmp_path):
 
 
 @pytest.mark.parametrize(("overrides", "keywords"), [("lr = 0.5", {}), ("", {"lr": 0.5})])
-def test_an_override_that_a_files_block_beats_is_noticed(overrides, keywords, tmp_path):
+def test_an_override_or_a_keyword_wins_over_a_files_block(overrides, keywords, tmp_path):
     path = tmp_path / "a.conf"
     path.write_text('include "base.conf"\ntarget_tasks = generated-pos\ngenerated-pos.lr = 0.1')
     keywords = keywords | {"project_dir": tmp_path}
     config, _ = configure(path, overrides, None, None, None, keywords)
-    assert any("the override of lr has no effect" in notice for notice in config.notices)
+    assert config.tasks["generated-pos"].training.lr == 0.5
 
 
 @pytest.mark.parametrize("make", [list, pd.DataFrame])

@@ -303,7 +303,9 @@ def test_a_probe_takes_its_checkpoint_in_half_precision_or_names_the_type(projec
 
 def test_every_warning_of_a_run_is_a_notice(project, caplog):
     wild = {"optimizer": "sgd", "max_grad_norm": 0, "lr_grid": [0.1, 1e38], "classifier": "mlp"}
-    results = project.run(**wild, analyses="control", overrides="max_vals=3, d_word=5")
+    frozen = "pretrain_tasks=t, transfer_paradigm=frozen, pretraining.lr=0.1"
+    results = project.run(**wild, analyses="control", overrides=frozen)
     warned = {each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING}
-    assert len(warned) >= 4
+    for source in "trains heads", "diverged", "no effect: analyses":
+        assert any(source in message for message in warned)
     assert warned <= {notice for entry in results.tasks.values() for notice in entry["notices"]}
