@@ -44,7 +44,7 @@ def heed_jiant_options(args: argparse.Namespace) -> None:
         args.overrides = [*args.overrides, "tensorboard = 1"]
     idle = [f"--{x}" for x in ("remote_log", "notify", "tensorboard_port") if getattr(args, x)]
     if idle:
-        logger.warning("jiant's flags with no effect here: %s", ", ".join(idle))
+        logger.info("jiant's flags with no effect here: %s", ", ".join(idle))
 
 
 def read_flags(group: type[S], args: argparse.Namespace) -> S:
