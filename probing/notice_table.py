@@ -124,5 +124,6 @@ class Notice(Enum):
         "same, as `overlap` is `keep`"
     )
     TWO_MODELS = (
-        "its scores are from {model}, and other tasks' from {other}, so the run has no averages"
+        "its scores are from {model}, and other tasks' from another model, so the run has no "
+        "averages"
     )

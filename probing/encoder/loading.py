@@ -26,7 +26,7 @@ from probing.encoder.spread import (
     sharing_weights,
     unfetchable,
 )
-from probing.encoder.tokenizer import load_tokenizer
+from probing.encoder.tokenizer import check_numbering, load_tokenizer
 from probing.errors import UserError
 from probing.notice_table import Notice
 
@@ -72,6 +72,7 @@ def load_encoder(
         tokenizer = load_tokenizer(name, revision, config)
     else:
         tokenizer = load_tokenizer(settings.tokenizer, None, config)
+        check_numbering(tokenizer, settings.tokenizer, name, revision)
     notices += accepted(own_tokenizer_code(tokenizer), settings.accept_checkpoint)
     with quiet():
         encoder = Encoder(model, tokenizer, [origin])

@@ -11,6 +11,8 @@ from probing.encoder.library import explained, quiet
 from probing.errors import UserError
 
 _BERT_PIECES = {"cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]", "pad": "[PAD]"}
+_MOST_MOVED = 0.8
+"""Unrelated vocabularies have some pieces in common too, such as letters."""
 
 
 def load_tokenizer(source: str, revision: str | None = None, config: Any = None) -> Any:
@@ -26,6 +28,24 @@ def load_tokenizer(source: str, revision: str | None = None, config: Any = None)
         # This is what transformers makes of a folder with no tokenizer files.
         raise UserError(f"{source}: no tokenizer vocabulary is there; name one with `tokenizer`")
     return tokenizer
+
+
+def check_numbering(tokenizer: Any, source: str, model: str, revision: str | None) -> None:
+    """Refuse a model's own SentencePiece file, if its tokenizer renumbers the pieces, as XLM-R's
+    does."""
+    if not source.endswith(spm.SUFFIX):
+        return
+    try:
+        own = load_tokenizer(model, revision).get_vocab()
+    except UserError:
+        return  # It has none to compare with.
+    given = tokenizer.get_vocab()
+    moved = sum(own.get(piece, number) != number for piece, number in given.items())
+    if moved > _MOST_MOVED * len(given):
+        raise UserError(
+            f"tokenizer {source} has the pieces of {model}'s own, but {moved:,} of them under "
+            "other ids than the model was trained with; set tokenizer = auto"
+        )
 
 
 def _from_sentencepiece(path: Path, config: Any) -> Any:

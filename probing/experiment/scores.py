@@ -4,7 +4,6 @@ Only rank 0 sees the folder, so only it calls these methods.
 """
 
 import json
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from probing.data.notices import log_notices
 from probing.experiment.assessment import Assessment
 from probing.experiment.evaluate import Evaluation
 from probing.experiment.folder import RunFolder, is_entry_intact
@@ -25,8 +25,6 @@ from probing.notice_table import Notice
 from probing.results import quotations
 from probing.results.file import Results
 from probing.results.sharing import without_folders
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -128,8 +126,8 @@ class SavedScores:
         if model and entry["weights"] and entry["weights"] != model.fingerprint[:8]:
             if entry["model_key"] == bytes_checksum(os.fsencode(model.name)):
                 return True
-            notice = f"{name}: {Notice.TWO_MODELS(model=entry['model'], other=model.name)}"
-            logger.warning("%s", notice)
+            notice = f"{name}: {Notice.TWO_MODELS(model=entry['model'])}"
+            log_notices([notice])
             self.folder.amend(
                 results, name, notices=list(dict.fromkeys([*entry["notices"], notice]))
             )

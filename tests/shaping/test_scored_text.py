@@ -115,6 +115,12 @@ def test_a_shard_with_a_zeroed_block_is_refused(shards, task_of, tmp_path, prepa
         task_of(train=write(tmp_path / "a.txt", ["the cat"]), val=path)
 
 
+def test_a_masking_key_is_refused_where_all_is_masked_already(shards, task_of):
+    files = {"train": shards("train", SENTENCES[:10]), "val": shards("val", SENTENCES[10:])}
+    with pytest.raises(UserError, match="make them with --mask-rate"):
+        task_of(**files, mask_rate=0.4)
+
+
 def test_lowercased_shards_dont_train_a_model_that_reads_capitals(shards, task_of, tmp_path):
     cased = tiny.save_model("bert", tmp_path / "cased")
     tiny.tokenizer(do_lower_case=False).save_pretrained(cased)

@@ -108,6 +108,18 @@ def test_merge_dropout_runs_from_the_best_split_to_characters(tmp_path):
     assert list(map(len, always)) == [len(text) + 1 for text in texts]
 
 
+def test_a_models_own_file_is_refused_if_its_tokenizer_renumbers_the_pieces(tmp_path):
+    path = train(tmp_path)
+    ids = load_tokenizer(str(path)).get_vocab()
+    pieces = sorted(ids, key=ids.get)
+    folder = tiny.save_model("bert", tmp_path / "model")
+    tiny.tokenizer(pieces).save_pretrained(folder)
+    assert tiny.load(folder, tokenizer=str(path)).tokenizer.get_vocab() == ids
+    tiny.tokenizer(["<pad>", *pieces]).save_pretrained(folder)
+    with pytest.raises(UserError, match="set tokenizer = auto"):
+        tiny.load(folder, tokenizer=str(path))
+
+
 @pytest.fixture
 def text(tmp_path):
     lines = sentences(400)

@@ -27,6 +27,7 @@ from probing.shaping.mlm.splits import FreshlyMasked, MaskedTexts, Sharded
 from probing.shaping.scorers import TokenMetrics, likelihood, token_terms
 from probing.training.task import Metrics, Schema, Task
 
+_OF_RAW_TEXT = {"short_rate", "mask_rate", "max_predictions", "whole_word_masking"}
 _MOST_ALIKE = 0.01
 """The share of scored instances that may begin as a training instance does, by chance."""
 
@@ -91,6 +92,7 @@ class MlmTask(Task[MaskedTexts]):
             if "test" in self.splits:
                 self._choosing = self._apart("val", read)
             self.splits = {"train": training, **self.splits}
+        self._check_masking_is_read(settings)
 
     def choosing(self) -> MaskedTexts:
         return self.splits["val"] if self._choosing is None else self._choosing
@@ -228,6 +230,15 @@ class MlmTask(Task[MaskedTexts]):
         if not len(texts):
             raise UserError(f"{self.corpus.describe(split)}: the tokenizer knows none of this text")
         return texts
+
+    def _check_masking_is_read(self, settings: MlmSettings) -> None:
+        changed = settings.model_dump(include=_OF_RAW_TEXT, exclude_defaults=True)
+        if changed and all(isinstance(texts, Sharded) for texts in self.splits.values()):
+            key = min(changed)
+            raise UserError(
+                f"{self.name}: {key} is for raw text, and its shards are masked already; remove "
+                f"it, or make them with --{key.replace('_', '-')}"
+            )
 
     def _check(self, shard: Shard, encoder: Encoder, *, trains: bool) -> None:
         if shard.vocabulary != self._vocabulary.digest:
