@@ -58,6 +58,11 @@ class Notice(Enum):
     # Solvers
 
     # Analyses and erasure
+    WHOLLY_ERASED = (
+        "at layer {layers} the concept takes every direction in which the training vectors vary, "
+        "so no control can differ from it, and its use isn't tested there"
+    )
+    HALF_PRECISION_SCORES = "the language model's scores are those in {dtype}, as fp32 doesn't fit"
 
     # Labels
     HIDDEN_TEST_LABELS = (

@@ -9,6 +9,7 @@ concept-erasure. In its favour, it fits no probe, and its imports and loading ar
 
 import argparse
 import gzip
+import hashlib
 import json
 import tempfile
 import time
@@ -27,29 +28,39 @@ from probing.config.catalogue import load_catalogue
 from probing.results.file import Results
 
 PLAIN = {"shrinkage": False, "constrain_cov_trace": False, "svd_tol": 1e-8, "dtype": torch.float64}
+EDITS = 4
+"""At each layer: the concept's eraser, and three controls'."""
+
+
+def labels_of(word: list[str]) -> list[bool]:
+    """Whether it is plural, and its label in each control task."""
+    hashed = hashlib.sha256(word[1].encode()).digest()
+    return ["=Plur" in word[5], *(byte % 2 == 1 for byte in hashed[: EDITS - 1])]
 
 
 def fit_erasers(model: Any, name: str, path: Path) -> list[Any]:
-    """For each layer, one of number, and one of random labels."""
+    """For each layer, one of number, and one for each control: a random label for each word."""
     sentences = read_conllu(path)
     tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True)
     words = [[row[1] for row in sentence] for sentence in sentences]
-    encodings = tokenizer(words, is_split_into_words=True).encodings
+    started = [[tokenizer.eos_token, *sentence] for sentence in words]
+    encodings = tokenizer(started, is_split_into_words=True).encodings
     depth, width = model.config.num_hidden_layers + 1, model.config.hidden_size
-    fitters = [LeaceFitter(width, 1, **PLAIN) for _ in range(2 * depth)]
+    fitters = [LeaceFitter(width, 1, **PLAIN) for _ in range(EDITS * depth)]
     for rows in sorted_batches(encodings):
         states = model.base_model(**pad(encodings, rows), output_hidden_states=True).hidden_states
         found = [
-            (layers[:, slice(*encodings[row].word_to_tokens(i))].mean(dim=1), "=Plur" in word[5])
+            (layers[:, slice(*encodings[row].word_to_tokens(i))].mean(dim=1), labels_of(word))
             for row, layers in zip(rows, torch.stack(states, dim=1), strict=True)
-            for i, word in enumerate(sentences[row])
+            for i, word in enumerate(sentences[row], 1)
             if "Number=Sing" in word[5] or "Number=Plur" in word[5]
         ]
         if found:
             vectors = torch.stack([each for each, _ in found], dim=1).double()
-            labels = torch.tensor([[plural] for _, plural in found]).double()
+            labels = torch.tensor([each for _, each in found]).double()
             for i, fitter in enumerate(fitters):
-                fitter.update(vectors[i // 2], torch.randn_like(labels) if i % 2 else labels)
+                layer, edit = divmod(i, EDITS)
+                fitter.update(vectors[layer], labels[:, edit, None])
     return [fitter.eraser for fitter in fitters]
 
 
@@ -65,7 +76,7 @@ def accuracy(model: Any, encodings: list[Any]) -> float:
 
 
 def erase(eraser: Any, _: Any, __: Any, output: torch.Tensor) -> torch.Tensor:
-    return eraser(output.double()).float()
+    return torch.cat([output[:, :1], eraser(output[:, 1:].double()).float()], dim=1)
 
 
 @torch.inference_mode()
@@ -84,9 +95,11 @@ def plain_script(name: str, data: Path, passes: int | None) -> float:
     places = [body.embed_in, *body.layers[:-1], body.final_layer_norm]
     print(f"plain script, untouched: {accuracy(model, encodings):.4f}")
     for i, eraser in enumerate(erasers[: passes and passes - 1]):
-        with places[i // 2].register_forward_hook(partial(erase, eraser)):
+        with places[i // EDITS].register_forward_hook(partial(erase, eraser)):
             score = accuracy(model, encodings)
-        print(f"  layer {i // 2}, {'control' if i % 2 else 'erased'}: {score:.4f}", flush=True)
+        print(
+            f"  layer {i // EDITS}, {'control' if i % EDITS else 'erased'}: {score:.4f}", flush=True
+        )
     share = (passes or len(erasers) + 1) / (len(erasers) + 1)
     return fitted - start + (time.perf_counter() - fitted) / share
 

@@ -32,6 +32,7 @@ from probing.encoder.spread import is_spread, move_around, sharing_weights, weig
 from probing.encoder.towers import leading
 from probing.errors import UserError
 from probing.files.hashing import digest, digest_of
+from probing.notice_table import Notice
 
 _CPU_PIECES, _GPU_PIECES = 1024, 4096
 _TOLERANCE: dict[str, Any] = {"atol": 1e-3, "rtol": 2e-4}
@@ -53,9 +54,7 @@ class LanguageModel:
             own.float()
         if (dtype := own.model.dtype) != torch.float32:
             self.notices.append(
-                f"the language model runs in {str(dtype).removeprefix('torch.')}, as fp32 doesn't "
-                "fit, and that rounding can decide a pair; for exact scores set precision = fp32, "
-                "with device_map = auto"
+                Notice.HALF_PRECISION_SCORES(dtype=str(dtype).removeprefix("torch."))
             )
         self._model = model = _head(encoder)
         self.head_digest = digest_of(weight.float() for _, weight in weights_of(model))
@@ -103,10 +102,11 @@ class LanguageModel:
 
     @torch.no_grad()
     def answer(
-        self, cloze: Cloze, rows: np.ndarray, edits: Sequence[Edit]
+        self, cloze: Cloze, rows: np.ndarray, edits: Sequence[tuple[Edit, bool]]
     ) -> tuple[np.ndarray, np.ndarray]:
         """For one of the `batches`: the slot of each piece that is read, and those pieces' log
-        probabilities as [1 + edits, pieces]. The first row is the untouched model's."""
+        probabilities as [1 + edits, pieces]. The first row is the untouched model's. Each edit
+        comes with whether it spares the texts' first positions."""
         self._residence.give_to(self)
         if not self._is_placed:
             self._move(self._placement.device)
@@ -119,7 +119,7 @@ class LanguageModel:
         tensors = {key: torch.tensor(each).long().flatten() for key, each in reads.items()}
         run = partial(self._run, self._inputs(cloze, rows), self._placement.move(tensors))
         with self._encoder.batching.guarding(self._encoder.model):
-            passes = [run(None), *(self._edited(run, edit) for edit in edits)]
+            passes = [run(None), *(self._edited(run, *edit) for edit in edits)]
         self._kept.clear()
         values = torch.stack(passes).cpu().numpy()
         if not np.isfinite(values).all():
@@ -157,11 +157,13 @@ class LanguageModel:
             inputs["position_ids"] = torch.from_numpy(sees.sum(axis=2) - 1)
         return self._placement.move(inputs)
 
-    def _edited(self, run: Callable[[int | None], Tensor], edit: Edit) -> Tensor:
+    def _edited(
+        self, run: Callable[[int | None], Tensor], edit: Edit, spares_first: bool
+    ) -> Tensor:
         site = edit.site
         below = site.depth if site.point == RESIDUAL else site.depth - 1
         change = edit if site.head is None else partial(self._at_head, edit)
-        with hook(self._encoder.model, self._tap(site), change):
+        with hook(self._encoder.model, self._tap(site), change, spares_first=spares_first):
             if self._replays is None and below:  # some blocks pass on more than their output
                 try:
                     self._replays = torch.allclose(run(below), run(0), **_TOLERANCE)

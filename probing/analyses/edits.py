@@ -3,7 +3,7 @@ against the untouched model."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,15 @@ from probing.interventions.behaviours import Behaviour, OwnLoss
 from probing.interventions.passes import EditJob, LearntEdit
 
 
+class Effect(NamedTuple):
+    """A behaviour's score under one edit, or under none."""
+
+    label: Label
+    score: Estimate
+    jobs: Sequence[EditJob]
+    """One for each of the behaviours that are pooled."""
+
+
 class EditAnalysis(Analysis):
     """A subclass says which `edits`. Its `Listing` has `EditSettings`, or a subclass of those."""
 
@@ -30,6 +39,17 @@ class EditAnalysis(Analysis):
     def describe(self, edit: Edit) -> dict[str, Any]:
         """What else an edit's rows hold."""
         return {}
+
+    def compare(
+        self, behaviour: Behaviour, effects: Sequence[Effect], outcomes: Outcomes
+    ) -> dict[Label, dict[str, Any]]:
+        """Further fields of some effects' rows, from tests between the edits."""
+        return {}
+
+    @property
+    def spares_first(self) -> bool:
+        """Whether the edits leave each text's first position alone."""
+        return self.model.encoder.windows.causal and not self.settings.edit_first_position
 
     @property
     def model(self) -> Activations:
@@ -70,9 +90,9 @@ class EditAnalysis(Analysis):
             for member in members:
                 if member.name not in reported:
                     reported.add(member.name)
-                    yield from self._effects(member.name, [member], outcomes)
+                    yield from self._measures(member.name, [member], outcomes)
             if name not in reported:
-                yield from self._effects(name, members, outcomes)
+                yield from self._measures(name, members, outcomes)
 
     def summarize(self, measurements: Measurements) -> dict[str, Any]:
         name = self.setup.task.name
@@ -102,34 +122,47 @@ class EditAnalysis(Analysis):
         task = self.setup.task.name
         return {
             member.name: [
-                EditJob(task, label.with_details(behaviour=member.name), member, edit, self.model)
+                EditJob(
+                    task,
+                    label.with_details(behaviour=member.name),
+                    member,
+                    edit,
+                    self.model,
+                    self.spares_first,
+                )
                 for label, edit in edits
             ]
             for members in self._behaviours.values()
             for member in members
         }
 
-    def _effects(
+    def _measures(
         self, name: str, members: Sequence[Behaviour], outcomes: Outcomes
     ) -> Iterator[Measure]:
-        metric = members[0].metric
+        behaviour = members[0]
         n = sum(member.n for member in members)
+        effects = list(self._effects(name, members, outcomes))
+        untouched = effects[0].score
+        compared = self.compare(behaviour, effects, outcomes)
+        for label, score, jobs in effects:
+            fields: dict[str, Any] = {}
+            if edit := jobs[0].the_edit(lambda work: outcomes[work.key]):
+                fields |= self.describe(edit)
+                if test := score.minus(untouched):
+                    fields["against_untouched"] = test._asdict()
+            fields |= compared.get(label, {})
+            measure = Measure.of_estimate("val", label, n, behaviour.metric, score, jobs, **fields)
+            yield measure._replace(signed=behaviour.signed)
+
+    def _effects(
+        self, name: str, members: Sequence[Behaviour], outcomes: Outcomes
+    ) -> Iterator[Effect]:
+        """The untouched model's first."""
         groups = groups_of(np.concatenate([member.unit_keys for member in members]))
-        untouched: Estimate | None = None
         for jobs in zip(*(self._passes[member.name] for member in members), strict=True):
             terms = [
                 job.behaviour.terms(outcomes[job.key].weights["outputs"].numpy()) for job in jobs
             ]
-            score = estimate([np.concatenate(terms)], metric, groups)
-            fields: dict[str, Any] = {}
-            if edit := jobs[0].the_edit(lambda work: outcomes[work.key]):
-                assert untouched is not None
-                fields |= self.describe(edit)
-                if test := score.minus(untouched):
-                    fields["against_untouched"] = test._asdict()
-            else:
-                untouched = score
+            score = estimate([np.concatenate(terms)], members[0].metric, groups)
             details = dict(jobs[0].label.details) | {"behaviour": name}
-            label = jobs[0].label._replace(details=tuple(details.items()))
-            measure = Measure.of_estimate("val", label, n, metric, score, jobs, **fields)
-            yield measure._replace(signed=members[0].signed)
+            yield Effect(jobs[0].label._replace(details=tuple(details.items())), score, jobs)

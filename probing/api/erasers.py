@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from probing.core.site import HEADS, RESIDUAL, Site
-from probing.encoder.editing import applied
+from probing.encoder.users_edits import ModelEdit
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
 from probing.interventions.erasing import SavedEraser
@@ -36,10 +36,12 @@ class Eraser:
         return erased if is_tensor else erased.numpy()
 
     def applied(self, model: Any) -> AbstractContextManager[None]:
-        """While in use, erase the concept from every piece at its layer of `model`, the run's model
-        as transformers loads it. That is as it was afterwards, even after an error."""
+        """While in use, erase the concept at its layer of `model`, the run's model as transformers
+        loads it, from the pieces that the run edited: by default, all but a decoder's first. The
+        model is as it was afterwards, even after an error."""
         saved = self._saved
-        return applied(model, saved.model_type, saved.tap, saved.edit)
+        edit = ModelEdit(saved.model_type, saved.tap, saved.edit, saved.spares_first)
+        return edit.applied(model)
 
 
 def load_eraser(

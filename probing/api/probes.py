@@ -78,8 +78,9 @@ def load_probe(
     if not task_config.needs_model:
         return VectorProbe(task, saved, getattr(task_config.head, "positive_label", None))
     from probing.api.trained import TrainedProbe  # which imports transformers
+    from probing.encoder.users_edits import Original
 
-    return TrainedProbe.open(config, task, saved, files, encoder)
+    return TrainedProbe.open(config, task, saved, files, encoder, Original(model))
 
 
 def probe_of(

@@ -1,13 +1,15 @@
 """A trained probe, applied to new sentences."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -18,11 +20,12 @@ from probing.core.scoring import positive_class
 from probing.core.site import LEXICAL, Site, whole_sites
 from probing.data.corpus import GivenCorpus
 from probing.data.notices import log_notices
+from probing.data.opening import open_corpus
 from probing.devices.placement import Placement
-from probing.encoder.editing import applied
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import sorted_batches
 from probing.encoder.task_module import ProbeSet
+from probing.encoder.users_edits import ModelEdit, Original
 from probing.errors import UserError
 from probing.estimators.linear.map import LinearMap
 from probing.experiment.config import ExperimentConfig, TaskConfig
@@ -33,6 +36,7 @@ from probing.probes import span_options
 from probing.probes.heads import Probe
 from probing.probes.recipe import build_probe
 from probing.probes.saved import SavedProbe
+from probing.tasks.examples import Examples
 from probing.tasks.prompts import has_pieces_for
 from probing.tasks.tokenized import TextTask
 from probing.training.evaluation import compute_outputs
@@ -41,6 +45,7 @@ from probing.training.feeds import TokenFeed
 logger = logging.getLogger(__name__)
 
 _PIECES = 2048
+_TEXTS_FOR_MEAN = 4096
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,6 +56,8 @@ class TrainedProbe:
     _saved: SavedProbe
     _encoder: Encoder
     _placement: Placement
+    _data_dir: Path
+    _original: Original
 
     @classmethod
     def open(
@@ -60,8 +67,10 @@ class TrainedProbe:
         saved: SavedProbe,
         files: ProbeFiles,
         given: Encoder | None,
+        original: Original,
     ) -> "TrainedProbe":
-        """With the encoder that it was trained on. A `given` one stands for `input_module`."""
+        """With the encoder that it was trained on. A `given` one stands for `input_module`, and
+        is a copy of the `original`."""
         with open_encoder(config, given, is_trained=not saved.frozen) as loaded:
             if saved.frozen:
                 model = after_pretraining(config, loaded)
@@ -69,7 +78,14 @@ class TrainedProbe:
                 model = loaded.with_weights(files.encoder(saved.plain_name))
             encoder = model.encoder.loaded
         encoder = _as_trained(encoder, saved, files.probe(saved.plain_name))
-        return cls(config.tasks[task], saved, encoder, loaded.placement.alone())
+        return cls(
+            config.tasks[task],
+            saved,
+            encoder,
+            loaded.placement.alone(),
+            config.paths.data_dir,
+            original,
+        )
 
     @property
     def labels(self) -> list[str]:
@@ -176,31 +192,84 @@ class TrainedProbe:
         return [[decode([piece]) for piece in ids[i].tolist()] for i in range(len(ids))]
 
     def steer(
-        self, model: Any, scale: float = 1.0, *, label: str | int | None = None
+        self,
+        model: Any,
+        scale: float = 1.0,
+        *,
+        label: str | int | None = None,
+        edit_first_position: bool = False,
     ) -> AbstractContextManager[None]:
-        """While in use, add `scale` times the probe's unit direction at its layer, on every piece.
+        """While in use, add `scale` times the probe's unit direction to each piece at its layer.
 
         Args:
             model: The run's model as transformers loads it, with or without a head. It is as it was
                 afterwards, even after an error.
             scale: The probe's own logit moves by this times the norm of `weight`.
             label: Of many classes, the one whose direction it is; of several values, its number.
+            edit_first_position: Edit a decoder's first position too.
 
         Example:
             >>> with probe.steer(model, scale=4.0):
             ...     model.generate(**inputs)
         """
-        site, unit = self._direction(label)
-        return self._applied(model, AffineEdit.steering(site, scale * unit))
+        site, unit, _ = self._direction(label)
+        return self._applied(model, AffineEdit.steering(site, scale * unit), edit_first_position)
 
-    def ablate(self, model: Any, *, label: str | int | None = None) -> AbstractContextManager[None]:
-        """Like `steer`, but project the direction out."""
-        site, unit = self._direction(label)
-        return self._applied(model, AffineEdit.ablation(site, unit))
+    def ablate(
+        self,
+        model: Any,
+        *,
+        to: float | Literal["mean"] = "mean",
+        label: str | int | None = None,
+        edit_first_position: bool = False,
+    ) -> AbstractContextManager[None]:
+        """Like `steer`, but set each piece's coordinate along the direction.
 
-    def _applied(self, model: Any, edit: AffineEdit) -> AbstractContextManager[None]:
-        model_type = self._encoder.model.config.model_type
-        return applied(model, model_type, self._encoder.tap(edit.site), edit)
+        Args:
+            to: By default its mean over the training targets. 0 projects the direction out, which
+                can take the vectors far from any that the model has seen.
+        """
+        site, unit, output = self._direction(label)
+        if to == "mean":
+            # The score is the coordinate times the weights' length along it, plus the bias.
+            slope = float(self.weight[output] @ unit.numpy())
+            to = float(self._mean_score[output] - self.bias[output]) / slope
+        elif not (isinstance(to, Real) and math.isfinite(to)):
+            raise UserError(f"`to` is {to!r}; give 'mean', or a number such as 0")
+        return self._applied(model, AffineEdit.ablation(site, unit, to), edit_first_position)
+
+    def _applied(
+        self, model: Any, edit: AffineEdit, edit_first_position: bool
+    ) -> AbstractContextManager[None]:
+        encoder = self._encoder
+        spares_first = encoder.windows.causal and not edit_first_position
+        tap = encoder.tap(edit.site)
+        model_edit = ModelEdit(encoder.model.config.model_type, tap, edit, spares_first)
+        return model_edit.applied(model, self._original)
+
+    @cached_property
+    def _mean_score(self) -> np.ndarray:
+        """[outputs]: the mean of `score` over the training targets."""
+        saved = self._saved
+        if LinearMap.is_in(saved.weights):
+            mean = LinearMap.from_weights(saved.weights).mean.double().numpy()
+            return self.weight[:, saved.site.columns(len(mean))] @ mean + self.bias
+        # Gradient descent keeps no such mean, so the training texts are read again.
+        config = self._config
+        try:
+            corpus = open_corpus(config.name, config.records, config.data, self._data_dir)
+            kind = KINDS[config.kind].task_class
+            task = kind(config.name, corpus, config.head, self._encoder, saved.schema)
+        except UserError as error:
+            raise UserError(
+                f"this probe's training mean needs its data ({error}); or give `to` a number"
+            ) from error
+        train = task.splits["train"]
+        if len(train) > _TEXTS_FOR_MEAN:
+            rows = np.random.default_rng(0).choice(len(train), _TEXTS_FOR_MEAN, replace=False)
+            train = train.take(np.sort(rows))
+        logits = self._unedited_logits(task, train, self._module(task))
+        return task.measures(train.targets, logits).mean(axis=0, dtype=np.float64)
 
     @property
     def _positive_label(self) -> str | None:
@@ -224,8 +293,8 @@ class TrainedProbe:
             weight = whole.reshape(len(weight), -1)
         return weight, bias
 
-    def _direction(self, label: str | int | None) -> tuple[Site, torch.Tensor]:
-        """The probe's whole site, and its unit vector there."""
+    def _direction(self, label: str | int | None) -> tuple[Site, torch.Tensor, int]:
+        """The probe's whole site, its unit vector there, and which row of `weight` that is."""
         weight = self.weight
         site, *others = whole_sites(self._saved.reading.sources)
         if others or site == LEXICAL or weight.shape[1] != self._encoder.width(site):
@@ -239,14 +308,15 @@ class TrainedProbe:
             raise UserError(f"`label` is {label!r}; give one of {names}")
         row = 0 if label is None else names.index(str(label))
         positive = positive_class(self._saved.schema, self._positive_label)
-        direction = torch.from_numpy(weight[row if positive is None else 0])
+        output = row if positive is None else 0
+        direction = torch.from_numpy(weight[output])
         if label is not None and positive not in (None, row):  # Two classes share one direction.
             direction = -direction
         if not direction.any():
             raise UserError(
                 "this probe's weights are all 0, so it has no direction; try another layer"
             )
-        return site, direction / direction.norm()
+        return site, direction / direction.norm(), output
 
     def _task(
         self,
@@ -290,7 +360,11 @@ class TrainedProbe:
         return cast(Probe, probe)
 
     def _logits(self, task: TextTask, probe: Probe) -> np.ndarray:
-        feed = TokenFeed(task, task.splits["test"], self._placement)
+        with self._original.repeated_on(self._encoder.model):
+            return self._unedited_logits(task, task.splits["test"], probe)
+
+    def _unedited_logits(self, task: TextTask, examples: Examples, probe: Probe) -> np.ndarray:
+        feed = TokenFeed(task, examples, self._placement)
         module = self._placement.wrap(ProbeSet([probe], self._encoder))
         batches = feed.scoring_batches(self._config.training)
         return compute_outputs(module, feed, batches, self._placement.world)
@@ -305,7 +379,8 @@ class TrainedProbe:
         by_text: dict[int, np.ndarray] = {}
         for rows in sorted_batches(texts, _PIECES):
             batch = placement.move(texts.batch(rows))
-            layers = encoder(batch, whole_sites(probe.view.sites))
+            with self._original.repeated_on(self._encoder.model):
+                layers = encoder(batch, whole_sites(probe.view.sites))
             count = int(texts.lengths[rows].sum())
             ones = torch.ones(count, 1, dtype=torch.bool)
             alone = {"attention_mask": ones, "target_mask": ones}

@@ -42,9 +42,9 @@ class AffineEdit(Edit):
         return cls(site, no_directions, no_directions, torch.zeros_like(shift), shift)
 
     @classmethod
-    def ablation(cls, site: Site, unit: Tensor) -> "AffineEdit":
-        zeros = torch.zeros_like(unit)
-        return cls(site, unit[None], unit[None], zeros, zeros)
+    def ablation(cls, site: Site, unit: Tensor, to: float) -> "AffineEdit":
+        """Set the coordinate along a unit vector."""
+        return cls(site, unit[None], unit[None], to * unit, torch.zeros_like(unit))
 
     @property
     def width(self) -> int:

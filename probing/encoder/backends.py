@@ -4,6 +4,8 @@ Both split text as text: a word that reads `[SEP]` or `</s>` is spelt with ordin
 """
 
 import json
+import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -58,6 +60,14 @@ class RustBackend:
             offsets.append((start, start + len(text[start:end].rstrip(" "))))
         return encoding.ids, offsets
 
+    def with_words(self, text: str) -> tuple[list[int], list[int]]:
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        if len(set(encoding.word_ids)) > 1:
+            return encoding.ids, encoding.word_ids
+        # Some tokenizers cut a text straight into pieces. Their words are what spaces divide.
+        word_ends = [word.end() for word in re.finditer(r"\S+", text)]
+        return encoding.ids, [bisect_left(word_ends, end) for _, end in encoding.offsets]
+
     def framed(self, text: str, *, twice: bool) -> Framed:
         encoding = self._tokenizer.encode(text, text if twice else None)
         return encoding.ids, encoding.type_ids, encoding.special_tokens_mask
@@ -90,6 +100,12 @@ class PythonBackend:
         raise UserError(
             f"a {type(self._tokenizer).__name__} doesn't say which characters a piece stands for, "
             "which question answering and spans need; use a tokenizer that has a tokenizer.json"
+        )
+
+    def with_words(self, text: str) -> tuple[list[int], list[int]]:
+        raise UserError(
+            f"a {type(self._tokenizer).__name__} doesn't say which word a piece is of; unset "
+            "mask_rest_of_word, or use a tokenizer that has a tokenizer.json"
         )
 
     def framed(self, text: str, *, twice: bool) -> Framed:

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from probing.core.edit import AffineEdit
 from probing.core.site import Site
+from probing.encoder.first_position import FirstPositions
 from probing.encoder.inputs import Batch
+from probing.encoder.recorders import recording_last
 from probing.encoder.sites import blocks_of, library_states
 from probing.encoder.towers import Tap, leading
 from probing.errors import UserError
@@ -18,30 +20,30 @@ from probing.errors import UserError
 Change = Callable[[Tensor], Tensor]
 
 
-def hook(body: nn.Module, tap: Tap, change: Change) -> Any:
-    """Change the vectors that pass the tap, on every piece. Returns the hook's handle. It runs
-    first, so that the hooks which record layers see what it gives."""
-    module = body.get_submodule(tap.module)
-    checked = partial(_change_if_it_fits, tap, change)
-    if tap.is_input:
-        edit = partial(_edit_input, checked)
-        return module.register_forward_pre_hook(edit, prepend=True, with_kwargs=True)
-    return module.register_forward_hook(partial(_edit_output, checked), prepend=True)
-
-
 @contextmanager
-def applied(model: Any, model_type: str, tap: Tap, change: Change) -> Iterator[None]:
-    """`hook` a user's own model, with or without a head, which must be of that type."""
-    bare = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT
-    body = getattr(bare, "base_model", None)
-    its_type = getattr(getattr(body, "config", None), "model_type", type(model).__name__)
-    if body is None or its_type != model_type or tap.module not in dict(body.named_modules()):
-        raise UserError(
-            f"this was fitted on a {model_type} model, at {tap.module}, and `model` "
-            f"({its_type}) has no such place; give the run's model, as transformers loads it"
-        )
-    with hook(body, tap, change):
+def hook(
+    body: nn.Module, tap: Tap, change: Change, *, spares_first: bool = False
+) -> Iterator[None]:
+    """While in use, change the vectors that pass the tap: on every piece, or on all but each text's
+    first. The change follows those that are there already, and the recorded layers show it."""
+    module = body.get_submodule(tap.module)
+    change = partial(_change_if_it_fits, tap, change)
+    with ExitStack() as stack:
+        if spares_first:
+            first_positions = FirstPositions()
+            stack.enter_context(first_positions.watch(body, tap))
+            change = partial(_change_after_first, first_positions, change)
+        if tap.is_input:
+            edit = partial(_edit_input, change)
+            stack.enter_context(module.register_forward_pre_hook(edit, with_kwargs=True))
+        else:
+            stack.enter_context(module.register_forward_hook(partial(_edit_output, change)))
+        stack.enter_context(recording_last(module))
         yield
+
+
+def _change_after_first(positions: FirstPositions, change: Change, vectors: Tensor) -> Tensor:
+    return positions.kept(vectors, change(vectors))
 
 
 def _change_if_it_fits(tap: Tap, change: Change, vectors: Tensor) -> Tensor:

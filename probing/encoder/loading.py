@@ -16,6 +16,7 @@ from probing.encoder.alterations import find_alterations, skipped_code
 from probing.encoder.checkpoint import accepted, count_parameters, own_tokenizer_code, read_body
 from probing.encoder.encoder import Encoder, is_dropout_key
 from probing.encoder.library import NO_REMOTE_CODE, explained, quiet, without_kernels
+from probing.encoder.recorders import record_last
 from probing.encoder.scratch import new_model
 from probing.encoder.seeding import seeded
 from probing.encoder.settings import SCRATCH_MODELS, EncoderSettings
@@ -118,6 +119,8 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
             )
         is_rescaled = hasattr(base, "layers_are_rescaled")  # RWKV divides its weights as it runs
         own = deepcopy(base) if is_rescaled else sharing_weights(base, own_parameters=True)
+        for module in own.modules():
+            record_last(module)
         encoder = Encoder(without_kernels(own), tokenizer, [origins.in_memory(model)], alterations)
     tower = base.get_submodule(encoder.tower_name)
     if skipped := skipped_code(outermost, tower):

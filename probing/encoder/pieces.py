@@ -166,6 +166,11 @@ class PieceEncoder:
         """The pieces, with no special ones, and the range of characters that each stands for."""
         return self._backend.with_offsets(text)
 
+    def encode_with_words(self, text: str) -> tuple[list[int], list[int]]:
+        """A text's bare pieces, and for each the number of its word, as the tokenizer divides
+        them."""
+        return self._backend.with_words(text)
+
     def frame(
         self,
         first: list[int],

@@ -17,19 +17,15 @@ class Whitening:
         self._axes = axes[:, kept]
         self._roots = variances[kept].sqrt()
 
+    @property
+    def rank(self) -> int:
+        """In how many directions the vectors vary."""
+        return len(self._roots)
+
     def concept(self, cross: Tensor) -> tuple[Tensor, Tensor]:
         """The `reads` and `writes` of the `AffineEdit` that removes the labels, from Cov(x, z) as
         [width, labels]."""
         whitened = (self._axes / self._roots).T @ cross
         left, values, _ = torch.linalg.svd(whitened, full_matrices=False)
-        return self._maps(left[:, values > TOLERANCE])
-
-    def random(self, rank: int, seed: int) -> tuple[Tensor, Tensor]:
-        """The same for so many directions at random in the whitened space."""
-        generator = torch.Generator().manual_seed(seed)
-        # Drawn in the model's coordinates, so that the eigenvectors' signs don't matter.
-        drawn = torch.randn(len(self._axes), rank, generator=generator, dtype=self._axes.dtype)
-        return self._maps(torch.linalg.qr(self._axes.T @ drawn).Q)
-
-    def _maps(self, basis: Tensor) -> tuple[Tensor, Tensor]:
+        basis = left[:, values > TOLERANCE]
         return (self._axes / self._roots @ basis).T, (self._axes * self._roots @ basis).T

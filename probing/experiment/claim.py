@@ -110,7 +110,7 @@ def _earlier(folder: RunFolder) -> dict[str, Any] | None:
 
 def _without_first_position(recorded: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
     """A task's recorded settings, less those that decide only about a decoder's first position."""
-    idle = {"start_token"}
+    idle = {"start_token", "edit_first_position"}
     if {recorded.get("pool_over"), now.get("pool_over")} == {"all", "auto"}:
         idle.add("pool_over")
     return {key: value for key, value in recorded.items() if key not in idle}

@@ -54,6 +54,7 @@ _LABELLING_SETTINGS = {
     **_PROBE_SETTINGS,
 }
 _SENTENCE_SETTINGS = {"pool_over": "all", "template": None, "special_tokens": "text"}
+_ERASURE_SETTINGS = {"edit_first_position": True}
 _UNWRITTEN_PARAMS = {
     "start_token": False,
     "pool_over": "all",
@@ -78,7 +79,7 @@ def settings(stored: State) -> State:
     """A settings.json. Its tasks are `inherited`: the folder's files for them have former keys."""
     tasks = {name: _task_settings(values) for name, values in stored["tasks"].items()}
     run = _RUN_SETTINGS | stored["run"]
-    stored = stored | {"params": _UNWRITTEN_PARAMS | stored["params"]}
+    stored = stored | {"params": _unwritten_params(stored) | stored["params"]}
     inherited = [name for name, values in tasks.items() if not _coded_across_groups(values)]
     inherited = [name for name in inherited if not _analysed_other_pieces(tasks[name], tasks)]
     return stored | {"run": run, "tasks": tasks, "inherited": inherited}
@@ -92,10 +93,11 @@ def config(path: Path, text: str) -> str:
         record = json.loads(path.with_name("settings.json").read_bytes())
         if record["format_version"] != 1:
             return text
+        former = _unwritten_params(record)
     except (OSError, ValueError, KeyError, TypeError):  # It is no run's, or that is refused later.
         return text
-    unstated = [key for key in _UNWRITTEN_PARAMS if not re.search(rf"(?m)^{key}\b", text)]
-    return text + "".join(f"\n{key} = {json.dumps(_UNWRITTEN_PARAMS[key])}" for key in unstated)
+    unstated = [key for key in former if not re.search(rf"(?m)^{key}\b", text)]
+    return text + "".join(f"\n{key} = {json.dumps(former[key])}" for key in unstated)
 
 
 def results(stored: State) -> State:
@@ -249,7 +251,17 @@ def _task_settings(stated: State) -> State:
         # The main metric counted the excluded labels too.
         is_by_accuracy = "pool_type" in values and not values["label_separator"]
         values["metric"] = "accuracy" if is_by_accuracy else "f1"
-    return values
+    return values | (_ERASURE_SETTINGS if _is_erased(values) else {})
+
+
+def _unwritten_params(record: State) -> State:
+    """For the run that a settings.json records."""
+    erases = any(map(_is_erased, record["tasks"].values()))
+    return _UNWRITTEN_PARAMS | (_ERASURE_SETTINGS if erases else {})
+
+
+def _is_erased(task_settings: State) -> bool:
+    return "analyses" in task_settings and "erasure" in task_settings["analyses"]
 
 
 def _probe(state: State) -> State:
@@ -279,7 +291,7 @@ def _probe(state: State) -> State:
 
 
 def _eraser(state: State) -> State:
-    return state | {"site": _site(state["site"])}
+    return state | {"site": _site(state["site"]), "spares_first": False}
 
 
 def _checkpoint(state: State) -> State:

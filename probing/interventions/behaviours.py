@@ -24,6 +24,7 @@ _MASKED_SHARE = 0.15
 class Behaviour(ABC):
     name: str
     metric: str
+    higher_is_better = True
 
     @property
     @abstractmethod
@@ -67,6 +68,7 @@ class OwnLoss(Behaviour):
     texts: Texts
     encoder: Encoder
     metric = "loss_bits"
+    higher_is_better = False
 
     @property
     def key(self) -> str:

@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,90 +16,116 @@ from probing.core.job import Job
 from probing.core.moments import Moments
 from probing.core.site import Site, whole_sites
 from probing.core.work import Outcome
+from probing.encoder.inputs import Texts, sorted_batches
 from probing.encoder.towers import Tap
 from probing.estimators.from_moments import FromMoments, MomentsOf
 from probing.estimators.leace import Whitening
 from probing.files import archive
-from probing.files.hashing import derive_seed, digest
+from probing.files.hashing import digest
 from probing.tasks.pooled import PooledFeatures
 
-CONCEPT = "concept"
 _CONTENT = "eraser"
 _PIECES_AT_ONCE = 1024
 
 
-def control_name(seed: int) -> str:
-    return f"control {seed}"
-
-
-def eraser_in(outcome: Outcome, site: Site, name: str = CONCEPT) -> AffineEdit:
-    """The concept's eraser, or a control's, from an outcome of `Erasers`."""
+def eraser_in(outcome: Outcome, site: Site) -> AffineEdit:
+    """From an outcome of `Erasers`."""
     weights = outcome.weights
     centre = weights["centre"]
-    maps = weights[f"{name} reads"], weights[f"{name} writes"]
-    return AffineEdit(site, *maps, centre, torch.zeros_like(centre))
+    return AffineEdit(site, weights["reads"], weights["writes"], centre, torch.zeros_like(centre))
+
+
+def erases_everything(outcome: Outcome) -> bool:
+    """Whether the eraser removes every direction in which the training vectors vary."""
+    return 0 < len(outcome.weights["reads"]) == int(outcome.weights["varying"])
 
 
 @dataclass(frozen=True, eq=False)
 class Erasers(FromMoments):
-    """LEACE for the labels, and for each seed a control that erases as many random directions."""
+    """LEACE for each job's labels."""
 
-    seeds: Sequence[int]
     whitens_pieces: bool
     """Whether the whitening comes from all the training texts' pieces, and not from the targets'
     vectors. A few hundred sentence vectors say little of how the pieces vary, which are all
     edited."""
+    spares_first: bool
+    """Whether each text's first piece is left out of that."""
 
     @property
     def key(self) -> str:
-        return digest("leace", self.seeds, self.whitens_pieces)
+        return digest("leace", self.whitens_pieces, self.spares_first)
 
     def outcomes(self, jobs: Sequence[Job], moments: MomentsOf) -> dict[Job, Outcome]:
         of_pieces = self._piece_covariances(jobs) if self.whitens_pieces else {}
-        return {job: self._outcome(job, moments, of_pieces) for job in jobs}
-
-    def _outcome(self, job: Job, moments_of: MomentsOf, of_pieces: dict[Site, Tensor]) -> Outcome:
-        """Where a target has several vectors, such as two spans', the labels' covariance with each
-        of them is erased."""
-        (site,) = job.reading.sources
-        moments, _ = moments_of(job, full=not of_pieces)
-        count = job.fit.features.parts
-        width = job.fit.features.width(site) // count
-        parts = [slice(part * width, (part + 1) * width) for part in range(count)]
-        if of_pieces:
-            covariance = of_pieces[site.whole][site.columns(width), site.columns(width)]
-        else:
-            joint = moments.covariance.cpu()
-            covariance = torch.stack([joint[part, part] for part in parts]).mean(dim=0)
-        whitening = Whitening(covariance)
-        cross = moments.cross.cpu()
-        maps = {CONCEPT: whitening.concept(torch.cat([cross[part] for part in parts], dim=1))}
-        if not job.partition.fold:  # A fold's eraser serves only the probe that tests it.
-            rank = len(maps[CONCEPT][0])
-            for seed in self.seeds:
-                drawn = whitening.random(rank, derive_seed("erasure", seed, site.name))
-                maps[control_name(seed)] = drawn
-        weights = {"centre": moments.mean.cpu().view(-1, width).mean(dim=0)}
-        for name, (reads, writes) in maps.items():
-            weights |= {f"{name} reads": reads, f"{name} writes": writes}
-        return Outcome(weights=weights)
+        # A concept and its controls differ only in their labels, so they share a whitening.
+        sharing: dict[object, list[Job]] = {}
+        for job in jobs:
+            rows = None if of_pieces else job.partition.fit.key
+            sharing.setdefault((job.reading.sources, rows), []).append(job)
+        outcomes = {}
+        for first, *others in sharing.values():
+            first_moments, _ = moments(first, full=not of_pieces)
+            whitening = Whitening(_covariance(first, first_moments, of_pieces))
+            outcomes[first] = _outcome(first, first_moments, whitening)
+            for job in others:
+                outcomes[job] = _outcome(job, moments(job, full=False)[0], whitening)
+        return outcomes
 
     def _piece_covariances(self, jobs: Sequence[Job]) -> dict[Site, Tensor]:
-        """By whole site, over all the pieces of the training texts, from a pass that stores
-        nothing. No label takes part."""
+        """By whole site, over the pieces of the training texts, from a pass that stores nothing. No
+        label takes part."""
         features = cast(PooledFeatures, jobs[0].fit.features)
         activations = features.activations
         texts = features.examples.select(jobs[0].partition.training.rows).texts
+        is_used = self._used_pieces(texts)
         covariances: dict[Site, Tensor] = {}
         sites = whole_sites(job.reading.sources[0] for job in jobs)
         for _, of_one_width in groupby(sites, activations.encoder.width):
             together = tuple(of_one_width)
             moments = Moments(full=True)
+            seen = 0
             for block in activations.live(texts, Selection(None, together)):
-                for pieces in block.split(_PIECES_AT_ONCE):
+                used = block[is_used[seen : seen + len(block)]]
+                seen += len(block)
+                for start in range(0, len(used), _PIECES_AT_ONCE):
+                    pieces = used[start : start + _PIECES_AT_ONCE]
                     moments.add(pieces.to(self.device).transpose(0, 1).double())
             covariances |= dict(zip(together, moments.covariance.cpu(), strict=True))
         return covariances
+
+    def _used_pieces(self, texts: Texts) -> Tensor:
+        """A boolean for each piece, in the order in which the texts are encoded."""
+        lengths = texts.lengths[np.concatenate(sorted_batches(texts, _PIECES_AT_ONCE))]
+        is_used = np.ones(lengths.sum(), bool)
+        is_used[np.cumsum(lengths) - lengths] = not self.spares_first
+        return torch.from_numpy(is_used)
+
+
+def _covariance(job: Job, moments: Moments, of_pieces: dict[Site, Tensor]) -> Tensor:
+    """Of one vector at the job's site. A target may have several side by side, such as two
+    spans'."""
+    (site,) = job.reading.sources
+    count = job.fit.features.parts
+    width = job.fit.features.width(site) // count
+    if of_pieces:
+        return of_pieces[site.whole][site.columns(width), site.columns(width)]
+    joint = moments.covariance.cpu()
+    parts = [slice(part * width, (part + 1) * width) for part in range(count)]
+    return torch.stack([joint[part, part] for part in parts]).mean(dim=0)
+
+
+def _outcome(job: Job, moments: Moments, whitening: Whitening) -> Outcome:
+    """Where a target has several vectors, the labels' covariance with each of them is erased."""
+    count = job.fit.features.parts
+    cross = moments.cross.cpu()
+    if job.fit.split_targets.label_values is not None:
+        # In standard units, so that the values' own don't decide what counts as a direction.
+        deviation = moments.label_variance.sqrt().cpu()
+        cross = cross / deviation.where(deviation > 0, 1.0)
+    reads, writes = whitening.concept(torch.cat(cross.chunk(count), dim=1))
+    centre = moments.mean.cpu().view(count, -1).mean(dim=0)
+    varying = torch.tensor(whitening.rank)
+    return Outcome(weights={"reads": reads, "writes": writes, "centre": centre, "varying": varying})
 
 
 @dataclass(frozen=True)
@@ -108,14 +135,18 @@ class SavedEraser:
     tap: Tap
     """Where the model has that site. Its module is named from the model's body."""
     model_type: str
+    spares_first: bool
+    """Whether it leaves each text's first position alone."""
 
     def save(self, path: Path) -> None:
         state = {**vars(self.edit), "tap": self.tap, "model_type": self.model_type}
-        archive.save(path, _CONTENT, state)
+        archive.save(path, _CONTENT, state | {"spares_first": self.spares_first})
 
     @classmethod
     def load(cls, path: Path) -> "SavedEraser":
         state = archive.load(path, _CONTENT)
         tap = Tap(*state.pop("tap"))
         model_type = state.pop("model_type")
-        return cls(AffineEdit(**state | {"site": Site(*state["site"])}), tap, model_type)
+        spares_first = state.pop("spares_first")
+        edit = AffineEdit(**state | {"site": Site(*state["site"])})
+        return cls(edit, tap, model_type, spares_first)

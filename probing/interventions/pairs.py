@@ -2,7 +2,6 @@
 one?"""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -171,8 +170,6 @@ class PairsTask(ScoredTask[Pairs]):
             ends = (i for i in (tokenizer.bos_token_id, tokenizer.eos_token_id) if i is not None)
             self._start = self._start or tuple(ends)[:1]
             self._end = ()
-            if not self._start:
-                self.notify("the tokenizer has no start token, so a first piece isn't scored")
         elif self._mask_id is None:
             raise UserError(
                 f"{name}: the model is no decoder, and its tokenizer has no mask token, so it "
@@ -231,6 +228,13 @@ class PairsTask(ScoredTask[Pairs]):
                 )
         # A piece may join the prompt's end to a sentence. Both are then scored from that piece on.
         given = min(common_length(prompt_ids, ids) for ids, _ in encoded)
+        (good, _), (bad, _) = encoded
+        if self._causal and not start and good[:1] != bad[:1]:
+            raise UserError(
+                f"{record.place}: the sentences differ in their first piece, which has no "
+                "probability, as the tokenizer has no start token; remove the pair, or name a "
+                "`tokenizer` that has one"
+            )
         size = self._encoder.windows.size
         for ids, words in encoded:
             if not given < len(ids) <= size - len(start) - len(self._end):
@@ -247,14 +251,12 @@ class PairsTask(ScoredTask[Pairs]):
         return Markup(self._encoder.tokenizer, self._encoder.pieces)
 
     def _pieces(self, text: str) -> tuple[list[int], list[int]]:
-        """With the number of each one's word, where a punctuation mark is a word of its own."""
+        """With a number for each, which those that are masked together share."""
         pieces = self._encoder.pieces
         if self._causal or not self._settings.mask_rest_of_word:
             ids = pieces.encode_bare(text)
             return ids, list(range(len(ids)))
-        ids, offsets = pieces.encode_with_offsets(text)
-        starts = [word.start() for word in re.finditer(r"\w+|\S", text)]
-        return ids, np.searchsorted(starts, [end for _, end in offsets]).tolist()
+        return pieces.encode_with_words(text)
 
 
 def _endings(pairs: Pairs, joined: bool, whole: bool) -> Cloze:

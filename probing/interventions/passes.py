@@ -33,7 +33,7 @@ class LearntEdit(NamedTuple):
 
     job: Work
     name: str
-    """Which of the edits that the job's outcome gives it is."""
+    """It says how `make` gets the edit from the job's outcome."""
     make: Callable[[Outcome], Edit]
 
     @property
@@ -51,11 +51,14 @@ class EditJob(Work):
     edit: Edit | LearntEdit | None
     """None for the untouched model."""
     model: Activations
+    spares_first: bool = False
+    """Whether the edit leaves each text's first position alone."""
 
     @cached_property
     def key(self) -> str:
         model = self.model.fingerprint, self.model.language_model.key
-        return digest(self.name, *model, self.behaviour.key, self.edit and self.edit.key)
+        edit = self.edit and (self.edit.key, self.spares_first)
+        return digest(self.name, *model, self.behaviour.key, edit)
 
     @property
     def runner(self) -> Runner:
@@ -95,7 +98,7 @@ class _Passes:
         )
         self._questions = digest(self._cloze.ids.values, self._cloze.reads.values)
         edits = {job: job.the_edit(workplace.needed) for job in jobs}
-        self._edits = [edit for edit in edits.values() if edit is not None]
+        self._edits = [(edit, job.spares_first) for job, edit in edits.items() if edit is not None]
         # In the model's answers the untouched pass comes first, and then each edit's.
         numbers = iter(range(1, len(jobs) + 1))
         self._pass_of_job = [0 if edit is None else next(numbers) for edit in edits.values()]

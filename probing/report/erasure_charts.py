@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from probing.core.site import Site
 from probing.report import charts
 from probing.report.charts import Chart, Style
 from probing.report.figures import Series, by_layer
 from probing.report.probe_figures import of_run
 from probing.report.runs import TaskRun, TaskScores, basis, metric_name
-from probing.report.table import OPTIMISTIC, Cell, Table, caveat, columns_of
+from probing.report.table import HOLM, OPTIMISTIC, Cell, Table, caveat, columns_of
 from probing.report.text import slug
 from probing.results.file import Row
 from probing.results.summary import Layer, SeedMean, means_by
@@ -29,21 +30,23 @@ def erasure_table(task: TaskScores, *, members: bool = False) -> Table:
             metric = untouched["metric"]
             controls = _curve(run, name, "erased_control", metric)
             for row in _rows(run, name, "erased"):
-                layer, test = row["layer"], row.get("against_untouched", {})
+                layer = row["layer"]
                 records.append(
                     {"run": run.name, "behaviour": name, "layer": layer}
                     | {"decoded": _value(decoded.get(layer)), "guarded": _value(guarded.get(layer))}
                     | {"untouched": untouched["metrics"][metric], "erased": row["metrics"][metric]}
                     | {"control": _value(controls.get(layer))}
-                    | {"change": test.get("difference"), "p": test.get("p")}
-                    | {"95% interval": tuple(test["interval"]) if test.get("interval") else None}
+                    | _test_cells(row)
                     | {OPTIMISTIC: run.optimistic("val")}
                 )
     note = (
         f"Decoded and guarded are a probe's {metric_name(task.metric)} before and after erasure. "
         "The others are the model's accuracy on pairs, or for lm its loss in bits. The change is "
-        "erased minus untouched, with its paired test."
+        "erased minus untouched."
     )
+    notes = (sentence for run in task.runs for sentence in _control_notes(run))
+    verdicts = (verdict for run in task.runs for verdict in _verdicts(run))
+    note = " ".join([note, *dict.fromkeys(notes), *(() if members else verdicts)])
     said = f"{basis(task.runs, 'val')} {note}"
     if members:
         return Table("erasure-sets", "Erasure, set by set", note, columns_of(records), basis=said)
@@ -55,6 +58,54 @@ def has_groups(task: TaskScores) -> bool:
     return any(row["behaviour"] not in _named(run) for run, row in rows)
 
 
+def _test_cells(row: Row) -> dict[str, Cell]:
+    """A row is tested against its controls if it can be, and else against the untouched model."""
+    change = row.get("against_untouched", {})
+    cells: dict[str, Cell] = {"change": change.get("difference")}
+    if (test := row.get("against_control")) is None:
+        interval = tuple(change["interval"]) if change.get("interval") else None
+        return cells | {"its 95% interval": interval, "p": change.get("p")}
+    return cells | {
+        "minus control": test["difference"],
+        "95% interval": tuple(test["interval"]),
+        HOLM: test["p_holm"],
+        "used": "yes" if test["used"] else "no",
+    }
+
+
+def _controls_name(run: TaskRun) -> str:
+    """Only a control task's rows have a `draw`."""
+    has_draws = any("draw" in row for row in run.all_rows)
+    return "control tasks" if has_draws else "random directions"
+
+
+def _control_notes(run: TaskRun) -> Iterator[str]:
+    erased = [row for row in run.all_rows if row["condition"] == "erased"]
+    if erased:
+        yield f"The control is the mean with {_controls_name(run)} erased instead."
+    if any("against_control" in row for row in erased):
+        yield (
+            "The concept is used where erased is worse than its controls at 0.05, allowing for "
+            "their spread, with Holm's correction over the layers."
+        )
+    if any("against_untouched" in row and "against_control" not in row for row in erased):
+        yield "The plain p tests only the change, which a control may cause too."
+
+
+def _verdicts(run: TaskRun) -> Iterator[str]:
+    """A sentence for each behaviour. It covers every site, also those that the table doesn't."""
+    for name in _named(run):
+        tested = [r for r in run.all_rows if r.get("behaviour") == name and "against_control" in r]
+        used = [str(Site.of(row)) for row in tested if row["against_control"]["used"]]
+        subject = f"{name} in {run.name}" if run.name else name
+        if used:
+            separator = "; " if any("," in site for site in used) else ", "
+            layers = "layers" if used[1:] else "layer"
+            yield f"For {subject}, the concept is used at {layers} {separator.join(used)}."
+        elif tested:
+            yield f"For {subject}, no layer shows that it is used."
+
+
 def _charts(run: TaskRun) -> Iterator[Chart]:
     for name in _named(run):
         (untouched,) = _rows(run, name, "untouched")
@@ -63,7 +114,7 @@ def _charts(run: TaskRun) -> Iterator[Chart]:
         level = _curve(run, name, "untouched", metric)
         series = [
             Series(f"{name}, concept erased", Style(charts.RED), erased),
-            Series("random directions erased", Style(charts.GREEN, charts.DASHED), control),
+            Series(f"{_controls_name(run)} erased", Style(charts.GREEN, charts.DASHED), control),
             Series("untouched", Style(charts.BLACK, charts.DOTTED), level, baseline=True),
         ]
         said, warning = basis([run], "val", "Bands", metric), ""

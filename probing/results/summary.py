@@ -17,7 +17,7 @@ Layer = int | str
 Interval = tuple[float, float]
 
 SPLITS = {"val": "validation", "test": "test"}
-DETAILS = ("trained_on", "behaviour", "k")
+DETAILS = ("trained_on", "behaviour", "draw", "k")
 """Fields that tell apart rows of one condition, place and seed."""
 
 

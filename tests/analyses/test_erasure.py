@@ -15,14 +15,15 @@ import probing
 from tests import decoders, tiny
 
 PAIRS = [{"good": f"{x}A {x}b", "bad": f"{x}A {y}"} for x in "abcdef" for y in ("g", "hi", "ac")]
+HELD_OUT = [row["text"] for row in decoders.statements(20, seed=1)]
 
 
 @pytest.fixture
 def erasing(linear, tmp_path):
     """Keywords for a task on words, whose label is decided by their last letter."""
-    texts = [row["text"].split() for row in decoders.statements(120)]
+    texts = [text.split() for text in [*HELD_OUT, *(r["text"] for r in decoders.statements(120))]]
     records = [tiny.tagged(words, ["NVA"[ord(w[-1]) % 3] for w in words]) for words in texts]
-    tiny.write_edges(tmp_path / "a.json", records)
+    tiny.write_edges(tmp_path / "a.json", records[20:])
     tiny.write_edges(tmp_path / "b.json", records[:20])
     tasks = {"t": {"kind": "edge", "train": "a.json", "val": "b.json"}}
     tasks["agree"] = {"kind": "pairs", "val": PAIRS, "good_column": "good", "bad_column": "bad"}
@@ -47,7 +48,7 @@ def test_the_eraser_is_leace(erasing):
             assert erased[vectors.labels == label].mean(axis=0) == pytest.approx(
                 x.mean(axis=0), abs=1e-6
             )
-        fresh = LogisticRegression(tol=1e-8).fit(erased, vectors.labels)
+        fresh = LogisticRegression(tol=1e-8, max_iter=1000).fit(erased, vectors.labels)
         assert np.ptp(fresh.predict_proba(erased), axis=0).max() < 1e-3
     assert max(tiny.scores(results, condition="guarded").values()) < 0.55 < tiny.scores(results)[0]
 
@@ -60,14 +61,15 @@ def test_behaviour_is_the_users_own_models_under_the_eraser(erasing, tmp_path, f
     network, tokenizer = decoders.model(family), decoders.tokenizer()
 
     @torch.no_grad()
-    def nats(text, start=()):
-        ids = torch.tensor([[*start, *tokenizer(text).input_ids]])
+    def nats(text):
+        ids = torch.tensor([[0, *tokenizer(text).input_ids]])
         return float(network(ids, labels=ids).loss) * (ids.shape[1] - 1)
 
     def behaviour():
-        texts = [row["text"] for row in decoders.statements(120)[:20]]
-        accuracy = np.mean([nats(pair["good"], [0]) < nats(pair["bad"], [0]) for pair in PAIRS])
-        return pytest.approx([accuracy, sum(map(nats, texts)) / (20 * 8) / math.log(2)], abs=1e-4)
+        accuracy = np.mean([nats(pair["good"]) < nats(pair["bad"]) for pair in PAIRS])
+        return pytest.approx(
+            [accuracy, sum(map(nats, HELD_OUT)) / (20 * 9) / math.log(2)], abs=1e-4
+        )
 
     def found(condition, layer):
         return [row["metrics"][row["metric"]] for row in tiny.rows(results, condition, layer=layer)]
@@ -138,7 +140,9 @@ def test_a_property_that_is_used_is_told_from_one_that_is_only_there(linear, tmp
     for name, step in ("number", 1), ("colour", 2):
         records = [tiny.tagged([x], ["ab"[i // step % 2]]) for i, x in enumerate(letters)]
         path = tiny.write_edges(tmp_path / f"{name}.json", records)
-        tasks[name] = {"kind": "edge", "train": path, "val": path}
+        tasks[name] = {"kind": "edge", "train": path}
+        longer = [record | {"text": f"{record['text']} ."} for record in records]
+        tasks[name]["val"] = tiny.write_edges(tmp_path / f"{name}-val.json", longer)
     results = probing.run(
         **linear | {"model": network, "tokenizer": tokenizer},
         **{"tasks": tasks, "target_tasks": ["number", "colour"], "layers": [1]},
@@ -148,18 +152,22 @@ def test_a_property_that_is_used_is_told_from_one_that_is_only_there(linear, tmp
     number, colour = tiny.rows(results, "erased")
     assert number["metrics"]["accuracy"] < 0.7
     assert number["against_untouched"]["p"] < 0.01
-    assert [r["metrics"]["accuracy"] for r in (colour, *tiny.rows(results, "erased_control"))] == [
+    assert {r["metrics"]["accuracy"] for r in (colour, *tiny.rows(results, "erased_control"))} == {
         1
-    ] * 3
+    }
+    assert (number["against_control"]["used"], colour["against_control"]["used"]) == (True, False)
+    for shown in str(results), (results.folder / "report.html").read_text():
+        assert "For agree, the concept is used at layer 1." in shown
+        assert "For agree, no layer shows that it is used." in shown
 
 
-def test_a_sentence_task_is_whitened_by_all_its_pieces(linear):
+def test_a_sentence_task_is_whitened_by_all_its_pieces_but_the_first(linear):
     rows, network, tokenizer = decoders.statements(40), decoders.model(), decoders.tokenizer()
-    tasks = tiny.sentences(rows, val=rows[:10])
+    tasks = tiny.sentences(rows, val=decoders.statements(10, seed=1))
     results = probing.run(**linear, tasks=tasks, layers=[2], analyses=["erasure"])
     pieces = np.array(
-        [decoders.states(network, tokenizer(r["text"]).input_ids)[2] for r in rows], float
-    )
+        [decoders.states(network, [0, *tokenizer(r["text"]).input_ids])[2] for r in rows], float
+    )[:, 1:]
     last, inverse = pieces[:, -1], np.linalg.inv(np.cov(pieces.reshape(-1, 32).T))
     gap = last[1::2].mean(axis=0) - last[::2].mean(axis=0)
     expected = last - np.outer((last - last.mean(axis=0)) @ inverse @ gap, gap) / (
@@ -185,3 +193,89 @@ def test_a_lost_eraser_is_made_again(erasing):
         probing.load_eraser(folder, "t", 1)
     probing.run(**erasing)
     assert np.array_equal(probing.load_eraser(folder, "t", 1)(vectors), erased)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_decoders_first_position_is_fitted_and_edited_only_if_asked(erasing, asked):
+    erasing |= {"layers": [2], "start_token": 0}
+    results = probing.run(**erasing, edit_first_position=asked)
+    vectors = probing.get_vectors("t", **erasing)
+    first = 0 if asked else 1
+    is_fitted = np.arange(len(vectors.labels)) % 3 >= first  # Each text has three words.
+    x = torch.tensor(vectors.layers[2][is_fitted]).double()
+    labels = torch.tensor(vectors.labels[is_fitted, None] == np.array(["N", "V", "A"])).double()
+    leace = LeaceEraser.fit(x, labels, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-8)
+
+    def erase(_, __, output):
+        return torch.cat([output[:, :first], leace(output[:, first:].double()).float()], dim=1)
+
+    network = decoders.model()
+    ids = torch.tensor(decoders.tokenizer()(HELD_OUT).input_ids)
+    with network.model.layers[1].register_forward_hook(erase), torch.no_grad():
+        expected = network(ids, labels=ids)
+    (row,) = tiny.rows(results, "erased")
+    assert row["metrics"]["loss_bits"] == pytest.approx(
+        float(expected.loss) / math.log(2), abs=1e-4
+    )
+    with probing.load_eraser(results.folder, "t", 2).applied(network), torch.no_grad():
+        assert torch.allclose(network(ids).logits, expected.logits, atol=1e-3)
+
+
+def test_controls_are_drawn_so_many_times_with_the_concepts_rank(erasing):
+    results = probing.run(**erasing | {"layers": [1, 2]}, controls=4)
+    tests = []
+    for layer in 1, 2:
+        (erased,) = tiny.rows(results, "erased", layer=layer)
+        controls = tiny.rows(results, "erased_control", layer=layer)
+        assert [(row["draw"], row["rank"]) for row in controls] == [(n, 2) for n in (1, 2, 3, 4)]
+        losses = {row["metrics"]["loss_bits"] for row in controls}
+        assert len(losses) == 4
+        gap = erased["metrics"]["loss_bits"] - np.mean(list(losses))
+        assert erased["against_control"]["difference"] == pytest.approx(gap)
+        tests.append(erased["against_control"])
+    least, most = sorted(tests, key=lambda test: test["p"])
+    assert least["p_holm"] == min(1, 2 * least["p"])
+    assert most["p_holm"] == max(least["p_holm"], most["p"])
+
+
+def test_a_concept_that_fills_a_head_is_refused(linear):
+    rows = [row | {"label": f"c{i % 9}"} for i, row in enumerate(decoders.statements(54))]
+    keywords = {"tasks": tiny.sentences(rows, folds=2), "layers": [1], "analyses": ["erasure"]}
+    with pytest.raises(probing.UserError, match=r"take 8 directions.* head 0 has only 8.*`sites`"):
+        probing.run(**linear, **keywords, sites=["heads"])
+
+
+def test_a_concept_that_takes_all_that_varies_is_not_tested(linear, tmp_path):
+    """At layer 0 a word's vector is one of three, and its label is the word."""
+    texts = np.random.default_rng(0).choice(list("abc"), (60, 6)).tolist()
+    records = [{"text": "x " + " ".join(words), "targets": []} for words in texts]
+    for record, words in zip(records, texts, strict=True):
+        record["targets"] = [{"span1": [i, i + 1], "label": w} for i, w in enumerate(words, 1)]
+    task = {"kind": "edge", "train": tiny.write_edges(tmp_path / "a.json", records), "folds": 2}
+    results = probing.run(**linear, tasks={"t": task}, layers=[0, 2], analyses=["erasure"])
+    assert ["against_control" in row for row in tiny.rows(results, "erased")] == [False, True]
+    assert any("at layer 0 the concept takes every" in n for n in results.tasks["t"]["notices"])
+
+
+def test_real_labels_are_erased_whatever_their_unit(linear):
+    rows = decoders.statements(60)
+    values = np.arange(60) % 2 + np.random.default_rng(0).normal(0, 0.1, 60)
+    rows = [row | {"label": 1e-12 * value} for row, value in zip(rows, values, strict=True)]
+    tasks = tiny.sentences(rows[:50], val=rows[50:], label_type="real", pool_type="mean")
+    keywords = linear | {"tasks": tasks, "layers": [1]}
+    results = probing.run(**keywords, analyses=["erasure"])
+    raw = probing.get_vectors("t", **keywords).layers[1].astype(float)
+    erased = probing.load_eraser(results.folder, "t", 1)(raw)
+    before, after = (np.abs(np.corrcoef(values[:50], x.T)[0, 1:]).max() for x in (raw, erased))
+    assert before > 0.3 and after < 1e-4
+
+
+@pytest.mark.parametrize("labels", ["ab", "abc"])
+def test_guarded_is_the_constant_answers_score_when_classes_are_balanced(linear, labels):
+    """Half of the rows have the first label."""
+    rows = decoders.statements(72, labels[0] * (len(labels) - 2) + labels)
+    tasks = tiny.sentences(rows[:48], val=rows[48:], pool_type="mean", class_weight="balanced")
+    results = probing.run(**linear, tasks=tasks, layers=[1, 2, 3], analyses=["erasure"])
+    for row in tiny.rows(results, "guarded"):
+        assert row["metrics"]["accuracy"] == 0.5
+        assert row["metrics"].get("auroc", 0.5) == 0.5

@@ -59,7 +59,7 @@ def test_steering_moves_the_logit_by_the_norm(linear, family, layer):
     plain = greedy()
     with probe.steer(network, scale=4.0):
         if (family, layer) != ("bloom", 0):  # it lists layer 0 before the edit's place
-            moved = logits(probe, network) - before
+            moved = (logits(probe, network) - before)[1:]
             assert moved == pytest.approx(4 * np.linalg.norm(probe.weight), rel=1e-3)
         cached, whole = greedy(use_cache=True), greedy(use_cache=False)
     assert cached[0] == whole[0]
@@ -72,10 +72,10 @@ def test_ablation_leaves_only_the_bias_and_ends_after_an_error(linear):
     before = logits(probe, network)
     with pytest.raises(probing.UserError, match="give one of"):
         probe.ablate(network)
-    with pytest.raises(ZeroDivisionError), probe.ablate(network, label="b"):
+    with pytest.raises(ZeroDivisionError), probe.ablate(network, to=0, label="b"):
         ablated = logits(probe, network)
         _ = 1 / 0
-    assert ablated[:, 1] == pytest.approx(probe.bias[1], abs=1e-3)
+    assert ablated[1:, 1] == pytest.approx(probe.bias[1], abs=1e-3)
     assert np.array_equal(logits(probe, network), before)
     with (
         pytest.raises(probing.UserError, match="fitted on a llama"),

@@ -292,10 +292,6 @@ def _(bench):
     with probe.steer(network, 2, label="N"), eraser.applied(network), torch.no_grad():
         logits = network(torch.tensor([[5, 6]], device=network.device)).logits.cpu().numpy()
     by_token = probe.score(["the cat"], per_token=True)[0]
-    # Once the chats' classes are erased they tie, and rounding alone picks one.
-    tied = [r for r in results.results if (r["task"], r["condition"]) == ("chats", "guarded")]
-    assert tied and all(row["metrics"]["accuracy"] < 0.5 for row in tied)
-    results.results = [row for row in results.results if row not in tied]
     return np.array([*scores(results), *logits.ravel(), *by_token.ravel()])
 
 

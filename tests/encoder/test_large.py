@@ -48,7 +48,7 @@ def test_erasure_and_steering_work_on_an_offloaded_model(linear, tmp_path):
     before = decoders.states(given["model"], [5, 6])[3]
     with probe.steer(given["model"], 2):
         moved = decoders.states(given["model"], [5, 6])[3] - before
-    assert np.linalg.norm(moved, axis=1) == pytest.approx(2, abs=1e-4)
+    assert np.linalg.norm(moved, axis=1) == pytest.approx([0, 2], abs=1e-4)
 
 
 def test_an_offloaded_model_is_not_trained(linear):

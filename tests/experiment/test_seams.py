@@ -96,19 +96,24 @@ def test_a_toy_edit_gives_what_a_plain_hook_gives(linear, llama, monkeypatch, si
     tokenizer = transformers.AutoTokenizer.from_pretrained(llama)
 
     def bits():
-        ids = [tokenizer(row["text"], return_tensors="pt").input_ids for row in rows[:12]]
+        ids = [tokenizer(f"<s>{row['text']}", return_tensors="pt").input_ids for row in rows[:12]]
         nats = [model(each, labels=each).loss.item() * (each.shape[1] - 1) for each in ids]
         return sum(nats) / sum(each.shape[1] - 1 for each in ids) / np.log(2)
+
+    def but_first(vectors, factors):
+        return torch.cat([vectors[:, :1], factors * vectors[:, 1:]], dim=1)
 
     untouched = bits()
     block = model.model.layers[1]
     if site == "residual":
-        block.register_forward_hook(lambda _, __, output: -0.5 * output)
+        block.register_forward_hook(lambda _, __, output: but_first(output, -0.5))
     else:
         width = block.self_attn.head_dim
         factors = torch.ones(block.self_attn.o_proj.in_features)
         factors[width : 2 * width] = -0.5
-        block.self_attn.o_proj.register_forward_pre_hook(lambda _, given: given[0] * factors)
+        block.self_attn.o_proj.register_forward_pre_hook(
+            lambda _, given: but_first(given[0], factors)
+        )
     (row,) = tiny.rows(results, "scaled", head=1 if site == "heads" else None)
     assert abs(bits() - untouched) > 1e-4
     assert row["metrics"]["loss_bits"] == pytest.approx(bits(), abs=1e-5)

@@ -131,3 +131,32 @@ def test_pairs_are_selected_grouped_and_broken_down(linear):
     bins = {x["bin"]: (x["n"], x["metrics"]["accuracy"]) for x in alone["breakdowns"]["side"]}
     assert bins == {"left": (12, pytest.approx(2 / 3)), "right": (12, pytest.approx(1 / 3))}
     assert grouped["interval"][0] < alone["interval"][0] - 0.1
+
+
+@torch.no_grad()
+def test_the_rest_of_a_word_ends_where_the_tokenizer_says(linear):
+    """To BERT's tokenizer each Han character is a word, and a vowel sign doesn't end one."""
+    pieces = ["猫", "跑", "了", "क", "##ा", "##म"]
+    tokenizer = tiny.tokenizer([*tiny.VOCABULARY[:5], *pieces], do_lower_case=False)
+    torch.manual_seed(0)
+    config = tiny.CONFIGS["bert"]()
+    config.initializer_range = 0.3
+    network = hf.BertForMaskedLM(config).eval()
+
+    def score(text, masks):
+        ids = torch.tensor(tokenizer(text).input_ids)
+        given = ids.where(~torch.tensor(masks).bool(), tokenizer.mask_token_id)
+        return float(network(given).logits.log_softmax(-1)[[0, 1, 2], [1, 2, 3], ids[1:4]].sum())
+
+    apart = score("猫跑了", [[0, 1, 0, 0, 0], [0, 0, 1, 0, 0], [0, 0, 0, 1, 0]])
+    together = score("काम", [[0, 1, 1, 1, 0], [0, 0, 1, 1, 0], [0, 0, 0, 1, 0]])
+    block = {"val": [{"sentence_good": "猫跑了", "sentence_bad": "काम"}], "mask_rest_of_word": 1}
+    _, found = scored(linear, model=network, tokenizer=tokenizer, block=block)
+    assert found == pytest.approx([apart, together], abs=1e-4)
+
+
+def test_without_a_start_token_a_pair_may_not_differ_in_its_first_piece(linear):
+    tokenizer = decoders.tokenizer()
+    tokenizer.bos_token = tokenizer.eos_token = None
+    with pytest.raises(probing.UserError, match=r"row 1.*differ in their first piece"):
+        scored(linear, model=decoders.model(), tokenizer=tokenizer)
