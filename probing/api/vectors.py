@@ -107,7 +107,7 @@ def _open(config: ExperimentConfig, task: str, split: str) -> tuple[Corpus, list
     """The task's corpus, and those of its splits that `split` stands for."""
     task_config = config.tasks[task]
     data_dir = config.paths.data_dir
-    corpus = open_corpus(task, task_config.records, task_config.data, data_dir)
+    corpus = task_config.open_corpus(data_dir)
     if split != "all":
         if split not in corpus.splits:
             raise UserError(
@@ -116,7 +116,8 @@ def _open(config: ExperimentConfig, task: str, split: str) -> tuple[Corpus, list
         return corpus, [split]
     if corpus.holds_out:  # Cross-validation holds nothing out.
         folded = task_config.data.model_copy(update={"folds": 2})
-        corpus = open_corpus(task, task_config.records, folded, data_dir, {"val_fraction"})
+        inherited = {*task_config.inherited, "val_fraction"}
+        corpus = open_corpus(task, task_config.records, folded, data_dir, inherited)
     return corpus, [each for each in corpus.splits if each != "val" or not corpus.folds]
 
 

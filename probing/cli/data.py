@@ -15,7 +15,6 @@ from probing.data.convert import write_edge_json
 from probing.data.corpus import Corpus
 from probing.data.download import DEFAULT_MIRROR, download
 from probing.data.locate import public_sources
-from probing.data.opening import open_corpus
 from probing.data.record_kinds import RECORD_KINDS
 from probing.data.records import EdgeRecord, Labelled
 from probing.data.textfile import shown
@@ -189,7 +188,7 @@ def _check(args: argparse.Namespace) -> int:
     faults = []
     for task in tasks:
         try:
-            corpus = open_corpus(task.name, task.records, task.data, data_dir)
+            corpus = task.open_corpus(data_dir)
             record_kind = RECORD_KINDS[task.records]
             if record_kind.are_arrays:
                 # The task needs no model, and refuses all that a run would.
@@ -213,9 +212,7 @@ def _convert(args: argparse.Namespace) -> int:
     data_dir, tasks = load_tasks(args.tasks, args.config, args.overrides)
     if others := [task.name for task in tasks if not RECORD_KINDS[task.records].has_spans]:
         raise UserError(f"{', '.join(others)}: only edge tasks have an edge JSON form; name those")
-    corpora = {
-        task.name: open_corpus(task.name, task.records, task.data, data_dir) for task in tasks
-    }
+    corpora = {task.name: task.open_corpus(data_dir) for task in tasks}
     for name, corpus in corpora.items():
         for path, count in write_edge_json(corpus, args.output / name, replace=args.force).items():
             print(f"{path}: {count:,} sentences")

@@ -9,7 +9,6 @@ from probing.cli.options import add_config_options
 from probing.config.build import load_tasks
 from probing.config.catalogue import load_catalogue
 from probing.data.locate import MissingDataError, public_sources
-from probing.data.opening import open_corpus
 from probing.errors import UserError
 from probing.experiment.config import TaskConfig
 
@@ -41,7 +40,7 @@ def _list(args: argparse.Namespace) -> int:
 
 def _status(task: TaskConfig, data_dir: Path) -> str:
     try:
-        open_corpus(task.name, task.records, task.data, data_dir)
+        task.open_corpus(data_dir)
     except MissingDataError:
         return "downloadable" if public_sources(task.data) else "missing"
     except UserError:

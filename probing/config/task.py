@@ -16,6 +16,7 @@ from probing.experiment.config import TaskConfig
 from probing.experiment.kinds import KINDS
 from probing.experiment.settings import SweepSettings
 from probing.hocon.document import Setting
+from probing.hocon.files import is_override
 from probing.hocon.schema import is_none
 from probing.hocon.validation import validate
 from probing.notice_table import Notice
@@ -123,6 +124,7 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
         sweep=validate(SweepSettings, entries, owner),
         training=validate(TrainingSettings, entries, owner),
         of_analyses=tuple(validate(group, entries, owner) for group in settings_groups()),
+        inherited=_inherited_keys(given, entries, block, listed),
     )
     for key in ("analyses", "lr_grid", "l2_grid", "folds"):
         if getattr(task.data if key == "folds" else task.sweep, key) and not task.frozen:
@@ -143,6 +145,28 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
         kept = tuple(each for each in task.sweep.analyses if each in offered)
         task = replace(task, sweep=task.sweep.model_copy(update={"analyses": kept}))
     return task
+
+
+def _inherited_keys(
+    given: Given,
+    entries: Mapping[str, Setting],
+    block: Mapping[str, Setting],
+    listed: Mapping[str, Setting],
+) -> frozenset[str]:
+    """The keys for reading data that are global, the catalogue's, or from a run's record."""
+    inherited = {
+        key
+        for key in entries.keys() & DataSettings.model_fields.keys()
+        if key not in block
+        or given.is_recorded(block[key])
+        or (key in listed and listed[key].value == block[key].value)
+    }
+    # A file's share may rest while an override tries folds or a validation set in its place.
+    rivals = [entries[key] for key in ("folds", "val") if key in entries]
+    is_displaced = any(is_override(rival.place) for rival in rivals)
+    if is_displaced and "val_fraction" in block and not is_override(block["val_fraction"].place):
+        inherited.add("val_fraction")
+    return frozenset(inherited)
 
 
 def _with_global_keys(

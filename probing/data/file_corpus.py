@@ -13,7 +13,7 @@ from probing.data.formats import FORMATS, TWO_FILES
 from probing.data.formats.checks import checked
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.readers import READERS
-from probing.data.formats.values import NO_LABEL, SKIPPED, label_text, look_alikes
+from probing.data.formats.values import NO_LABEL, label_text, look_alikes
 from probing.data.frames import table_name
 from probing.data.holdout import Holdout
 from probing.data.locate import SPLITS
@@ -23,6 +23,7 @@ from probing.data.settings import DataSettings
 from probing.data.survey import Survey
 from probing.data.textfile import TextFile, shown
 from probing.errors import UserError, did_you_mean
+from probing.notice_table import Notice
 
 
 class Part(NamedTuple):
@@ -53,11 +54,8 @@ class FileCorpus(Corpus):
         self.group_column, self.strips = first.settings.group_column, first.settings.strip
         self.holds_out = "train" in parts and "val" not in parts and not self.folds
         if self.holds_out:
-            self.notify(
-                "there is no validation file, so a seeded "
-                f"{first.settings.val_fraction * 100:g}% of the training set is held out"
-                + (f", by {self.group_column}" if self.group_column else "")
-            )
+            by = f", by {self.group_column}" if self.group_column else ""
+            self.notify(Notice.HELD_OUT(percent=first.settings.val_fraction * 100, by=by))
 
     def read(self, split: str) -> Iterator[Any]:
         stored = self._stored_in(split)
@@ -144,7 +142,7 @@ class FileCorpus(Corpus):
             remedy = next(filter(None, unmatched.values()), "; widen it")
             raise UserError(f"{self.describe(split)}: `where` keeps no target{lacking}{remedy}")
         if first is None:
-            why = "".join(f" ({each})" for each in remarks.messages() if each.startswith(SKIPPED))
+            why = "".join(f" ({fact})" for fact in remarks.messages() if "skipped" in fact)
             raise UserError(
                 f"{self.describe(split)}: empty, with no records for the {split} set{why}"
             )
@@ -189,8 +187,8 @@ class FileCorpus(Corpus):
         facts = remarks.messages()
         is_tagset = not self.is_table and self._parts[split].settings.annotation != "lemma"
         if is_tagset and (alike := look_alikes(labels)):
-            facts.append(f"these look alike but count as different labels: {shown(alike)}")
-        facts += [f"no target has {value}, which `where` lists" for value in self._unmatched[split]]
+            facts.append(Notice.LOOK_ALIKES(labels=shown(alike)))
+        facts += [Notice.UNMATCHED_WHERE(value=value) for value in self._unmatched[split]]
         for fact in facts:
             self.notify(f"in {split}, {fact}")
 

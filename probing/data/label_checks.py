@@ -9,9 +9,10 @@ from probing.data.records import EdgeRecord
 from probing.data.textfile import shown
 from probing.errors import UserError
 
-_NOT_AVAILABLE = ("NA", "N/A", "NaN", "NULL")
-_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,18}(?:[.,][0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NOT_AVAILABLE = ("NA", "N/A", "NaN", "NULL", "#N/A", "<NA>")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,308}(?:[.,][0-9]+|\.)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _WHOLE = re.compile(r"[-+]?[0-9]+")
+_THOUSANDS = re.compile(r"[-+]?[0-9]{1,3}(?:[.,][0-9]{3})+(?:[.,][0-9]+)?")
 _MANY_CLASSES = 20
 
 
@@ -40,6 +41,8 @@ def check_labels(
                 "`missing_labels = []` if it is a class"
             )
     if label_type == "real":
+        if corpus.is_table:
+            _refuse_no_numbers(corpus, labels, every)
         return
     if corpus.folds_case and (alike := look_alikes(every)):
         raise UserError(
@@ -75,6 +78,24 @@ def _missing_marks(labels: set[str], *, is_real: bool) -> list[str]:
     if "-" in labels and "+" not in labels and len(labels) > 2:
         marks.append("-")
     return marks
+
+
+def _refuse_no_numbers(
+    corpus: Corpus, labels: Mapping[str, Collection[str]], every: set[str]
+) -> None:
+    """`1,200` is a number only beside one whose comma can't separate thousands, such as `4,7`."""
+    with_commas = [label for label in every if "," in label]
+    are_commas_decimal = not all(map(_THOUSANDS.fullmatch, with_commas))
+    for label in sorted(every):
+        if _NUMBER.fullmatch(label) and ("," not in label or are_commas_decimal):
+            continue
+        remedy = "mend it, list it in `missing_labels`, or set `label_type = class`"
+        if _THOUSANDS.fullmatch(label):
+            remedy = "to say which mark is the decimal one, set `decimal_mark` to point or comma"
+        raise UserError(
+            f"{_place(corpus, labels, label)}: the label {shown(label)} is not a finite number "
+            f"such as 3.5; {remedy}"
+        )
 
 
 def _refuse_joined(corpus: Corpus, labels: Mapping[str, Collection[str]], every: set[str]) -> None:

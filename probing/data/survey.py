@@ -1,6 +1,7 @@
 """What a first pass over a task's tables settles: how each label is spelt, and whether the splits
 can be read in one way."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,7 @@ from probing.data.records import EdgeRecord, Labelled, SentenceRecord
 from probing.errors import UserError
 
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+")
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class Survey:
@@ -28,12 +30,16 @@ class Survey:
         """Once `records` are read, `numbers` has the labels that are numbers, as they are written,
         each with its first place."""
         counts: Counter[str] = Counter()
+        last: SentenceRecord | None = None
         for record in records:
             if isinstance(record, EdgeRecord):
                 counts.update(label for target in record.targets for label in target.labels)
             else:
                 counts.update(record.labels)
                 self._check_texts(record)
+                last = record
+        if last is not None:
+            _refuse_total(last, counts)
         # The commonest spelling wins, and of equals the one in lower case.
         for label in sorted(counts, key=lambda label: (counts[label], label), reverse=True):
             usual = self._usual.setdefault(value_key(label, self._folds_case), label)
@@ -62,3 +68,16 @@ class Survey:
                 "thousands, as other labels have none; if it does, set `decimal_mark = comma`, "
                 "and if not, `decimal_mark = point`"
             )
+
+
+def _refuse_total(last: SentenceRecord, counts: Mapping[str, int]) -> None:
+    """A spreadsheet's last row may add up the others. `counts` are the labels of all the rows."""
+    if last.label is None or last.text.casefold().rstrip(":") not in _TOTALS:
+        return
+    try:
+        own = float(last.label.replace(",", "."))
+        whole = sum(float(label.replace(",", ".")) * count for label, count in counts.items())
+    except ValueError:
+        return
+    if math.isclose(own, whole - own, rel_tol=1e-3):
+        raise UserError(f"{last.place}: the row's label is the sum of the others; remove the row")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from probing.data.corpus import Corpus
+from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.devices.settings import DeviceSettings
 from probing.encoder.settings import EncoderSettings, ViewSettings
@@ -34,10 +36,15 @@ class TaskConfig:
     """The settings of each analysis that has any."""
     behaviours: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """If an analysis edits the model: the `pairs` tasks of each of its `behaviours`."""
+    inherited: frozenset[str] = field(default=frozenset(), compare=False)
+    """Those of `data`'s keys that weren't written for its files, which may have no use for them."""
 
     @property
     def groups(self) -> tuple[Settings, ...]:
         return self.data, self.head, self.view, self.sweep, self.training, *self.of_analyses
+
+    def open_corpus(self, data_dir: Path) -> Corpus:
+        return open_corpus(self.name, self.records, self.data, data_dir, self.inherited)
 
     def analysis_settings(self, group: type[Settings]) -> Settings:
         return next((each for each in self.of_analyses if type(each) is group), Settings())

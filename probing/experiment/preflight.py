@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from probing.data.corpus import Corpus
-from probing.data.opening import open_corpus
 from probing.errors import UserError
 from probing.experiment.claim import refuse_other_settings
 from probing.experiment.config import ExperimentConfig
@@ -34,7 +33,13 @@ def preflight(
     ):
         task = config.tasks[name]
         if name not in corpora:
-            corpora[name] = open_corpus(name, task.records, task.data, config.paths.data_dir)
+            corpora[name] = task.open_corpus(config.paths.data_dir)
+    skipping = [name for name in corpora if config.tasks[name].data.missing_labels]
+    if skipping and not any(corpora[name].is_table for name in skipping):
+        raise UserError(
+            f"{skipping[0]}: `missing_labels` is for tables, and no task of this run has one; "
+            "remove it, and select targets with `where`"
+        )
     if folded := [name for name in config.pretrained_tasks if corpora[name].folds]:
         raise UserError(
             f"{folded[0]} is pretrained on, which needs a validation set; unset `folds`"

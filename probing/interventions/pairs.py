@@ -22,6 +22,7 @@ from probing.errors import UserError
 from probing.files.hashing import digest
 from probing.interventions.behaviours import Behaviour
 from probing.interventions.replies import after_chat
+from probing.notice_table import Notice
 from probing.probes.settings import PairsSettings
 from probing.training.split import Split
 from probing.training.task import ScoredTask
@@ -223,9 +224,7 @@ class PairsTask(ScoredTask[Pairs]):
             encoded = [(ids, list(range(len(ids)))) for ids in replies]
             start = []  # The template writes all that a chat begins with.
             if self._markup.was_dated:
-                self.notify(
-                    f"the chat template asks for today's date, and is told {TODAY:%Y-%m-%d}"
-                )
+                self.notify(Notice.DATED_TEMPLATE(date=TODAY))
         # A piece may join the prompt's end to a sentence. Both are then scored from that piece on.
         given = min(common_length(prompt_ids, ids) for ids, _ in encoded)
         (good, _), (bad, _) = encoded

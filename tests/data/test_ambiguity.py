@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from probing.config.build import load_config
 from probing.data.check import summarise
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
+from probing.experiment.preflight import preflight
 from tests.data.examples import CONLLU, json_lines, outline, read, tabbed
 
 
@@ -253,6 +255,26 @@ def test_ordinary_classes_need_no_key(labels, corpus):
     assert list(summarise(opened).reference.labels) == labels.split()
 
 
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["1,250.5", "3"], "'1,250.5' .* set `decimal_mark`"),
+        (["n/a", "3"], "'n/a' .* `missing_labels`"),
+        (["3", "1,200"], "'1,200' .* set `decimal_mark`"),
+    ],
+)
+def test_a_score_that_is_no_plain_number_is_refused_with_its_key(labels, message, corpus):
+    with pytest.raises(UserError, match=f"val.csv:.: the label {message}"):
+        summarise(corpus(val=table(labels)), label_type="real")
+
+
+def test_a_spreadsheets_numbers_are_read_and_its_total_is_refused(corpus):
+    assert labels_of(corpus(val=table(["\u22124", "1\u00a0250"]))) == ["-4", "1250"]
+    with pytest.raises(UserError, match=":4: the row's label is the sum of the others"):
+        labels_of(corpus(val=table([1.5, 2]) + "Total,3.5"))
+    assert labels_of(corpus(val=table([1.5, 2]) + "Total,3")) == ["1.5", "2", "3"]
+
+
 def test_splits_that_share_no_label_are_refused(corpus):
     with pytest.raises(UserError, match=r"val.csv: .*\['no', 'yes'\], and none .* \['0', '1'\]"):
         summarise(corpus(train=table([0, 1]), val=table(["no", "yes"])))
@@ -341,6 +363,16 @@ def test_a_key_that_the_files_have_no_use_for_is_refused(kind, content, key, val
     corpus(kind, val=content)
     with pytest.raises(UserError, match=f"^t: .*`{key}`.* remove it"):
         corpus(kind, val=content, **{key: value})
+
+
+def test_a_global_key_or_the_catalogues_need_not_be_read(tmp_path):
+    (tmp_path / "a.json").write_text('{"text": "a", "targets": []}')
+    files = ", ".join(f"edges-pos-ontonotes.{split} = a.json" for split in ("train", "val", "test"))
+    overrides = f'data_dir = "{tmp_path}", target_tasks = edges-pos-ontonotes, {files}'
+    assert preflight(load_config([], [overrides, "label_case = keep"]))
+    for key in "edges-pos-ontonotes.label_case = keep", "missing_labels = [X]":
+        with pytest.raises(UserError, match="remove it"):
+            preflight(load_config([], [overrides, key]))
 
 
 def test_generated_data_reads_no_file(corpus):

@@ -167,7 +167,7 @@ def _check_words(sample: list[list[Row]], column: int, file: DataFile) -> None:
     sentences = [[cells[column] for _, cells in rows if cells[column:]] for rows in sample]
     words = [word for sentence in sentences for word in sentence]
     repeats = sum(len(set(sentence)) for sentence in sentences) == len(sentences) < len(words)
-    have_digits = all(re.search(r"\d", word) for word in words)
+    have_digits = sum(bool(re.search(r"\d", word)) for word in words) > 0.9 * len(words)
     if repeats or have_digits:
         line, first = sample[0][0]
         raise file.error(

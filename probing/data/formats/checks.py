@@ -9,14 +9,13 @@ from functools import cache, partial
 from probing.data.fields import cell_of
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.label_cells import MISSING, single_label
-from probing.data.formats.values import SKIPPED, whole_number
+from probing.data.formats.values import whole_number
 from probing.data.records import EdgeRecord, Record, SentenceRecord
 from probing.data.textfile import shown
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 Reader = Callable[[DataFile], Iterator[Record]]
-
-_MASKED = "sentences whose words are all _, as where a treebank's text is licensed apart, skipped"
 
 
 def checked(read: Reader, files: list[DataFile]) -> Iterator[Record]:
@@ -34,13 +33,13 @@ def checked(read: Reader, files: list[DataFile]) -> Iterator[Record]:
         else:
             masked += 1
             if _is_masked(record, least=2) or is_partly_masked():  # a lone _ may be real text
-                remarks.add(_MASKED, record.place, 1)
+                remarks.add(Notice.MASKED_SENTENCES(), record.place, 1)
                 continue
         if isinstance(record, SentenceRecord) and not record.label:
             if is_unlabelled_test_set():
                 record = replace(record, label=None)
             elif record.label == MISSING or settings.skip_unlabelled:
-                remarks.add(SKIPPED, record.place, 1)
+                remarks.add(Notice.UNLABELLED_ROWS(), record.place, 1)
                 continue
         yield record
     if masked and not worded:
@@ -64,7 +63,7 @@ def _records(read: Reader, files: list[DataFile]) -> Iterator[Record]:
                 record = _with_outputs(record, file)
             yield record
         if number < 0:
-            file.remarks.add("files with no records", file.name, 1)
+            file.remarks.add(Notice.EMPTY_FILES(), file.name, 1)
 
 
 def _with_span(record: SentenceRecord, column: str) -> SentenceRecord:

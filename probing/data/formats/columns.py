@@ -8,6 +8,7 @@ from probing.data.formats.chats import MESSAGES
 from probing.data.formats.datafile import DataFile
 from probing.data.textfile import shown
 from probing.errors import did_you_mean
+from probing.notice_table import Notice
 
 # The names of GLUE's files and of common exports, as `plain` spells them, the likeliest first.
 PAIR_NAMES = (
@@ -148,5 +149,5 @@ def _may_be_unlabelled(names: Sequence[str], texts: tuple[int | None, ...], file
     if file.split != "test":
         return False
     if any(not _is_id(plain(name)) for i, name in enumerate(names) if i not in texts):
-        file.remark(1, "files with no label column, which cannot be scored")
+        file.remark(1, Notice.NO_LABEL_COLUMN())
     return True

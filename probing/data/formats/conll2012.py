@@ -14,6 +14,7 @@ from probing.data.formats.coreference import mention_pairs
 from probing.data.formats.datafile import DataFile
 from probing.data.records import EdgeRecord, Span, Target, split_words
 from probing.data.textfile import shown
+from probing.notice_table import Notice
 
 NUMBER, WORD, TAG, PARSE, ENTITIES, ROLES = 2, 3, 4, 5, 10, 11
 WIDTH, SHORT_WIDTH = 12, 3
@@ -52,7 +53,7 @@ def _cells(text: str, file: DataFile, line: int) -> list[str]:
     if len(cells) != SHORT_WIDTH:
         return list(split_words(text))
     if not cells[1].strip(" "):
-        file.remark(line, "empty words, read as _")
+        file.remark(line, Notice.EMPTY_WORDS())
     return [cell.strip(" ") or "_" for cell in cells]
 
 
@@ -90,7 +91,7 @@ def _is_parsed(rows: list[Row], file: DataFile) -> bool:
     """A sentence with no tree has a flat one under TOP, and the tag XX on most or all words."""
     flat = rows[0][1][PARSE].count("(") <= 1 and all("(" not in c[PARSE] for _, c in rows[1:])
     if flat and any(cells[TAG] == "XX" for _, cells in rows):
-        file.remark(rows[0][0], "sentences with no tree, which have no targets")
+        file.remark(rows[0][0], Notice.NO_TREE())
         return False
     return True
 
@@ -117,7 +118,7 @@ def _roles(rows: list[Row], file: DataFile) -> tuple[Target, ...]:
         if predicates:
             targets += [Target((predicates[0], s), (role,)) for s, role in spans if role != "V"]
         elif spans:
-            file.remark(rows[0][0], "arguments with no predicate (V), left out", len(spans))
+            file.remark(rows[0][0], Notice.NO_PREDICATE(), len(spans))
     return tuple(targets)
 
 

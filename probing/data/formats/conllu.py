@@ -18,6 +18,7 @@ from probing.data.formats.datafile import DataFile
 from probing.data.formats.values import whole_number
 from probing.data.records import EdgeRecord, Target, word_target
 from probing.data.textfile import Line, shown
+from probing.notice_table import Notice
 
 ID, FORM, LEMMA, UPOS, XPOS, FEATS, HEAD, DEPREL, DEPS, MISC = range(10)
 NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
@@ -172,7 +173,7 @@ def _labelled(column: int, sentence: Sentence, file: DataFile) -> list[tuple[int
     rows = [(i, row) for i, row in enumerate(sentence.rows) if row[1][column] not in _BLANKS]
     if missing := len(sentence.rows) - len(rows):
         what = "label" if file.settings.label_column else file.settings.annotation
-        file.remark(sentence.rows[0][0], f"words with no {what}, which are not targets", missing)
+        file.remark(sentence.rows[0][0], Notice.UNLABELLED_WORDS(what=what), missing)
     return rows
 
 

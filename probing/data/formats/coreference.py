@@ -9,6 +9,7 @@ from probing.data.formats.datafile import DataFile
 from probing.data.limits import MAX_MENTIONS
 from probing.data.records import Span, Target
 from probing.data.textfile import shown
+from probing.notice_table import Notice
 
 # `(7` opens a mention of entity 7, `7)` closes it, and `(7)` does both. In CoNLL-U, attributes may
 # follow the entity (`(e7-person-1`), and `[1/2]` marks a part of a discontinuous mention.
@@ -29,11 +30,11 @@ def mention_pairs(marks: Iterable[tuple[int, int, int, str]], file: DataFile) ->
             if not closes:
                 continue
             if not opened[entity]:
-                file.remark(line, "ends of mentions that start in no word of their sentence")
+                file.remark(line, Notice.UNOPENED_MENTIONS())
                 continue
             _, first = opened[entity].pop()
             if first == end or "[" in entity:
-                file.remark(line, "empty mentions and parts of discontinuous ones, left out")
+                file.remark(line, Notice.BROKEN_MENTIONS())
                 continue
             entities[first, end].add(entity)
             if len(entities) > MAX_MENTIONS:
@@ -43,7 +44,7 @@ def mention_pairs(marks: Iterable[tuple[int, int, int, str]], file: DataFile) ->
                     "put a blank line between sentences",
                 )
     for line, _ in sorted(start for starts in opened.values() for start in starts):
-        file.remark(line, "mentions that do not end in their sentence, left out")
+        file.remark(line, Notice.UNCLOSED_MENTIONS())
     return tuple(
         Target((a, b), ("1" if entities[a] & entities[b] else "0",))
         for a, b in combinations(sorted(entities), 2)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from probing.data.settings import DataSettings
 from probing.data.textfile import TextFile
+from probing.notice_table import Notice
 
 
 class Remarks:
@@ -24,7 +25,7 @@ class Remarks:
 
     def messages(self) -> list[str]:
         return [
-            f"{what}: {count:,}, the first at {self._first[what]}"
+            Notice.COUNTED(what=what, count=count, place=self._first[what])
             for what, count in self._counts.items()
         ]
 
@@ -47,5 +48,5 @@ class DataFile(TextFile):
         """The file whose lines go with this one's, in a format that has two."""
 
     def remark(self, line: int, what: str, count: int = 1) -> None:
-        """Count something that could not be used. `what` is a plural noun phrase."""
+        """Count something that could not be used. `what` is a `Notice`'s plural noun phrase."""
         self.remarks.add(what, self.place(line), count)

@@ -18,7 +18,6 @@ from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import (
     MAX_TITLE_ROWS,
     SAMPLE,
-    TITLE_REMARK,
     table_rows,
     trimmed,
 )
@@ -27,6 +26,7 @@ from probing.data.formats.pair_prompts import prompt_column, with_prompt
 from probing.data.formats.unread_columns import refuse_rivals
 from probing.data.records import SentenceRecord, chat_text
 from probing.data.textfile import shown
+from probing.notice_table import Notice
 
 _MAX_NAME_WORDS = 3
 
@@ -68,14 +68,14 @@ def open_table(file: DataFile) -> tuple[list[str], Columns, list[list[str]], Ite
         names, columns = [], _unnamed_columns(sample, width, file)
     else:
         if start:
-            file.remark(sample[0][0], TITLE_REMARK, start)
+            file.remark(sample[0][0], Notice.TITLE_ROWS(), start)
         line, names = sample[start][0], trimmed(sample[start][1])
         sample, width, columns = sample[start + 1 :], len(names), named_columns(names, file, line)
 
     def checked() -> Iterator[Row]:
         for line, cells in chain(sample, rows):
             if trimmed(cells) == names:
-                file.remark(line, "repeats of the header, left out")
+                file.remark(line, Notice.REPEATED_HEADERS())
                 continue
             yield line, _padded(trimmed(cells), width, columns, file, line)
 

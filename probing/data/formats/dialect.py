@@ -11,6 +11,7 @@ from probing.data.formats.blocks import Row
 from probing.data.formats.columns import header_score
 from probing.data.formats.datafile import DataFile
 from probing.data.limits import MAX_LINE
+from probing.notice_table import Notice
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
@@ -35,7 +36,7 @@ def quoted_rows(file: DataFile, delimiter: str, *, after: int = 0) -> Iterator[R
     try:
         for cells in csv.reader(texts(), delimiter=delimiter, strict=True, skipinitialspace=trims):
             if len(taken) > 1:
-                file.remark(taken[0], "rows that a quoted cell carries over several lines")
+                file.remark(taken[0], Notice.ROWS_OF_SEVERAL_LINES())
             cells = [_tidied(cell, trims) for cell in cells]
             if any(cells):
                 yield taken[0], cells
@@ -52,7 +53,6 @@ SAMPLE = 1000
 """How many lines or rows a table's form is told from."""
 MAX_TITLE_ROWS = 10
 """How many rows may stand above a header."""
-TITLE_REMARK = "rows above the header, taken as a title"
 
 _NEARLY = 0.8
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')

@@ -19,6 +19,9 @@ _NUMBERS = {
 }
 """By `decimal_mark`. The other mark may only separate thousands."""
 _DIGITS_AND_MARKS = re.compile(r"[-+]?[0-9.,]*[0-9]")
+_TYPESET = re.compile(r"[-\u2212]?(?:[0-9]{1,3}(?:[\u00a0\u202f][0-9]{3})+|[0-9]+)(?:[.,][0-9]+)?")
+"""With a true minus sign, or no-break spaces between thousands, as some locales save numbers."""
+_UNTYPESET = str.maketrans({"\u2212": "-", "\u00a0": None, "\u202f": None})
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[0-9][0-9.]*+|[Tt]rue|[Ff]alse"""
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})[\s,]*+)*+\]")
 """As JSON or Python writes it, or NumPy, which leaves out the commas."""
@@ -70,6 +73,8 @@ def _is_missing(label: str, column: str, file: DataFile) -> bool:
 
 def _with_decimal_point(cell: str, file: DataFile, line: int) -> str:
     """A number as Python writes it, if `decimal_mark` says how the file does."""
+    if not cell.isascii() and _TYPESET.fullmatch(cell):
+        cell = cell.translate(_UNTYPESET)
     if not _DIGITS_AND_MARKS.fullmatch(cell):
         return cell
     mark = file.settings.decimal_mark

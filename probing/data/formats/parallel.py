@@ -7,6 +7,7 @@ from probing.data.formats.datafile import DataFile
 from probing.data.records import TranslationRecord
 from probing.data.textfile import TextFile
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 
 def read(file: DataFile) -> Iterator[TranslationRecord]:
@@ -14,12 +15,12 @@ def read(file: DataFile) -> Iterator[TranslationRecord]:
     lines = aligned(file, file.partner)
     for number, source, target in lines:
         if "\r" in source + target:
-            file.remark(number, "pairs with a carriage return inside a line, which doesn't end it")
+            file.remark(number, Notice.CARRIAGE_RETURNS())
         # Held-out sets stay whole, so that their scores compare with other people's.
         if (source and target) or (file.split != "train" and (source or target)):
             yield TranslationRecord(source, target, file.place(number))
         elif source or target:
-            file.remark(number, "pairs left out for a blank side")
+            file.remark(number, Notice.BLANK_SIDES())
 
 
 def aligned(first: TextFile, second: TextFile) -> Iterator[tuple[int, str, str]]:

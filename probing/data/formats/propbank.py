@@ -9,6 +9,7 @@ from probing.data.formats import conllu
 from probing.data.formats.blocks import Row, check_width
 from probing.data.formats.datafile import DataFile
 from probing.data.records import EdgeRecord, Target
+from probing.notice_table import Notice
 
 _NOTHING = ("_", "")
 
@@ -26,7 +27,7 @@ def _roles(rows: list[Row], roleset: int, file: DataFile) -> tuple[Target, ...]:
     rows = [(line, "\t".join(cells).rstrip().split("\t")) for line, cells in rows]
     width = check_width(rows, file)
     if width <= roleset:
-        file.remark(first, "sentences that are not annotated, which have no targets")
+        file.remark(first, Notice.NOT_ANNOTATED())
         return ()
     predicates = [i for i, (_, cells) in enumerate(rows) if cells[roleset] not in _NOTHING]
     columns = [[cells[column] for _, cells in rows] for column in range(roleset + 1, width)]

@@ -8,7 +8,6 @@ from probing.data.formats.columns import chosen_column
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import (
     MAX_TITLE_ROWS,
-    TITLE_REMARK,
     delimiter_of,
     quoted_rows,
     table_rows,
@@ -18,6 +17,7 @@ from probing.data.formats.label_cells import cell_label
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 _PARTITIONS = {"tr": "train", "va": "val", "te": "test"}
 JIANT_HEADER = re.compile(r'(?:"")?([,;\t]) ?"?0"?\1 ?"?1"?(?:\1 ?"?2"?)?[\s,;]*$')
@@ -29,11 +29,11 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
         if split == file.split:
             # Published sentence length sets have these, in their shortest class.
             if not text:
-                file.remark(line, "empty sentences, which are kept")
+                file.remark(line, Notice.EMPTY_SENTENCES())
             label, parts = cell_label(cell, "", file, line)
             yield SentenceRecord(text, label, file.place(line), parts=parts, number=number)
         elif not file.settings.file:
-            file.remark(line, "rows of other partitions, left out")
+            file.remark(line, Notice.OTHER_PARTITIONS())
 
 
 def splits_in(file: DataFile) -> set[str]:
@@ -51,7 +51,7 @@ def _examples(file: DataFile) -> Iterator[tuple[int, str, str, str]]:
     for position, (line, text) in enumerate(file.head(MAX_TITLE_ROWS + 1)):
         if header := JIANT_HEADER.match(text):
             if position:
-                file.remark(1, TITLE_REMARK, position)
+                file.remark(1, Notice.TITLE_ROWS(), position)
             if file.settings.text_column:
                 raise file.error(line, "jiant's layout has one column of text; unset `text_column`")
             return _jiant(quoted_rows(file, header[1], after=line), file)
@@ -91,8 +91,8 @@ def _doubtful_text(cells: list[str], usual: int, file: DataFile, line: int) -> U
     return file.error(
         line,
         f"the row {shown(cells)} has {len(cells)} cells{others}, so its sentence may be cut; "
-        "quote a sentence that holds the delimiter, or set `text_column` to the sentence's "
-        "position (-1 for the last)",
+        "quote a sentence that holds the delimiter or, if the further cells are no part of it, "
+        "set `text_column` to its position",
     )
 
 

@@ -11,6 +11,7 @@ from probing.data.limits import MAX_DOCUMENT
 from probing.data.records import Answer, QuestionRecord
 from probing.data.textfile import TextFile, shown
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _KINDS = {list: "a list", str: "text", dict: "an object", int: "a whole number"}
@@ -76,7 +77,7 @@ def _answer(given: Any, context: str, place: str, file: DataFile) -> Answer:
     if not text.strip() or text not in context:
         raise UserError(f"{place}: the answer {shown(text)} is not in its context; mend it")
     if start < 0 or not context.startswith(text, start):
-        file.remarks.add("answers moved to the nearest place that has their text", place, 1)
+        file.remarks.add(Notice.MOVED_ANSWERS(), place, 1)
         places = (found.start() for found in re.finditer(re.escape(text), context))
         start = min(places, key=lambda each: abs(each - start))
     return Answer(text.strip(), start + len(text) - len(text.lstrip()))

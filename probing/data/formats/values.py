@@ -10,7 +10,6 @@ from functools import lru_cache
 from probing.data.textfile import TextFile, shown
 
 NO_LABEL = "the row has no label; give it one, remove it, or set `skip_unlabelled = 1`"
-SKIPPED = "rows with no label, skipped"
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 """A character of a script with no spaces between words, such as Chinese, Japanese or Thai."""
 

@@ -11,9 +11,10 @@ from probing.data.formats.delimited import open_table
 from probing.data.formats.label_cells import MISSING, single_label
 from probing.data.formats.parallel import aligned
 from probing.data.formats.unread_columns import refuse_rivals
-from probing.data.formats.values import NO_LABEL, SKIPPED, label_text, whole_number
+from probing.data.formats.values import NO_LABEL, label_text, whole_number
 from probing.data.records import EdgeRecord, split_words, word_target
 from probing.data.textfile import shown
+from probing.notice_table import Notice
 
 _INDEX_NAMES = ("wordindex", "wordidx", "tokenindex", "targetindex", "targetidx", "position")
 
@@ -64,7 +65,7 @@ def read_table(file: DataFile) -> Iterator[EdgeRecord]:
                 targets[line] = word_target(i, label)
                 about[i] = dict(zip(names, cells, strict=False))
             elif label == MISSING or file.settings.skip_unlabelled:
-                file.remark(line, SKIPPED)
+                file.remark(line, Notice.UNLABELLED_ROWS())
             else:
                 raise file.error(line, NO_LABEL)
         if targets:
