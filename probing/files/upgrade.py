@@ -318,7 +318,7 @@ def _entry(entry: State, rows: list[State]) -> None:
         entry["settings"]["long_texts"] = "cut"
         # Only the scores say so: a rerun keeps them if today's reading gives the same rows.
         entry["settings"] |= {"label_case": "keep", "missing_labels": []}
-    if entry["settings"].get("kind") == "pairs":
+    if "mask_rest_of_word" in entry["settings"]:
         entry["settings"] |= {"prompt_column": None, "where": None, "group_column": None}
     entry.setdefault("checksums", {})
     entry["model_key"] = bytes_checksum(os.fsencode(entry.get("model", "")))
