@@ -11,6 +11,7 @@ from probing.analyses import ANALYSES
 from probing.config import keys
 from probing.config.auto_solver import OF_GRADIENT_DESCENT
 from probing.config.given import Given
+from probing.data.record_kinds import RECORD_KINDS
 from probing.experiment.config import TaskConfig
 from probing.experiment.kinds import KINDS
 from probing.experiment.settings import PhaseSettings
@@ -19,7 +20,7 @@ from probing.hocon.files import is_override
 from probing.training.settings import TrainingSettings
 
 _OF_TRAINING = {*TrainingSettings.model_fields}
-_OF_HIDDEN_LAYERS = ("classifier_hid_dim", "classifier_dropout", "d_proj")
+_OF_HIDDEN_LAYERS = ("classifier_hid_dim", "classifier_dropout", "d_proj", "edgeprobe_symmetric")
 _IN_BLOCK = {name: key for key, name in keys.TARGET_TRAINING_NAMES.items()}
 
 
@@ -98,10 +99,12 @@ def _why_unread(
     task: TaskConfig, key: str, phases: PhaseSettings, tasks: Mapping[str, TaskConfig]
 ) -> Unread | None:
     """For a key that the task's kind has."""
+    if not task.trains and key in {*_OF_TRAINING, "seeds", "overlap", "use_classifier"}:
+        return Unread(f"{task.kind} tasks train nothing")
+    if key in type(task.data).model_fields:
+        return _of_data(task, key)
     if lender := task.sweep.use_classifier:
         return _of_borrower(task, key, tasks[lender])
-    if not task.trains and key in {*_OF_TRAINING, "seeds"}:
-        return Unread(f"{task.kind} tasks train nothing")
     is_target = phases.do_target_task_training and task.name in phases.target_tasks
     is_pretrained = task.name in phases.pretrain_tasks
     if key in _OF_TRAINING and is_pretrained and not is_target:
@@ -118,7 +121,22 @@ def _why_unread(
     return None if is_pretrained else _of_probe(task, key)
 
 
+def _of_data(task: TaskConfig, key: str) -> Unread | None:
+    """The keys that a file's format doesn't read are refused once the files are found."""
+    if key == "val_fraction" and (task.data.val or task.data.folds):
+        return Unread("no share is held out beside validation files or folds", ("val", "folds"))
+    if key == "strip" and RECORD_KINDS[task.records].has_spans:
+        return Unread(f"{task.kind} tasks read words, not texts")
+    return None
+
+
 def _of_probe(task: TaskConfig, key: str) -> Unread | None:
+    # A registered kind may build any head from these.
+    is_linear = KINDS[task.kind].is_built_in and not task.head.why_not_linear()
+    if key in _OF_HIDDEN_LAYERS and is_linear:
+        return Unread("the probe is linear", ("classifier", "classifier_span_pooling"))
+    if key in ("lr", "l2") and getattr(task.sweep, f"{key}_grid"):
+        return Unread(f"{key}_grid takes its place", (f"{key}_grid",))
     if not task.frozen:
         if key in ("standardize", "d_proj"):
             return Unread("it is for a frozen encoder", ("transfer_paradigm",))
@@ -126,18 +144,14 @@ def _of_probe(task: TaskConfig, key: str) -> Unread | None:
     if key == "batch_tokens":
         return Unread("it is for an encoder that is trained", ("transfer_paradigm",))
     # `cumulative` learns its mixes by gradient descent, whatever fits the plain probes.
-    if task.sweep.solver == "exact" and "cumulative" not in task.sweep.analyses:
-        if key in _OF_HIDDEN_LAYERS:
-            return Unread("the probe is linear", ("classifier", "solver"))
-        if key in OF_GRADIENT_DESCENT:
-            return Unread(
-                "it is for gradient descent, not the exact solver", ("solver", "classifier")
-            )
+    is_exact = task.sweep.solver == "exact" and "cumulative" not in task.sweep.analyses
+    if is_exact and key in OF_GRADIENT_DESCENT:
+        return Unread("it is for gradient descent, not the exact solver", ("solver", "classifier"))
     return None
 
 
 def _of_borrower(task: TaskConfig, key: str, lender: TaskConfig) -> Unread | None:
-    if key in ("use_classifier", "solver") or key in type(task.data).model_fields:
+    if key in ("use_classifier", "solver"):
         return None
     used = getattr(task.head.borrowing(lender.head), key, _value(lender, key))
     if used == _value(task, key):

@@ -123,6 +123,10 @@ def _part(name: str, split: str, records: str, settings: DataSettings, paths: li
             f"{name}: several label columns are for a sentence task without `label_separator`"
         )
     if record_kind.annotation:
+        if settings.label_column:
+            raise UserError(
+                f"{name}: a structural task reads trees, not a `label_column`; remove it"
+            )
         if annotation not in (None, "distance", "depth"):
             raise UserError(f"{name}: a structural task's `annotation` is distance or depth")
         annotation = "distance"  # both read the same tree

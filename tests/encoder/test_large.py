@@ -51,6 +51,11 @@ def test_erasure_and_steering_work_on_an_offloaded_model(linear, tmp_path):
     assert np.linalg.norm(moved, axis=1) == pytest.approx([0, 2], abs=1e-4)
 
 
+def test_offloaded_weights_go_to_offload_dir(linear, tmp_path):
+    vectors(linear, "a", offload_dir=tmp_path / "disk", **SPREAD)
+    assert any((tmp_path / "disk").glob("offloaded-*"))
+
+
 def test_an_offloaded_model_is_not_trained(linear):
     with pytest.raises(probing.UserError, match="can't be trained"):
         probing.run(**linear, **SPREAD, tasks=TASKS, transfer_paradigm="finetune")
