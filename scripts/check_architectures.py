@@ -39,8 +39,9 @@ LENGTHS = (5, 9, 9, 30)
 LONGEST = 150
 """One more text is as long as the model's limit, or as this."""
 TOWERS = ("text_model", "language_model", "text_encoder", "text_encoder_model")
-LISTED_FROM_THE_FIRST_BLOCK = {"mamba", "mamba2", "falcon_mamba", "rwkv", "xlstm"}
-"""Their `hidden_states` lack the embeddings, and have the last block before and after its norm."""
+RECURRENT = {"mamba", "mamba2", "falcon_mamba", "rwkv", "xlstm"}
+"""Their first block takes the bare embeddings. In some, `hidden_states` lacks those, and has the
+last block's output both before and after its norm."""
 NEEDS_MORE_THAN_TEXT = {
     *("bros", "fastspeech2_conformer", "fastspeech2_conformer_with_hifigan", "grounding-dino"),
     *("idefics", "kyutai_speech_to_text", "lxmert", "mm-grounding-dino", "pi0", "pi05"),
@@ -87,8 +88,10 @@ def own_states(model: Any, ids: list[int]) -> list[torch.Tensor] | None:
             continue
         if any(each.ndim != 3 or len(each) != 1 or each.shape[1] < len(ids) for each in states):
             return None
-        if model.config.model_type in LISTED_FROM_THE_FIRST_BLOCK:
-            states = [part.get_input_embeddings()(tensor), *states[:-2], states[-1]]
+        if model.config.model_type in RECURRENT:
+            embeddings = part.get_input_embeddings()(tensor)
+            if not torch.equal(embeddings, states[0]):
+                states = [embeddings, *states[:-2], states[-1]]
         return [each[0, : len(ids)] for each in states]
     raise errors[-1]
 
