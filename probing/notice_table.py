@@ -77,6 +77,7 @@ class Notice(Enum):
         "the model runs code that can't be fingerprinted ({code}), so it shares no stored "
         "vectors, probes or signature with any other run"
     )
+    NOT_STORED = "the disk had no room for all the vectors, so some were computed as they were read"
     WEIGHTS_IN_BF16 = "the model's weights are in bf16, as fp32 doesn't fit"
     TEXTS_CUT = (
         "{count} of {total} texts in {split} are cut to {limit} pieces, keeping their {kept}"

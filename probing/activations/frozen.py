@@ -31,6 +31,7 @@ from probing.encoder.saving import load_weights, read_weights
 from probing.errors import UserError
 from probing.files.atomic import DiskFullError, remove
 from probing.files.hashing import digest
+from probing.notice_table import Notice
 
 if TYPE_CHECKING:
     from probing.activations.language import LanguageModel
@@ -295,12 +296,12 @@ class Activations:
 
     def _warn_live(self, cause: str) -> None:
         if not self.notices:
-            self.notices.append(
-                f"{cause}: the frozen encoder will run live at every step, shared by a seed's "
-                "probes, which is much slower. Set cache_dir to a larger disk, or probe fewer "
-                "layers"
+            self.notices.append(Notice.NOT_STORED())
+            logger.warning(
+                "%s: the frozen encoder will run live at every step, shared by a seed's probes, "
+                "which is much slower. Set cache_dir to a larger disk, or probe fewer layers",
+                cause,
             )
-            logger.warning("%s", *self.notices)
 
 
 def _merge(selections: Sequence[Selection]) -> list[Selection]:

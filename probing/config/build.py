@@ -55,6 +55,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         "precision": devices.precision,
         "pretrain_tasks": list(phases.pretrain_tasks),
     }
+    del trained["accept_checkpoint"]  # It decides whether a model loads, and nothing of how.
     if phases.pretrain_tasks:
         trained |= values_of(mixture) | pretraining_values(pretraining)
         trained["l2"] = pretraining.l2 or 0.0

@@ -15,6 +15,9 @@ from probing.probes.settings import SentenceSettings
 ROLES = ("user", "assistant")
 WHOLE_TEXT = ("auto", "all")
 """The values of `pool_over` that choose no part of a text."""
+_STRAY_SHARE = 0.01
+"""Corpora of sentences hold a few run-on ones. Under this share of a split, those can't move its
+accuracy by a point, so the default pooling cuts and counts them."""
 
 
 class Prompt(NamedTuple):
@@ -52,6 +55,8 @@ class Prompts:
             self.limit = settings.max_seq_len or sys.maxsize
         self.spelt: tuple[str, str] | None = None
         """The first special token that was read as text, and its row's place."""
+        self._first_cut = ""
+        """The place of the first plain text that was cut."""
 
     def encode(self, records: Sequence[SentenceRecord]) -> Iterator[Prompt]:
         settings = self._settings
@@ -69,6 +74,17 @@ class Prompts:
                 yield self._chat(record.messages, record.place)
             else:
                 yield self._text(record, text, pair, batch[i] if is_plain else None)
+
+    def check_cuts(self, share: float) -> None:
+        """Once a split is encoded, of which that share was cut: refuse a loss of ends that nothing
+        asked for."""
+        are_strays = self._settings.pool_type == "auto" and share < _STRAY_SHARE
+        if self._first_cut and not (self._may_cut or are_strays):
+            raise UserError(
+                f"{self._first_cut}: it is over the model's limit of {self.limit} pieces, and the "
+                "probe would miss its end; set pool_type = mean or max to read it in windows, "
+                f"or max_seq_len = {self.limit} to cut it"
+            )
 
     def _texts(self, record: SentenceRecord) -> tuple[str, str | None]:
         """Here, so that a caller's texts are prepared like those of any file."""
@@ -120,12 +136,7 @@ class Prompts:
         if encoded.truncated and over != "span":
             if self._settings.template:  # the words around the text would be lost
                 raise _too_long(record.place, self.limit)
-            if not self._may_cut:
-                raise UserError(
-                    f"{record.place}: it is over the model's limit of {self.limit} pieces, and the "
-                    "probe would miss its end; set pool_type = mean or max to read it in windows, "
-                    f"or max_seq_len = {self.limit} to cut it"
-                )
+            self._first_cut = self._first_cut or record.place
         return self._prompt(encoded, pooled, record.place)
 
     def _span(self, record: SentenceRecord) -> Range:

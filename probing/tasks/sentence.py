@@ -161,6 +161,7 @@ class SentenceTask(TextTask):
             unlabelled = unlabelled or next(places, "")
         refuse_merged_texts(self.corpus, split, clashes)
         gold, names = labels.build()
+        prompts.check_cuts(truncated / len(gold))
         if unlabelled and (split != "test" or names):
             raise UserError(f"{unlabelled}: no label; only a whole test set may go without labels")
         if unlabelled:

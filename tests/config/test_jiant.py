@@ -69,7 +69,7 @@ def test_a_config_that_includes_the_bundled_defaults():
     task = load_config(["a.conf"], [CHOICES]).tasks["edges-dpr"]
     assert (task.training.max_vals, task.training.val_interval) == (3, 100)
     assert (task.training.optimizer, task.training.lr) == ("adam", 1e-4)
-    assert task.head == load_config([], [CHOICES]).tasks["edges-dpr"].head
+    assert task.head == load_config([], [CHOICES, "start_token=0"]).tasks["edges-dpr"].head
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def test_each_site_is_its_modules_input_or_output(linear, family):
     else:
         body, tokenizer = tiny.model(family), tiny.tokenizer()
     keywords = linear | {"model": body, "tokenizer": tokenizer, "layers": [2], "pool_type": "mean"}
+    keywords |= {"start_token": 0, "pool_over": "all"}  # the tokenizer's own pieces, all of them
     for site in "heads", "attention", "mlp_hidden", "mlp":
         seen = []
 

@@ -236,6 +236,12 @@ def test_a_setting_that_can_change_a_score_changes_its_signature(
     assert len({signature(each, condition=condition) for each in runs}) == 2
 
 
+def test_a_tokenizer_that_is_edited_in_place_changes_the_signature(project):
+    before = signature(project.run())
+    project.edit_tokenizer()
+    assert signature(project.run()) != before
+
+
 def test_another_tokenizer_changes_the_signature(project, tmp_path):
     other = tiny.tokenizer([*tiny.VOCABULARY[:5], *tiny.VOCABULARY[:4:-1]])
     other.save_pretrained(tmp_path / "other")

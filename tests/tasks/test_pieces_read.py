@@ -36,6 +36,15 @@ def test_a_mean_reads_a_long_text_in_windows_unless_it_is_cut(linear, bert):
         assert found[0, 2] == pytest.approx(bert_mean((words[:count], slice(None))), abs=1e-5)
 
 
+def test_the_default_pooling_cuts_only_a_stray_long_text(linear, bert):
+    rows = labelled("text", [LONG[0], *tiny.WORDS[:120]])
+    found = vectors(linear, rows, model=bert)
+    assert found[0, 2] == pytest.approx(bert_mean((LONG[0].split()[:62], slice(1))), abs=1e-5)
+    for some, pool_type in (rows[:60], "auto"), (rows, "first"):
+        with pytest.raises(probing.UserError, match="would miss its end"):
+            vectors(linear, some, model=bert, pool_type=pool_type)
+
+
 @pytest.mark.parametrize("pool_type", ["first", "attn"])
 def test_a_long_text_that_no_window_can_give_is_refused(linear, bert, pool_type):
     with pytest.raises(probing.UserError, match=r"limit of 64 .* max_seq_len = 64"):
