@@ -45,12 +45,17 @@ def erasure_table(task: TaskScores, *, members: bool = False) -> Table:
         "erased minus untouched."
     )
     notes = (sentence for run in task.runs for sentence in _control_notes(run))
-    verdicts = (verdict for run in task.runs for verdict in _verdicts(run))
-    note = " ".join([note, *dict.fromkeys(notes), *(() if members else verdicts)])
+    note = " ".join([note, *dict.fromkeys(notes)])
     said = f"{basis(task.runs, 'val')} {note}"
     if members:
         return Table("erasure-sets", "Erasure, set by set", note, columns_of(records), basis=said)
+    note = " ".join([*erasure_verdicts(task), note])
     return Table("erasure", "Erasure", note, columns_of(records), basis=said)
+
+
+def erasure_verdicts(task: TaskScores) -> list[str]:
+    """For each behaviour, a sentence that says where the concept is used."""
+    return [verdict for run in task.runs for verdict in _verdicts(run)]
 
 
 def has_groups(task: TaskScores) -> bool:
@@ -93,7 +98,7 @@ def _control_notes(run: TaskRun) -> Iterator[str]:
 
 
 def _verdicts(run: TaskRun) -> Iterator[str]:
-    """A sentence for each behaviour. It covers every site, also those that the table doesn't."""
+    """They cover every site, and not just those in the table."""
     for name in _named(run):
         tested = [r for r in run.all_rows if r.get("behaviour") == name and "against_control" in r]
         used = [str(Site.of(row)) for row in tested if row["against_control"]["used"]]

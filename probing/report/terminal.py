@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from probing.core.site import RESIDUAL
 from probing.report import tables
-from probing.report.erasure_charts import erasure_table
+from probing.report.erasure_charts import erasure_table, erasure_verdicts
 from probing.report.runs import group_by_task
 from probing.report.table import UNDEFINED, Table, caveat
 from probing.report.transfer_matrix import transfer_table
@@ -175,7 +175,9 @@ def _layer_table(summary: TaskSummary, columns: dict[str, dict[Layer, str]]) -> 
 def _analysis_blocks(results: Results, task_names: Sequence[str]) -> Iterator[TextTable | str]:
     tasks = [task for task in group_by_task([results]) if task.name in task_names]
     for task in tasks:
-        for table in (erasure_table(task), tables.ranking(task), tables.breakdowns(task)):
+        yield from _table_and_basis(erasure_table(task), prefix=f"{task.name}: ")
+        yield from erasure_verdicts(task)
+        for table in (tables.ranking(task), tables.breakdowns(task)):
             yield from _table_and_basis(table, prefix=f"{task.name}: ")
     yield from _table_and_basis(transfer_table(tasks))
 
