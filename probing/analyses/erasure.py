@@ -159,7 +159,7 @@ class Erasure(EditAnalysis):
         if not self.spares_first:
             return partition
         starts = cast(Examples, self.setup.task.splits["train"]).spans[:, :, 0]
-        is_kept = (starts > 0).all(axis=1)
+        is_kept = np.asarray((starts > 0).all(axis=1))
         if is_kept.all():
             return partition
 

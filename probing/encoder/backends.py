@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 from tokenizers import Tokenizer
 from tokenizers.models import Unigram
@@ -63,7 +63,7 @@ class RustBackend:
     def with_words(self, text: str) -> tuple[list[int], list[int]]:
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         if len(set(encoding.word_ids)) > 1:
-            return encoding.ids, encoding.word_ids
+            return encoding.ids, cast(list[int], encoding.word_ids)  # Only specials have none.
         # Some tokenizers cut a text straight into pieces. Their words are what spaces divide.
         word_ends = [word.end() for word in re.finditer(r"\S+", text)]
         return encoding.ids, [bisect_left(word_ends, end) for _, end in encoding.offsets]

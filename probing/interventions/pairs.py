@@ -187,7 +187,7 @@ class PairsTask(ScoredTask[Pairs]):
     def score_outputs(self, examples: Pairs, outputs: np.ndarray) -> SplitScore:
         terms = credit_terms(outputs)
         if ties := int((terms[:, 0] == 1).sum()):
-            self.notify(f"{ties:,} of {len(terms):,} pairs are ties, and each counts as a half")
+            self.notify(Notice.TIED_PAIRS(ties=ties, pairs=len(terms)))
         accuracy = {self.metric: float(terms[:, 0].mean() / 2)}
         return SplitScore(len(terms), math.nan, accuracy, {}, terms, outputs)
 
