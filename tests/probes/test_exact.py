@@ -128,7 +128,8 @@ def test_the_fast_encoder_is_the_plain_one(linear, monkeypatch, family, onednn):
     train, tokenizer = statements(200), decoders.tokenizer()
     keywords = linear | {"model": network, "tokenizer": tokenizer, "tasks": tiny.sentences(train)}
     found = np.stack([*probing.get_vectors("t", "all", **keywords).layers.values()], axis=1)
-    expected = [decoders.states(network, tokenizer(row["text"]).input_ids)[:, -1] for row in train]
+    started = (tokenizer(f"<s>{row['text']}").input_ids for row in train)
+    expected = [decoders.states(network, ids)[:, -1] for ids in started]
     assert made
     assert np.linalg.norm(found - expected) < 1e-5 * np.linalg.norm(expected)
     assert not any("forward" in vars(module) for module in network.modules())
