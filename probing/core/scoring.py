@@ -149,7 +149,8 @@ class Classes(LabelSpace):
         if others and self._schema["loss"] == "softmax" and targets.is_labelled:
             raise UserError(
                 f"{place}: {others} targets have no label or several, which the softmax loss "
-                "can't express; set span_classifier_loss_fn = sigmoid"
+                "can't express; set span_classifier_loss_fn = sigmoid, or for sentences "
+                "`label_separator`"
             )
         return targets.relabel(self._schema["labels"])
 

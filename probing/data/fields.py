@@ -42,6 +42,8 @@ def values_of(record: Labelled, name: str, key: str) -> list[str]:
 
 def groups_of(record: Labelled, column: str) -> list[str]:
     """For each target. A word at the start of a sentence is no new word."""
+    if isinstance(record, SentenceRecord) and record.group:
+        return [record.group]
     groups = values_of(record, column, "group_column")
     if "" in groups:
         raise UserError(f"{record.place}: the group's {column} is missing; give every row one")

@@ -46,7 +46,7 @@ class FileCorpus(Corpus):
         self.is_table = any(_is_table(part) for part in parts.values())
         self.folds_case = self.is_table and first.settings.folds_case
         self.missing_labels = first.settings.missing_labels
-        self._survey = Survey(folds_case=self.folds_case)
+        self._survey = Survey(folds_case=self.folds_case, group_column=first.settings.group_column)
         if first.settings.format == "edge-json":
             self.declared_labels = _declared_labels(first.paths[0].with_name("labels.txt"))
         self.outputs = len(first.settings.label_columns) or 1
@@ -122,14 +122,15 @@ class FileCorpus(Corpus):
 
     def _stream(self, split: str) -> Iterator[Record]:
         settings = self._parts[split].settings
-        spellings = self._spellings(split)
+        if self.is_table:
+            self._survey_up_to(split)
         remarks = Remarks()
         where = self._where(split)
         first: Record | None = None
         answers: set[tuple[str, ...]] = set()
         for record in self._as_written(split, remarks, where):
-            if spellings:
-                record = record.respelt(spellings)
+            if self.is_table:
+                record = self._survey.respelt(record)
             first = first or record
             if isinstance(record, EdgeRecord):
                 answers.update([target.labels for target in record.targets])
@@ -170,17 +171,13 @@ class FileCorpus(Corpus):
         listed = self._parts[split].settings.where
         return Where(listed, folds_case=self.folds_case) if listed else None
 
-    def _spellings(self, split: str) -> dict[str, str]:
-        """The usual spelling of each label that a table writes in another way. It takes one pass
-        over this split and the earlier ones."""
-        if not self.is_table or self._parts[split].settings.good_column:
-            return {}
+    def _survey_up_to(self, split: str) -> None:
+        """A label's usual spelling takes one pass over this split and the earlier ones."""
         for earlier in SPLITS[: SPLITS.index(split) + 1]:
             if earlier in self._parts and earlier not in self._survey.splits:
                 remarks = Remarks()
                 records = self._as_written(earlier, remarks, self._where(earlier))
                 self._survey.add(earlier, records, remarks.numbers)
-        return self._survey.respelt
 
     def _report(self, split: str, remarks: Remarks, labels: set[str]) -> None:
         """`labels` are those of an edge task's targets."""

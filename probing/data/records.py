@@ -131,6 +131,8 @@ class SentenceRecord:
     prompt: str | tuple[Message, ...] | None = None
     """The text or the chat that both sentences of a minimal pair follow. They then begin with any
     space that parts them from it."""
+    group: str | None = None
+    """Its group's name, if its own cell spells that in another case than an earlier row's."""
     number: int = field(default=-1, compare=False)
     """Its place among its file's records, from 0."""
 

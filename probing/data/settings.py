@@ -29,7 +29,7 @@ class RowSettings(Settings):
     """Drop the spaces and line breaks around a table's texts."""
     label_case: Literal["fold", "keep"] = "fold"
     """With `fold`, a table's labels that differ only in case are one, under their commonest
-    spelling, and `where` ignores case in a table. `true` and `True` are always one."""
+    spelling. So are its values for `where` and `group_column`. `true` and `True` are always one."""
     missing_labels: tuple[str, ...] | None = None
     """A table's labels that stand for no label: their rows are skipped and counted. Unset: SNLI's
     `-` under `gold_label` is skipped, and a doubtful label such as `NA` is refused. With `[]`,

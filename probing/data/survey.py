@@ -1,11 +1,14 @@
-"""What a first pass over a task's tables settles: how each label is spelt, and whether the splits
-can be read in one way."""
+"""What a first pass over a task's tables settles: how each label and group is spelt, and whether
+the splits can be read in one way."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
+from probing.data.fields import spelt
+from probing.data.formats.columns import plain
 from probing.data.formats.values import value_key
 from probing.data.records import EdgeRecord, Labelled, SentenceRecord
 from probing.errors import UserError
@@ -17,10 +20,13 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 class Survey:
     """It is given the splits in their order, so that none depends on a later one."""
 
-    def __init__(self, *, folds_case: bool) -> None:
+    def __init__(self, *, folds_case: bool, group_column: str | None) -> None:
         self.splits: set[str] = set()
-        self.respelt: dict[str, str] = {}
+        self._respelt: dict[str, str] = {}
         """For each label that is written in another way than usual, the usual one."""
+        self._group_column = group_column if folds_case else None
+        self._groups: dict[str, str] = {}
+        """By each group's name in lower case, its first spelling."""
         self._folds_case = folds_case
         self._usual: dict[str, str] = {}
         self._numbers: dict[str, str] = {}
@@ -37,6 +43,8 @@ class Survey:
             else:
                 counts.update(record.labels)
                 self._check_texts(record)
+                group = self._group_of(record)
+                self._groups.setdefault(group.casefold(), group)
                 last = record
         if last is not None:
             _refuse_total(last, counts)
@@ -44,10 +52,29 @@ class Survey:
         for label in sorted(counts, key=lambda label: (counts[label], label), reverse=True):
             usual = self._usual.setdefault(value_key(label, self._folds_case), label)
             if usual != label:
-                self.respelt[label] = usual
+                self._respelt[label] = usual
         self._numbers = {**numbers, **self._numbers}
         self._check_points()
         self.splits.add(split)
+
+    def respelt(self, record: Labelled) -> Labelled:
+        """A record of a split that has been added, in the usual spellings."""
+        if self._respelt:
+            record = record.respelt(self._respelt)
+        if isinstance(record, EdgeRecord) or not (group := self._group_of(record)):
+            return record
+        usual = self._groups.get(group.casefold(), group)
+        return record if usual == group else replace(record, group=usual)
+
+    def _group_of(self, record: SentenceRecord) -> str:
+        """Empty if it has none, which an unlabelled test set needn't."""
+        if self._group_column is None:
+            return ""
+        row = record.original or {}
+        if self._group_column in row:
+            return spelt(row[self._group_column])
+        cells = (cell for name, cell in row.items() if plain(name) == plain(self._group_column))
+        return spelt(next(cells, None))
 
     def _check_texts(self, record: SentenceRecord) -> None:
         """Each file's columns are found by themselves, so two files may disagree."""

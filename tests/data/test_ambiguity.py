@@ -10,6 +10,7 @@ import pytest
 
 from probing.config.build import load_config
 from probing.data.check import summarise
+from probing.data.fields import groups_of
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
@@ -188,6 +189,16 @@ def test_where_ignores_case_in_tables_alone(corpus):
     assert labels_of(corpus(val=rows, where={"topic": "owls"}, label_case="keep")) == ["2"]
     with pytest.raises(UserError, match="none has word = owls; did you mean 'Owls'"):
         list(corpus("edge", val=CONLLU, annotation="upos", where={"word": "owls"}).read("val"))
+
+
+def test_a_group_is_one_in_any_case(corpus):
+    def groups(**keys):
+        rows = "text,label,City\na,1,Oslo\nb,2,OSLO\nc,3,bern"
+        records = corpus(val=rows, group_column="city", **keys).read("val")
+        return [group for record in records for group in groups_of(record, "city")]
+
+    assert groups() == ["Oslo", "Oslo", "bern"]
+    assert groups(label_case="keep") == ["Oslo", "OSLO", "bern"]
 
 
 def test_a_misspelt_value_of_where_is_refused_unless_some_split_has_it(corpus):
