@@ -63,6 +63,14 @@ class Notice(Enum):
     UNOPENED_MENTIONS = "ends of mentions that start in no word of their sentence"
 
     # Overlap and selection
+    LEFT_OUT = (
+        "{count:,} of the {total:,} rows of {split} are copies of scored rows or are in their "
+        "groups, and so neither fit nor choose the probes that score those"
+    )
+    OVERLAP_KEPT = (
+        "under overlap = keep, {count:,} of the {total:,} rows of {later} have a copy or their "
+        "group in {earlier}"
+    )
 
     # Models and texts
     OWN_CODE = (

@@ -15,6 +15,7 @@ from probing.core.scoring import LabelSpace
 from probing.core.site import LEXICAL, NOWHERE, Reading, Site
 from probing.core.splitter import in_order
 from probing.core.targets import Targets
+from probing.core.within import score_within
 from probing.core.work import Label, Outcomes
 from probing.files.hashing import derive_seed, digest
 from probing.probes.descent import MAIN_SERIES
@@ -70,8 +71,10 @@ class Baselines(Analysis):
             train = task.targets["train"].take(partition.fit.rows)
             asked = words[split][partition.scored[split].rows]
             logits.append(guess(task.scheme, train, words["train"][partition.fit.rows], asked))
-        joined = in_order(logits, [partition.scored[split] for partition in partitions])
-        score = task.score(task.targets[split], joined)
+        subsets = [partition.scored[split] for partition in partitions]
+        folds = in_order([np.full(len(each.rows), n) for n, each in enumerate(subsets)], subsets)
+        joined = in_order(logits, subsets)
+        score = score_within(task.score, task.metric, task.targets[split], joined, folds)
         fitted_on = digest([partition.fit.key for partition in partitions])[:8]
         measure = Measure.of(split, Label(condition, NOWHERE, seed), score)
         return measure._replace(signed=f"|rows:{fitted_on}")

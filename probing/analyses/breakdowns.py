@@ -12,6 +12,7 @@ from probing.analyses.measurements import Measure, defined
 from probing.core.intervals import estimate
 from probing.core.splitter import Splitter
 from probing.core.targets import Targets, groups_of
+from probing.core.within import score_within
 from probing.errors import UserError
 
 if TYPE_CHECKING:  # Probes on given vectors need no transformers.
@@ -51,12 +52,15 @@ class Breakdowns:
             breakdowns[name] = []
             for title, is_in in self._bins(name, measure.split, measure.label.seed).items():
                 part = targets.take(np.flatnonzero(is_in))
-                score = self._score(part, measure.score.outputs[is_in])
+                blocks = None if measure.blocks is None else measure.blocks[is_in]
+                score = self._score(part, measure.score.outputs[is_in], blocks)
                 breakdowns[name].append({"bin": title, **score})
         return measure._replace(fields={**(measure.fields or {}), "breakdowns": breakdowns})
 
-    def _score(self, part: Targets, logits: np.ndarray) -> dict[str, Any]:
-        score = self.task.score(part, logits)
+    def _score(
+        self, part: Targets, logits: np.ndarray, blocks: np.ndarray | None
+    ) -> dict[str, Any]:
+        score = score_within(self.task.score, self.task.metric, part, logits, blocks, by_size=True)
         metrics = defined(score.metrics)
         fields: dict[str, Any] = {"n": score.n, "metrics": metrics}
         if (main := metrics[self.task.metric]) is not None:

@@ -36,7 +36,7 @@ class Cumulative(Analysis):
             keys = [(split, Label(_CONDITION, mix.site, seed)) for mix in self._mixes()]
             groups = measurements.groups[split]
             scores = [estimate([measurements.terms[key]], task.metric, groups) for key in keys]
-            best = measurements.rows[split, Label(PLAIN, measurements.best_site(), seed)]
+            best = measurements.rows[split, Label(PLAIN, measurements.best_site, seed)]
             summary = {
                 "seed": seed,
                 "expected_layer": None if has_one_class(best) else expected_layer(scores),

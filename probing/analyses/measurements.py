@@ -3,20 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probing.core.intervals import Estimate
-from probing.core.metric_names import STAND_INS
 from probing.core.scoring import SplitScore
-from probing.core.site import Site
+from probing.core.site import NOWHERE, Site
 from probing.core.targets import groups_of
 from probing.core.work import PLAIN, Label, Outcomes, Work
-from probing.results.file import Row, is_independent
-from probing.results.statistics import Statistics
-from probing.results.summary import mean
-from probing.results.uncertainty import add_uncertainty, caveats
+from probing.results.file import Row, has_one_class, is_independent
+from probing.results.statistics import CROSS_SELECTED, Statistics
+from probing.results.uncertainty import add_interval, add_uncertainty, caveats
 from probing.training.task import ScoredTask
 
 Key = tuple[str, Label]
@@ -38,6 +37,8 @@ class Measure(NamedTuple):
     """If it is a score of the task's own split, and so is to have the main metric's interval."""
     signed: str = ""
     """What its signature says in words, beyond the task's."""
+    blocks: np.ndarray | None = None
+    """If several folds' probes made the `score`: for each of the split's rows, which."""
 
     @classmethod
     def of(
@@ -67,6 +68,17 @@ class Measure(NamedTuple):
         return cls(split, label, n, {metric: estimate.score}, made_by, fields)
 
 
+class CrossSelected(NamedTuple):
+    """One seed's score of a split, each of whose parts has the probe that was chosen without it."""
+
+    seed: int
+    score: SplitScore | None
+    """None if the validation rows can't be divided."""
+    sites: list[Site]
+    """Each part's."""
+    inflation: float
+
+
 @dataclass
 class Measurements:
     task: ScoredTask[Any]
@@ -74,8 +86,8 @@ class Measurements:
     outcomes: Outcomes
     names_points: bool = False
     """Whether rows say `site = residual`, as they do if other points of the blocks are probed."""
-    given_site: Site | None = None
-    """The best of probes that were trained and chosen on other data."""
+    best_site: Site = NOWHERE
+    """The best of the plain probes, once that is chosen."""
     notices: list[str] = field(default_factory=list)
     """What a reader of these scores should know. Each begins with the task's name."""
     rows: dict[Key, Row] = field(default_factory=dict)
@@ -83,8 +95,8 @@ class Measurements:
     """Each row's `Measure.made_by` and `signed`."""
     terms: dict[Key, np.ndarray] = field(default_factory=dict)
     """`SplitScore.statistics`, for the rows that have them."""
-    groups: dict[str, np.ndarray] = field(default_factory=dict)
-    """For each split, the number of each text's or target's unit of sampling."""
+    cross_selected: dict[tuple[str | None, str], list[CrossSelected]] = field(default_factory=dict)
+    """By the task that the probes are transferred from, if any, and the split."""
     erasers: dict[str, Any] = field(default_factory=dict)
     """By their sites' names, those that the run is to save."""
 
@@ -104,50 +116,64 @@ class Measurements:
         if measure.score is not None:
             self.terms[key] = measure.score.statistics
 
-    def best_site(self, seeds: Sequence[int] | None = None) -> Site:
-        """On validation, by the mean over these seeds or all; the first of equals. Among layers
-        whose correlation is undefined, the squared error decides."""
-        if self.given_site is not None:
-            return self.given_site
-        by_site: dict[Site, list[dict[str, float | None]]] = {}
-        for (split, label), row in self.rows.items():
-            if split == "val" and label.condition == PLAIN and label.seed in (seeds or self.seeds):
-                by_site.setdefault(label.site, []).append(row["metrics"])
+    @cached_property
+    def groups(self) -> dict[str, np.ndarray]:
+        """For each split, the number of each text's or target's unit of sampling."""
+        splits = self.task.splits
+        return {split: groups_of(splits[split].unit_keys()) for split in self.task.scored_splits}
 
-        def merit(site: Site) -> tuple[bool, float]:
-            main = mean(metrics[self.task.metric] for metrics in by_site[site])
-            if main is not None:
-                return True, main
-            if stand_in := STAND_INS.get(self.task.metric):
-                return False, mean(metrics[stand_in] for metrics in by_site[site]) or 0
-            return False, -(mean(metrics.get("mse") for metrics in by_site[site]) or 0)
+    def add_cross_selected(
+        self, split: str, score: CrossSelected, transferred_from: str | None = None
+    ) -> None:
+        self.cross_selected.setdefault((transferred_from, split), []).append(score)
 
-        return max(by_site, key=merit)
+    def cross_selected_fields(self) -> dict[str, Any]:
+        """For the task's entry, with a record like a row for each seed."""
+        fields: dict[str, Any] = {}
+        for (source, split), seeds in self.cross_selected.items():
+            by_split = fields.setdefault(
+                "cross_selected_transfer" if source else "cross_selected", {}
+            )
+            if source:
+                by_split = by_split.setdefault(source, {})
+            by_split[split] = [self._record(split, each) for each in seeds]
+        return fields
+
+    def _record(self, split: str, selected: CrossSelected) -> Row:
+        seed, score, sites, inflation = selected
+        best = self.rows[split, Label(PLAIN, self.best_site, self.seeds[0])]
+        record: Row = {"seed": seed, "n": best["n"], "places": [site.fields() for site in sites]}
+        if score is None:
+            return record | {"metrics": dict.fromkeys(best["metrics"])}
+        record |= {"metrics": defined(score.metrics), "inflation": inflation}
+        if not has_one_class(best):
+            add_interval(record, score.statistics, self.task.metric, self.groups[split])
+        return record
 
     def add_uncertainty(self) -> None:
         """Add intervals, and each layer's paired test against the best."""
         task = self.task
-        best = self.best_site()
         for split in task.scored_splits:
             scored = [
                 (self.rows[key], terms) for key, terms in self.terms.items() if key[0] == split
             ]
-            groups = self.groups[split] = groups_of(task.splits[split].unit_keys())
-            add_uncertainty(scored, task.metric, groups, best)
+            groups = self.groups[split]
+            add_uncertainty(scored, task.metric, groups, self.best_site)
             self.notices += (
                 f"{task.name}: {text}" for text in caveats(scored, task.metric, groups)
             )
 
-    def mark_optimistic(self, *, is_trained: bool) -> None:
+    def mark_optimistic(self, *, has_chosen: bool) -> None:
         """Validation chooses a trained probe's layer, its state and its grid's values."""
         splits = self.task.splits
         choosing = {"val"}
         if {"val", "test"} <= splits.keys() and splits["val"].digest() == splits["test"].digest():
             choosing.add("test")
-        has_chosen = is_trained and self.given_site is None
-        for (split, _), row in self.rows.items():
-            if split in choosing:
-                row["optimistic"] = has_chosen and not is_independent(row)
+        for (split, label), row in self.rows.items():
+            if label.condition == PLAIN and (None, split) in self.cross_selected:
+                row["optimistic"] = True
+            elif split in choosing:
+                row.setdefault("optimistic", has_chosen and not is_independent(row))
 
     def statistics(self) -> Statistics:
         """What a later test against another run needs."""
@@ -156,6 +182,10 @@ class Measurements:
             for (split, label), terms in self.terms.items()
             if label.condition == PLAIN
         }
+        for (source, split), seeds in self.cross_selected.items():
+            for seed, score, _, _ in seeds:
+                if source is None and score is not None:
+                    plain[split, CROSS_SELECTED, seed] = score.statistics
         return Statistics.of(plain, self.groups)
 
 

@@ -10,9 +10,11 @@ from probing.analyses.measurements import Measure, defined
 from probing.core.features import Features
 from probing.core.job import Estimator, Job, Predictor, Sample
 from probing.core.predictions import Prediction, predict
+from probing.core.scoring import SplitScore
 from probing.core.site import Reading
 from probing.core.splitter import Partition, Splitter
 from probing.core.targets import Targets
+from probing.core.within import is_constant, score_within
 from probing.core.work import PLAIN, Label, Outcomes
 from probing.probes.descent import MAIN_SERIES
 from probing.probes.exact import linear_for
@@ -139,20 +141,49 @@ class Setup:
         """A row for each label, on each held-out split that its probes score."""
         fitted_on_all = first_of_each_label(predictors)
         for split in self.task.scored_splits:
-            for label, makers, logits in self.predict(predictors, outcomes, split):
-                score = self.task.score(makers[0].scored[split].split_targets, logits)
-                fields = dict(score.details) if label.condition == PLAIN else {}
+            for prediction in self.predict(predictors, outcomes, split):
+                label, makers, logits = prediction
+                fields = {}
                 if makers[0].estimator.makes_probes:
                     fields |= self._training_fields(makers, outcomes, split, logits)
                 if makers[0].reading.mixes:
                     mix = outcomes[fitted_on_all[label].key].weights["view.mix.weights"]
                     fields["mix_weights"] = mix.softmax(0).tolist()
-                yield Measure.of(split, label, score, makers, **fields)
+                yield self.measure_of(prediction, split, **fields)
+
+    def score(self, prediction: Prediction, split: str) -> SplitScore:
+        """Of a prediction for a whole split. Its own folds weigh the same, and another task's by
+        the rows that they score."""
+        task = self.task
+        first = prediction.predictors[0]
+        return score_within(
+            task.score,
+            task.metric,
+            first.scored[split].split_targets,
+            prediction.logits,
+            prediction.blocks(split),
+            by_size=first.task != task.name,
+        )
+
+    def measure_of(self, prediction: Prediction, split: str, **fields: Any) -> Measure:
+        """Its row, with these further fields."""
+        label, makers, logits = prediction
+        score = self.score(prediction, split)
+        blocks = prediction.blocks(split)
+        if label.condition == PLAIN:
+            fields = score.details | fields
+        if is_constant(logits, blocks):
+            fields["constant"] = True
+        if (inflation := prediction.inflation(split)) > 1:
+            fields["inflation"] = inflation
+        return Measure.of(split, label, score, makers, **fields)._replace(blocks=blocks)
 
     def _training_fields(
         self, makers: Sequence[Predictor], outcomes: Outcomes, split: str, logits: Any
     ) -> dict[str, Any]:
         """What was chosen for the probe; or, as each fold chose for itself, the folds' scores."""
+        if makers[1:] and makers[0].task != self.task.name:
+            return {}
         if makers[1:]:
             folds = (maker.scored[split] for maker in makers)
             scores = (self.task.score(fold.targets, logits[fold.rows]) for fold in folds)

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from probing.analyses.base import Analysis
+from probing.analyses.cross_selected import cross_selected
 from probing.analyses.measurements import Measure, Measurements
-from probing.analyses.setup import Setup, first_of_each_label
+from probing.analyses.selection import Selection
 from probing.core.job import Predictor
 from probing.core.scoring import Schema, Values
 from probing.core.work import Outcomes
+from probing.errors import UserError
+from probing.notice_table import Notice
 from probing.tasks.labelling import LabellingTask
-
-_NOTABLE_OVERLAP = 0.01
 
 
 class Transfer(Analysis):
@@ -27,32 +29,75 @@ class Transfer(Analysis):
 class TransferFrom(Analysis):
     """Another task's plain probes on this one. They pool its texts as they do their own."""
 
-    source: Setup
-    probes: Sequence[Predictor]
+    source: Selection
+
+    def check(self) -> None:
+        _order_of_columns(self.source.setup.task, self.setup.task)
 
     def jobs(self) -> list[Predictor]:
-        held_out = self.setup.held_out(self.source.features_of(self.setup.task))
-        return [probe.scoring(held_out) for probe in first_of_each_label(self.probes).values()]
+        choosing = self.source.work if self._related_splits else []
+        return [*self._predictors, *choosing]
 
     def rows(self, jobs: Sequence[Predictor], outcomes: Outcomes) -> Iterator[Measure]:
-        source = self.source.task
-        task = self.setup.task
-        for split in task.scored_splits:
-            for label, makers, logits in self.setup.predict(jobs, outcomes, split):
-                score = task.score(task.targets[split], _converted(logits, source, task))
-                label = label._replace(condition="transfer").with_details(trained_on=source.name)
-                yield Measure.of(split, label, score, makers)
+        source = self.source.setup.task
+        for split in self.setup.task.scored_splits:
+            for prediction in self.source.setup.predict(self._predictors, outcomes, split):
+                label = prediction.label._replace(condition="transfer")
+                label = label.with_details(trained_on=source.name)
+                converted = prediction._replace(
+                    label=label, logits=self._convert(prediction.logits)
+                )
+                # Without folds, the relatives in the source's validation set chose the penalty.
+                is_optimistic = (
+                    split in self._related_splits and not self.source.setup.splitter.folds
+                )
+                fields = {"optimistic": True} if is_optimistic else {}
+                yield self.setup.measure_of(converted, split, **fields)
 
     def summarize(self, measurements: Measurements) -> dict[str, Any]:
-        source = self.source.task
+        source = self.source.setup
         task = self.setup.task
-        for split in task.scored_splits:
-            seen = np.isin(task.overlap_keys(split), source.overlap_keys("train")).mean()
-            if seen >= _NOTABLE_OVERLAP:
-                measurements.notices.append(
-                    f"{task.name}: {source.name} was trained on {seen:.1%} of the texts in {split}"
+        for split in self._related_splits:
+            scores = cross_selected(
+                self.source,
+                self.setup,
+                self._predictors,
+                measurements.outcomes,
+                split,
+                self._convert,
+            )
+            for each in scores:
+                measurements.add_cross_selected(split, each, source.task.name)
+        for split in () if source.splitter.drops else task.scored_splits:
+            rows = task.targets[split].kin
+            if count := int(rows.is_related_to([source.task.targets["train"].kin]).sum()):
+                earlier = f"{source.task.name}'s train"
+                notice = Notice.OVERLAP_KEPT(
+                    count=count, total=len(rows), later=split, earlier=earlier
                 )
+                measurements.notices.append(f"{task.name}: {notice}")
         return {}
+
+    @cached_property
+    def _predictors(self) -> list[Predictor]:
+        features = self.source.setup.features_of(self.setup.task)
+        return self.source.applied_to(self.setup.held_out(features))
+
+    @cached_property
+    def _related_splits(self) -> list[str]:
+        """Those whose rows have relatives that help the source to choose its best probe."""
+        task = self.setup.task
+        return [x for x in task.scored_splits if self.source.is_related_to(task.targets[x])]
+
+    def _convert(self, logits: np.ndarray) -> np.ndarray:
+        """Into this task's order of labels, or its columns and standard units."""
+        source = self.source.setup.task
+        scored = self.setup.task
+        if isinstance(scored.scheme, Values):
+            values = source.scheme.objective.predict(torch.from_numpy(logits))
+            values = values[:, _order_of_columns(source, scored)]
+            return scored.scheme.objective.standardize(values).numpy()
+        return logits[:, [source.labels.index(label) for label in scored.labels]]
 
 
 def suits(source: Schema, scored: Schema) -> bool:
@@ -66,11 +111,22 @@ def suits(source: Schema, scored: Schema) -> bool:
     return shape(source) == shape(scored)
 
 
-def _converted(
-    logits: np.ndarray, source: LabellingTask[Any], scored: LabellingTask[Any]
-) -> np.ndarray:
-    """In the other task's order of labels, or in its standard units."""
-    if isinstance(scored.scheme, Values):
-        values = source.scheme.objective.predict(torch.from_numpy(logits))
-        return scored.scheme.objective.standardize(values).numpy()
-    return logits[:, [source.labels.index(label) for label in scored.labels]]
+def _order_of_columns(source: LabellingTask[Any], scored: LabellingTask[Any]) -> list[int]:
+    """For each column of the scored task's real labels, its place among the source's. They are
+    matched by name, or else by position."""
+    theirs = source.corpus.label_columns
+    ours = scored.corpus.label_columns
+    if ours and sorted(theirs) == sorted(ours):
+        return [theirs.index(column) for column in ours]
+    check_columns(scored.name, ours, source.name, theirs)
+    return list(range(scored.scheme.outputs))
+
+
+def check_columns(name: str, columns: Sequence[str], source: str, trained: Sequence[str]) -> None:
+    """Refuse to match real labels by position, where one name is in two positions."""
+    for place, column in enumerate(columns):
+        if column in trained and trained.index(column) != place:
+            raise UserError(
+                f"{name} has the label columns {list(columns)}, but the probes of {source} predict "
+                f"{list(trained)}; give `label_column` in the same order"
+            )

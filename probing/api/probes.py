@@ -1,6 +1,6 @@
 """Finding one of a run's probes."""
 
-import logging
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,6 @@ from probing.experiment.folder import RunFolder
 from probing.experiment.saved_weights import best_of
 from probing.probes.saved import SavedProbe
 from probing.results.file import Results
-
-logger = logging.getLogger(__name__)
 
 
 def load_probe(
@@ -34,7 +32,7 @@ def load_probe(
     Args:
         run: The run's folder.
         task: The task that the probe was trained on.
-        layer: By default, the first seed's best on validation. -1 is the last that was probed.
+        layer: By default, the best, as the tables show it. -1 is the last that was probed.
         seed: By default, the run's first.
         site, head: By default, the best on validation of those that the other arguments allow. With
             a `layer` and no `site`, it is `residual` if that was probed.
@@ -161,15 +159,7 @@ def _best_allowed(
     """`merits` has each site that has a probe, with its score in training."""
     entry = results.tasks.get(task, {})
     if (layer, point, head) == (None, None, None) and "best" in entry:
-        of_first_seed = Site.of(entry["best"])
-        if of_first_seed != (overall := results.best_site(task)):
-            arguments = ", ".join(f"{name}={value!r}" for name, value in overall.fields().items())
-            logger.warning(
-                "%s: this is the first seed's best layer, %s; pass %s for the best by the mean "
-                "over the seeds, which tables show",
-                *(task, of_first_seed, arguments),
-            )
-        return of_first_seed
+        return results.best_site(task)
     if isinstance(layer, int) and layer < 0:
         layer += 1 + max((site.layer for site in merits if isinstance(site.layer, int)), default=0)
     if head is not None:
@@ -184,7 +174,8 @@ def _best_allowed(
     scores = dict(merits)
     for row in results.rows(task, "val"):
         if row["seed"] == seed:
-            scores[Site.of(row)] = row["metrics"][entry["metric"]] or 0
+            score = row["metrics"][entry["metric"]] or 0
+            scores[Site.of(row)] = -math.inf if row.get("constant") else score
     if not allowed:
         return None
     if "best" in entry:

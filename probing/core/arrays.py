@@ -10,6 +10,7 @@ import torch
 import xxhash
 
 from probing.core.features import ArrayFeatures
+from probing.core.kin import group_keys
 from probing.core.ragged import Ragged
 from probing.core.site import Site
 from probing.core.targets import Targets
@@ -95,8 +96,7 @@ def targets_from(labels: Any, groups: Any, count: int, place: str = "") -> Targe
         group_names = _spelt(column, f"{place}groups")
         # By their names, so that two files' groups are the same where their names are.
         distinct, places = np.unique(group_names, return_inverse=True)
-        hashes = [xxhash.xxh3_64_intdigest(name.encode(errors="replace")) >> 1 for name in distinct]
-        group_numbers = np.array(hashes, np.int64)[places]
+        group_numbers = group_keys(distinct)[places]
     offsets = np.arange(count + 1)
     return Targets(rows, tuple(names.tolist()), offsets, offsets[:-1], group_numbers, None, columns)
 

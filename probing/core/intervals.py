@@ -47,7 +47,13 @@ def sign_flip_p(formula: Formula, first: np.ndarray, second: np.ndarray) -> floa
     scores = formula.score(first.sum(axis=1) + moved), formula.score(second.sum(axis=1) - moved)
     gaps = np.abs((scores[0] - scores[1]).mean(axis=1))
     # A swap that leaves a score undefined counts as no closer.
-    return float(1 - (gaps < gaps[0] - 1e-11).mean())
+    p = float(1 - (gaps < gaps[0] - 1e-11).mean())
+    if len(changes) > _ALL_UP_TO and round(p * len(gaps)) == 1:
+        # No draw came near, and a correction for many tests needs to know by how far. This is
+        # Hoeffding's bound for a sum with random signs.
+        z_squared = gaps[0] ** 2 / max(np.mean(gaps[1:] ** 2), 1e-300)
+        return min(p, 2 * math.exp(-min(z_squared / 2, 700)))
+    return p
 
 
 def _swaps(changes: np.ndarray) -> np.ndarray:
@@ -167,7 +173,9 @@ class Estimate:
         return Difference(gap, self.interval_of_gain(other), p)
 
 
-def estimate(seeds: Sequence[np.ndarray], metric: str, groups: np.ndarray) -> Estimate:
+def estimate(
+    seeds: Sequence[np.ndarray], metric: str, groups: np.ndarray, inflation: float = 1.0
+) -> Estimate:
     """For each seed, [rows, terms] of `Task.statistics`. Rows with the same number in `groups` were
     sampled together."""
     formula, (numbers, places) = formula_of(metric), np.unique(groups, return_inverse=True)
@@ -179,7 +187,8 @@ def estimate(seeds: Sequence[np.ndarray], metric: str, groups: np.ndarray) -> Es
     without = formula.score(totals - terms).mean(axis=0)
     if not formula.is_testable(terms[0]):
         without *= np.nan
-    return Estimate(formula, terms, float(score), weights, (score - without) * (1 - weights))
+    influences = (score - without) * (1 - weights)
+    return Estimate(formula, terms, float(score), weights, influences, inflation)
 
 
 def _is_enough(weights: np.ndarray, influences: np.ndarray) -> bool:

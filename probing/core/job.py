@@ -106,6 +106,8 @@ class Predictor(Work):
     scored: Mapping[str, Sample] = field(default_factory=dict)
     """By split. They are no part of the key, as they don't change what is fitted."""
     transform: Transform | None = None
+    without_part: int | None = None
+    """To predict as it would have been chosen without that part of its validation rows."""
 
     def scoring(self, scored: Mapping[str, Sample]) -> Self:
         """The same probe, applied to other rows: perhaps another task's."""

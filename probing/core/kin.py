@@ -4,7 +4,6 @@ A probe that has seen a row can often tell the label of its relatives by memory 
 stay on one side of every division of the data, and are resampled together.
 """
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,17 +11,15 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
+from probing.core.copies import folded
+
 _LARGEST_UNIT = 0.2
 """The share of the rows that copies may join into one unit."""
 
 
 def copy_keys(texts: Iterable[str]) -> np.ndarray:
-    """For each text, a key that it shares with those that are equal apart from case, spaces and
-    Unicode form."""
-    keys = []
-    for text in texts:
-        folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-        keys.append(xxhash.xxh3_128_digest("".join(folded.split()).encode(errors="replace")))
+    """For each text, a key that it shares with its copies."""
+    keys = [xxhash.xxh3_128_digest(folded(text).encode(errors="replace")) for text in texts]
     return np.array(keys, "S16")
 
 

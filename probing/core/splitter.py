@@ -1,18 +1,21 @@
 """Which rows each job fits, chooses on and scores.
 
 Every job's rows come from here, so this file alone answers for whether a scored row helped to make
-the probe that scores it.
+the probe that scores it. Neither it nor its relatives, which are its copies and its group, may:
+`Splitter._apart` leaves them out of all that fits or chooses.
 """
 
 import math
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from probing.core.folds import Dealer, shuffled
+from probing.core.kin import Kin
 from probing.core.ragged import ranges
 from probing.core.targets import Targets, groups_of
 from probing.errors import UserError
@@ -20,8 +23,10 @@ from probing.files.hashing import derive_seed, digest
 
 _INNER_SHARE = 0.2
 """In cross-validation, this share of the groups that a probe fits also chooses its penalty."""
-_QUANTILES = 10
-"""Real labels are stratified by so many."""
+_PARTS = 5
+"""A validation set has so many parts, each of which is scored by what the others choose. In
+trials, more folds than this are taken in so many blocks."""
+NO_PART = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +54,20 @@ class Partition:
     training: Subset
     """All the training rows in use, of which `fit` may be a part."""
     fold: int = 0
-    """The fold that it scores, from 1; 0 if it scores none."""
+    """The fold that it scores or chooses for, from 1; otherwise 0."""
     share: float | None = None
     """For a block of the online code: the fraction of the training set that it fits."""
     parts: np.ndarray | None = None
     """If the rows that choose are scored too: the part, from 0, that each of them is in. A plain
     probe's outcome then also has what would have been chosen without each part."""
+
+
+class Trial(NamedTuple):
+    """A division of some folds' own training rows, by which those folds choose a place."""
+
+    partition: Partition
+    choosing: Mapping[int, np.ndarray]
+    """By the fold, from 0: which of the rows that it scores may choose for that fold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,22 +79,69 @@ class Splitter:
     folds: int = 0
     training_texts: np.ndarray | None = None
     """Those in use, if not all."""
+    drops: bool = True
+    """False to take the given splits as they are, whatever they share."""
+    foreign: Mapping[str, Kin] = field(default_factory=dict)
+    """Other tasks' rows that its probes will score, by what a message calls them."""
+    dealer: Dealer | None = None
+    """If it shares its folds with other tasks."""
     _partitions: dict[int, list[Partition]] = field(default_factory=dict, init=False)
 
     def whole(self, split: str) -> Subset:
         return Subset(split, np.arange(len(self.targets[split])))
 
     @cached_property
-    def training(self) -> Subset:
-        if self.training_texts is None:
-            return self.whole("train")
-        return Subset("train", self.targets["train"].rows_of(self.training_texts))
-
-    @cached_property
     def held_out(self) -> dict[str, Subset]:
-        """The splits that are scored. A test set may come without labels."""
+        """The splits that are scored, each as a whole. A test set may come without labels."""
         splits = [split for split in ("val", "test") if split in self.targets]
         return {split: self.whole(split) for split in splits if self.targets[split].is_labelled}
+
+    @cached_property
+    def training(self) -> Subset:
+        """The training rows in use. In cross-validation they are scored too, and then each fold's
+        partition leaves out more."""
+        scored = self._own("test") if self.folds else self._own("val", "test") | {**self.foreign}
+        rows = self._most_of("train", scored)
+        if self.training_texts is not None:
+            rows = rows[np.isin(self.targets["train"].owners[rows], self.training_texts)]
+        if not len(rows):
+            raise UserError(f"{self.task}: nothing is left to fit; raise training_data_fraction")
+        return Subset("train", rows)
+
+    @cached_property
+    def choosing(self) -> Subset:
+        """The validation rows that choose what scores the test set."""
+        return Subset("val", self._most_of("val", self._own("test")))
+
+    @cached_property
+    def may_choose(self) -> np.ndarray:
+        """`choosing`, as a mask of the validation rows."""
+        return np.isin(self.whole("val").rows, self.choosing.rows)
+
+    def left_out(self) -> dict[str, int]:
+        """By split, how many of its rows are relatives of scored rows, and so fit or choose
+        nothing."""
+        everything = replace(self, training_texts=None)
+        used = {"train": everything.training}
+        if "val" in self.targets and not self.folds:
+            used["val"] = self.choosing
+        return {split: len(self.targets[split]) - len(used[split].rows) for split in used}
+
+    def overlaps(self) -> dict[tuple[str, str], int]:
+        """By an earlier split and a scored one: how many rows of that have a relative there."""
+        splits = ["train", *(split for split in self.held_out if split != "val" or not self.folds)]
+        return {
+            (earlier, later): int(self._kin[later].is_related_to([self._kin[earlier]]).sum())
+            for earlier, later in combinations(splits, 2)
+        }
+
+    def key(self, seeds: Sequence[int]) -> str | None:
+        """A digest of how it divides the rows; None if it takes the splits as they were given."""
+        is_linked = self.drops and self._kin["val"].is_related_to(self.foreign.values()).any()
+        if not (self.folds or is_linked or any(self.left_out().values())):
+            return None
+        partitions = [partition for seed in seeds for partition in self.partitions(seed)]
+        return digest(*(digest(each.fit.key, each.choose.key, each.parts) for each in partitions))
 
     def partitions(self, seed: int) -> list[Partition]:
         """Those that score every held-out row once between them. The first fits all the training
@@ -89,19 +149,61 @@ class Splitter:
         if not self.folds:
             seed = 0  # Nothing is drawn, so all the seeds share their rows.
         if seed not in self._partitions:
-            self._partitions[seed] = self._partition(seed)
+            self._partitions[seed] = self._folded(seed) if self.folds else [self._as_given()]
         return self._partitions[seed]
 
+    def parts(self, seed: int) -> np.ndarray:
+        """For each validation row its part, from 0, which in cross-validation is its fold."""
+        if not self.folds:
+            return self._parts_of_val
+        train = self.targets["train"]
+        fold_of_row = self._dealer.deal(train, seed)
+        if len(np.unique(fold_of_row)) < self.folds:
+            raise UserError(
+                f"{self.task}: its {len(np.unique(train.kin.units))} independent texts or groups "
+                f"don't fill {self.folds} folds; lower `folds`"
+            )
+        return fold_of_row - 1
+
+    def parts_of(self, rows: Kin, seed: int) -> np.ndarray:
+        """For each of some `foreign` rows: the part that its relatives are in, or `NO_PART`. It
+        must be scored as that part is."""
+        if not self.drops:
+            return np.full(len(rows), NO_PART)
+        relatives = rows.relatives_in(self._kin["val"])
+        return np.where(relatives >= 0, self.parts(seed)[relatives], NO_PART)
+
+    def trials(self, seed: int) -> Iterator[Trial]:
+        """Cross-validation within each fold's training rows. What is fitted without two folds is
+        scored on each of them for the other, which halves the work."""
+        folded = self.partitions(seed)[1:]
+        if self.folds == 2:
+            for fold, partition in enumerate(folded):
+                yield from self._halves(fold, partition.fit.rows, seed)
+            return
+        blocks = [range(first, self.folds, _PARTS) for first in range(min(self.folds, _PARTS))]
+        for one, other in combinations(blocks, 2):
+            fit = self.training.rows
+            for fold in (*one, *other):
+                fit = np.intersect1d(fit, folded[fold].fit.rows, assume_unique=True)
+            part_of_row = self.parts(seed)
+            choosing = {}
+            for choosers, chosen_for in (one, other), (other, one):
+                for fold in chosen_for:
+                    rows = folded[fold].fit.rows
+                    choosing[fold] = rows[np.isin(part_of_row[rows], choosers)]
+            yield from self._trial(fit, choosing, seed)
+
     def online_blocks(self, seed: int, fractions: Sequence[float]) -> list[Partition]:
-        """The shuffled training set is cut at these fractions, between whole texts or groups. Each
-        block but the first is scored, as `train`, by what was fitted on the blocks before it."""
+        """The shuffled training set is cut at these fractions, between rows that aren't related.
+        Each block but the first is scored, as `train`, by what was fitted on the blocks before."""
         train = self.targets["train"]
         rows = self.training.rows
-        units = train.owners[rows] if train.groups is None else groups_of(train.groups[rows])
+        units = groups_of(self._kin["train"].units[rows])
         sizes = np.unique(units, return_counts=True)[1]
         order = np.random.default_rng(derive_seed("mdl", seed)).permutation(len(sizes))
         starts = np.cumsum(sizes) - sizes
-        shuffled = rows[np.argsort(units, kind="stable")][ranges(starts[order], sizes[order])]
+        in_turn = rows[np.argsort(units, kind="stable")][ranges(starts[order], sizes[order])]
         ends = np.cumsum(sizes[order])
         # One group's rows may be nearly equal, and features that were standardised on them alone
         # would be enormous in the next block.
@@ -110,74 +212,122 @@ class Splitter:
         cuts = sorted({max(fewest, round(fraction * len(sizes))) for fraction in fractions})
         blocks = []
         for before, through in pairwise(cuts):
-            fit = Subset("train", shuffled[: ends[before - 1]])
-            scored = {"train": Subset("train", shuffled[ends[before - 1] : ends[through - 1]])}
-            choose = self._choosing_rows(fit, seed)
-            blocks.append(Partition(fit, choose, scored, self.training, share=before / len(sizes)))
+            coded = Subset("train", in_turn[ends[before - 1] : ends[through - 1]])
+            fit = self._without(coded.rows, in_turn[: ends[before - 1]])
+            if len(fit.rows):  # Otherwise the block goes in the uniform code, as the first does.
+                choose = self.inner_share(fit, seed) if self.folds else self.choosing
+                share = before / len(sizes)
+                blocks.append(Partition(fit, choose, {"train": coded}, self.training, share=share))
         return blocks
-
-    def _partition(self, seed: int) -> list[Partition]:
-        training = self.training
-        if not self.folds:
-            # A task that borrows its probes may have no validation set.
-            choose = self.whole("val") if "val" in self.targets else training
-            return [Partition(training, choose, self.held_out, training)]
-        fold_of_row = self._deal(seed)
-        test = {split: subset for split, subset in self.held_out.items() if split != "val"}
-        partitions = [Partition(training, self._choosing_rows(training, seed), test, training)]
-        for fold in range(1, self.folds + 1):
-            fit = Subset("train", training.rows[fold_of_row[training.rows] != fold])
-            if not len(fit.rows):
-                raise UserError("a fold leaves nothing to train on; raise training_data_fraction")
-            scored = {"val": Subset("val", np.flatnonzero(fold_of_row == fold))}
-            choose = self._choosing_rows(fit, seed)
-            partitions.append(Partition(fit, choose, scored, training, fold))
-        return partitions
-
-    def _choosing_rows(self, fit: Subset, seed: int) -> Subset:
-        return self.inner_share(fit, seed) if self.folds else self.whole("val")
 
     def inner_share(self, fit: Subset, seed: int) -> Subset:
         """Where there is no validation set: the part of `fit` to choose on, by whole groups."""
-        groups = self._shuffled_groups(seed)[fit.rows]
-        last = np.quantile(groups, _INNER_SHARE, method="lower")
-        is_inner = groups <= last if last < groups.max() else groups < last
+        units = shuffled(self._kin["train"].units, seed)[fit.rows]
+        last = np.quantile(units, _INNER_SHARE, method="lower")
+        is_inner = units <= last if last < units.max() else units < last
         return Subset("train", fit.rows[is_inner]) if is_inner.any() else fit
 
+    def _apart(self, split: str, rows: np.ndarray, scored: Iterable[Kin]) -> np.ndarray:
+        """The guard: those of a split's rows that have no relative among the scored rows."""
+        return rows[~self._kin[split].take(rows).is_related_to(scored)]
+
+    def _most_of(self, split: str, scored: Mapping[str, Kin]) -> np.ndarray:
+        """A split's rows apart from other splits', which are named. Half must be left."""
+        rows = self.whole(split).rows
+        kept = self._apart(split, rows, scored.values()) if self.drops else rows
+        if 2 * len(kept) >= len(rows):
+            return kept
+        worst = min(scored, key=lambda name: len(self._apart(split, rows, [scored[name]])))
+        grouped = ", or are in their groups" if self.targets[split].groups is not None else ""
+        remedy = "take them out of one of the two"
+        if worst in self.foreign:
+            remedy = "give both tasks the same `folds`, and no validation set"
+        elif "val" in (split, worst):
+            remedy += ", or set val = none to hold out other rows"
+        raise UserError(
+            f"{self.task}: {len(rows) - len(kept):,} of the {len(rows):,} rows of {split} are "
+            f"copies of scored rows{grouped}, chiefly of {worst}. They can't help to make the "
+            f"probes that score those, and under half are left without them; {remedy}. With "
+            "overlap = keep the splits are used as they are"
+        )
+
+    def _without(self, scored: np.ndarray, rows: np.ndarray, *others: Kin) -> Subset:
+        """Some training rows, apart from others of them that are scored."""
+        return Subset(
+            "train", self._apart("train", rows, [self._kin["train"].take(scored), *others])
+        )
+
+    def _own(self, *splits: str) -> dict[str, Kin]:
+        return {split: self._kin[split] for split in splits if split in self.held_out}
+
     @cached_property
-    def _groups(self) -> np.ndarray:
-        """For each training row, the number of its group, from 0. Unless the user named groups, one
-        is a text with its copies."""
-        train = self.targets["train"]
-        keys = train.copies[train.owners] if train.groups is None else train.groups
-        return np.unique(groups_of(keys), return_inverse=True)[1]
+    def _kin(self) -> dict[str, Kin]:
+        divides = any(targets.kin.divides_texts for targets in self.targets.values())
+        return {
+            split: replace(targets.kin, divides_texts=divides)
+            for split, targets in self.targets.items()
+        }
 
-    def _shuffled_groups(self, seed: int) -> np.ndarray:
-        random = np.random.default_rng(derive_seed("folds", seed))
-        return random.permutation(self._groups.max() + 1)[self._groups]
+    @cached_property
+    def _dealer(self) -> Dealer:
+        return self.dealer or Dealer([self.targets["train"]], self.folds)
 
-    def _deal(self, seed: int) -> np.ndarray:
-        """Each training row's fold, from 1: stratified, and with each group in one fold."""
-        from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+    @cached_property
+    def _parts_of_val(self) -> np.ndarray:
+        """A foreign row joins the validation rows that it is related to, so it has one part."""
+        val = self._kin["val"]
+        links = [rows.take(rows.is_related_to([val])) for rows in self.foreign.values()]
+        linked = replace(Kin.joined([val, *links]), divides_texts=val.divides_texts)
+        return shuffled(linked.families[: len(val)], 0) % _PARTS
 
-        groups = self._shuffled_groups(seed)
-        group_count = groups.max() + 1
-        fold_of_row = np.zeros(len(groups), np.int64)
-        if group_count >= self.folds:
-            # The groups are numbered in a random order, so scikit-learn needn't shuffle.
-            order = np.argsort(groups, kind="stable")
-            strata = _strata(self.targets["train"], self.folds)
-            dealer = StratifiedGroupKFold if group_count < len(groups) else StratifiedKFold
-            with warnings.catch_warnings(action="ignore"):  # of a class with fewer rows than folds
-                dealt = dealer(self.folds).split(order, strata[order], groups[order])
-                for fold, (_, places) in enumerate(dealt, 1):
-                    fold_of_row[order[places]] = fold
-        if len(np.unique(fold_of_row)) < self.folds:
-            raise UserError(
-                f"{self.task}: its {group_count} independent texts or groups don't fill "
-                f"{self.folds} folds; lower `folds`"
-            )
-        return fold_of_row
+    def _as_given(self) -> Partition:
+        training = self.training
+        if "val" not in self.targets:  # A task that borrows its probes may have none.
+            return Partition(training, training, self.held_out, training)
+        parts = self._parts_of_val[self.choosing.rows]
+        is_divisible = len(np.unique(parts)) > 1
+        return Partition(
+            training, self.choosing, self.held_out, training, parts=parts if is_divisible else None
+        )
+
+    def _folded(self, seed: int) -> list[Partition]:
+        training = self.training
+        test = {split: subset for split, subset in self.held_out.items() if split != "val"}
+        partitions = [Partition(training, self.inner_share(training, seed), test, training)]
+        part_of_row = self.parts(seed)
+        foreign = [(rows, self.parts_of(rows, seed)) for rows in self.foreign.values()]
+        for part in range(self.folds):
+            scored = Subset("val", np.flatnonzero(part_of_row == part))
+            other_folds = training.rows[part_of_row[training.rows] != part]
+            also_scored = [rows.take(parts == part) for rows, parts in foreign]
+            fit = self._without(scored.rows, other_folds, *also_scored)
+            if not len(fit.rows):
+                raise UserError(
+                    f"{self.task}: without one fold and the copies of its texts, nothing is left "
+                    "to fit; raise `folds` or training_data_fraction"
+                )
+            choose = self.inner_share(fit, seed)
+            partitions.append(Partition(fit, choose, {"val": scored}, training, part + 1))
+        return partitions
+
+    def _halves(self, fold: int, rows: np.ndarray, seed: int) -> Iterator[Trial]:
+        """Of two folds, each has only the other to choose within."""
+        is_odd = shuffled(self._kin["train"].units[rows], seed) % 2 == 1
+        for is_scored in is_odd, ~is_odd:
+            fit = self._without(rows[is_scored], rows[~is_scored])
+            yield from self._trial(fit.rows, {fold: rows[is_scored]}, seed)
+
+    def _trial(
+        self, rows: np.ndarray, choosing: Mapping[int, np.ndarray], seed: int
+    ) -> Iterator[Trial]:
+        """None, if either side is empty."""
+        scored = Subset("val", np.unique(np.concatenate([*choosing.values()])))
+        if len(rows) and len(scored.rows):
+            fit = Subset("train", rows)
+            choose = self.inner_share(fit, seed)
+            partition = Partition(fit, choose, {"val": scored}, self.training, min(choosing) + 1)
+            masks = {fold: np.isin(scored.rows, its_rows) for fold, its_rows in choosing.items()}
+            yield Trial(partition, masks)
 
 
 def sample_texts(count: int, fraction: float, seed: int) -> np.ndarray | None:
@@ -194,18 +344,3 @@ def in_order(outputs: Sequence[np.ndarray], subsets: Sequence[Subset]) -> np.nda
     """Join the outputs for the parts of one split, such as its folds, in the order of its rows."""
     rows = np.concatenate([subset.rows for subset in subsets])
     return np.concatenate(outputs)[np.argsort(rows)]
-
-
-def _strata(train: Targets, folds: int) -> np.ndarray:
-    """A row's first label, or the quantile of its first value. Rare ones go together."""
-    first_labels = np.append(train.labels.values, 0)[train.labels.offsets[:-1]]
-    if train.label_values is None:
-        strata = np.where(train.labels.lengths > 0, first_labels, -1)
-    else:
-        values = train.label_values[first_labels]
-        bins = max(1, min(_QUANTILES, len(values) // folds))
-        strata = np.sort(values).searchsorted(values) * bins // len(values)
-    _, strata, counts = np.unique(strata, return_inverse=True, return_counts=True)
-    if counts.max() < folds:
-        return np.zeros_like(strata)
-    return np.where(counts[strata] < folds, -1, strata)

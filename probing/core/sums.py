@@ -79,6 +79,12 @@ def _standardized(terms: np.ndarray) -> np.ndarray:
     return np.stack(parts, axis=-1).reshape(terms.shape)
 
 
+def standardized_on_both_sides(terms: np.ndarray) -> np.ndarray:
+    """A correlation's terms, with the gold values standardised as well as the predictions."""
+    exchanged = (np.arange(terms.shape[-1]).reshape(-1, 6)[:, [0, 2, 1, 4, 3, 5]]).ravel()
+    return _standardized(_standardized(terms)[..., exchanged])[..., exchanged]
+
+
 def _bleu(sums: np.ndarray) -> np.ndarray:
     """As sacreBLEU's default, but for thousands of sums at once. The kth order of n-grams that has
     no match counts as having 1 / 2^k of one."""

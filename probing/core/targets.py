@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from probing.core.kin import Kin
 from probing.core.objectives import Batch
 from probing.core.ragged import Ragged, ranges
 from probing.files.hashing import digest
@@ -33,6 +34,13 @@ class Targets:
     is_labelled: bool = True
     """False for a test set whose labels are withheld."""
 
+    @classmethod
+    def of_texts(cls, copies: np.ndarray, *, is_labelled: bool) -> "Targets":
+        """A row for each text, for a task whose answers aren't labels, such as translations."""
+        offsets = np.arange(len(copies) + 1)
+        no_labels = Ragged(np.zeros(0, np.int32), np.zeros_like(offsets))
+        return cls(no_labels, (), offsets, copies, is_labelled=is_labelled)
+
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
@@ -51,6 +59,10 @@ class Targets:
     def owners(self) -> np.ndarray:
         """For each row, the number of its text."""
         return np.repeat(np.arange(len(self.copies)), self.lengths)
+
+    @cached_property
+    def kin(self) -> Kin:
+        return Kin.of(self.copies, self.owners, self.groups)
 
     def rows_of(self, texts: np.ndarray) -> np.ndarray:
         """The rows of these texts, in their order."""
@@ -82,7 +94,11 @@ class Targets:
     def unit_keys(self) -> np.ndarray:
         """What intervals resample. Without groups that is a text with its copies, and each text has
         a key. With groups each row has one, since a text may have rows of several groups."""
-        return self.copies if self.groups is None else self.groups
+        return self.copies if self.groups is None else self.kin.units
+
+    def in_units(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each row, in which related rows agree, one for each of `unit_keys`."""
+        return values[self.offsets[:-1]] if self.groups is None else values
 
     def by_unit(self, terms: np.ndarray) -> np.ndarray:
         """Add up each row's terms, to give terms for each of `unit_keys`."""

@@ -26,6 +26,8 @@ class Corpus(HasNotices, ABC):
     """As the task's settings name it."""
     outputs = 1
     """How many columns of labels it has."""
+    label_columns: tuple[str, ...] = ()
+    """Their names, if it has several and they are named."""
     folds: int | None = None
     """If it is cross-validated, in how many. Its `val` is then all of `train`."""
     group_column: str | None = None

@@ -49,7 +49,8 @@ class FileCorpus(Corpus):
         self._survey = Survey(folds_case=self.folds_case, group_column=first.settings.group_column)
         if first.settings.format == "edge-json":
             self.declared_labels = _declared_labels(first.paths[0].with_name("labels.txt"))
-        self.outputs = len(first.settings.label_columns) or 1
+        self.label_columns = tuple(map(str, first.settings.label_columns))
+        self.outputs = len(self.label_columns) or 1
         self.folds = first.settings.folds if "train" in parts else None
         self.group_column, self.strips = first.settings.group_column, first.settings.strip
         self.holds_out = "train" in parts and "val" not in parts and not self.folds
@@ -76,6 +77,8 @@ class FileCorpus(Corpus):
             # Where one file gives several splits, which of them this is matters too.
             shared = self._is_divided(stored) or settings.format == "senteval"
             content = [reading, split if shared else None, *self._files.digests(paths)]
+            if self._is_divided(stored) and isinstance(next(self._stream(stored)), SentenceRecord):
+                content.append("stratified")
             self._digests[split] = hashlib.sha256(json.dumps(content).encode()).hexdigest()
         return self._digests[split]
 

@@ -64,6 +64,10 @@ class Assessment(ABC):
     def measure(self, measurements: Measurements) -> None:
         """Add its rows, once its `work` is done."""
 
+    @abstractmethod
+    def best_site(self, measurements: Measurements) -> Site:
+        """Of its plain probes, on its own validation rows, once they are measured."""
+
     def summarize(self, measurements: Measurements) -> dict[str, Any]:
         """What it adds to the task's entry, once the rows have their intervals."""
         return {}

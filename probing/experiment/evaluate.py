@@ -20,6 +20,7 @@ from probing.experiment.assessment import Assessment
 from probing.experiment.planning import Planner
 from probing.experiment.scheduler import with_needs
 from probing.experiment.signatures import sign
+from probing.notice_table import Notice
 from probing.probes.saved import SavedProbe
 from probing.results.steps import step_of
 
@@ -52,14 +53,15 @@ def evaluate(
     earlier_notices = task.notices
     seeds = assessment.seeds
     names_points = config.tasks[origin.owner].view.sites != (RESIDUAL,) and origin.is_target
-    measurements = Measurements(task, seeds, outcomes, names_points, chosen)
+    measurements = Measurements(task, seeds, outcomes, names_points)
     with progress.bar(f"Evaluating {name}", 1) as advance:
         assessment.measure(measurements)
+        measurements.best_site = chosen or assessment.best_site(measurements)
         measurements.add_uncertainty()
         summaries = assessment.summarize(measurements)
         is_trained = any(outcomes[probe.key].merit is not None for probe in assessment.probes)
-        measurements.mark_optimistic(is_trained=is_trained)
-        best = Label(PLAIN, measurements.best_site(seeds[:1]), seeds[0])
+        measurements.mark_optimistic(has_chosen=is_trained and chosen is None)
+        best = Label(PLAIN, measurements.best_site, seeds[0])
         wanted = [split for split in task.splits if split in config.phases.write_preds]
         outputs = {
             split: assessment.outputs(outcomes, best, split)
@@ -70,13 +72,11 @@ def evaluate(
             summaries |= task.review("val", outputs["val"])
             summaries |= assessment.pictures(best.site, outputs["val"])
         advance(1)
-    overall = measurements.best_site()
-    if best.site != overall:
-        notices.append(
-            f"{name}: the best layer is {overall}, by the mean over the seeds; "
-            f"predictions, errors and load_probe's default follow the first seed's, {best.site}"
-        )
-    notices += [*measurements.notices, *_transfer_notices(name, planner)]
+    notices += [
+        *_overlap_notices(name, planner),
+        *measurements.notices,
+        *_transfer_notices(name, planner),
+    ]
     log_notices(notice for notice in task.notices if notice not in earlier_notices)
     log_notices(notices)
     sign(measurements, assessment, config)
@@ -87,7 +87,7 @@ def evaluate(
         **task.schema,
         "metric": task.metric,
         "best": {**best.site.fields(), "seed": best.seed},
-        **{f"best_{key}": value for key, value in overall.fields().items()},
+        **{f"best_{key}": value for key, value in best.site.fields().items()},
         **({} if origin.owner == name else {"probes_of": origin.owner}),
         "model": model.name if model else GIVEN_VECTORS,
         "weights": model.fingerprint[:8] if model else "",
@@ -102,11 +102,12 @@ def evaluate(
             *(model.notices if model else ()),
             *notices,
         ],
-        "splits": {split: task.describe(split) for split in task.splits},
+        "splits": _splits(task, planner),
         "settings": {**config.identity.tasks[name], **origin.trained_with},
         "trained_from": _trained_on(first_probe) if origin.is_target else None,
         "from_this_folder": not config.phases.load_eval_checkpoint,
         "predictions_format_version": _PREDICTIONS_VERSION,
+        **measurements.cross_selected_fields(),
         **summaries,
     }
     return Evaluation(entry, measurements, {split: outputs[split] for split in wanted})
@@ -130,6 +131,32 @@ def check_same_training(assessment: Assessment, planner: Planner) -> list[str]:
     return [
         f"{name}: its probes were trained on other training or validation data than is named here"
     ]
+
+
+def _splits(task: Any, planner: Planner) -> dict[str, dict[str, Any]]:
+    """What results.json says of each."""
+    splits = {split: task.describe(split) for split in task.splits}
+    if task.targets and planner.has_own_probes(task.name):
+        for split, count in planner.splitters[task.name].left_out().items():
+            splits[split]["left_out"] = count
+    return splits
+
+
+def _overlap_notices(name: str, planner: Planner) -> Iterator[str]:
+    if not (planner.tasks[name].targets and planner.has_own_probes(name)):
+        return
+    splitter = planner.splitters[name]
+    if splitter.drops:
+        for split, count in splitter.left_out().items():
+            if count:
+                total = len(splitter.targets[split])
+                yield f"{name}: {Notice.LEFT_OUT(count=count, total=total, split=split)}"
+        return
+    for (earlier, later), count in splitter.overlaps().items():
+        if count:
+            total = len(splitter.targets[later])
+            notice = Notice.OVERLAP_KEPT(count=count, total=total, later=later, earlier=earlier)
+            yield f"{name}: {notice}"
 
 
 def _step(model_name: str, planner: Planner) -> int | None:

@@ -13,6 +13,7 @@ from torch import nn
 from probing.activations.frozen import Activations
 from probing.analyses.breakdowns import Breakdowns
 from probing.analyses.measurements import Measure, Measurements
+from probing.analyses.merit import Merit, best_of, merit_on
 from probing.analyses.pictures import pictures
 from probing.core.predictions import check_finite
 from probing.core.scoring import SplitScore
@@ -51,6 +52,8 @@ class TunedHead(Work):
     folder: RunFolder
     files: ProbeFiles | None
     """Where its encoder is, or will be. None for the head that the model came with."""
+    splitter: Splitter | None = None
+    """None for a task that keeps its splits apart by itself."""
     texts: np.ndarray | None = None
     """The training texts in use, if not all."""
     dropout: float | None = None
@@ -86,9 +89,9 @@ def _fine_tune(head: TunedHead, workplace: Workplace) -> Iterator[Round]:
     task = recipe.task
     settings = recipe.training
     placement = recipe.placement
-    examples = task.splits["train"]
-    feed = TokenFeed(task, examples if head.texts is None else examples.take(head.texts), placement)
-    val = TokenFeed(task, task.splits["val"], placement)
+    training, choosing = to_train_on(task, head.splitter, head.texts)
+    feed = TokenFeed(task, training, placement)
+    val = TokenFeed(task, choosing, placement)
     encoder = deepcopy(head.model.encoder)
     defaults = for_encoder(pretrained=bool(encoder.origins))
     schedule = plan_schedule(settings, steps_per_epoch(feed, settings), defaults)
@@ -112,6 +115,15 @@ def _fine_tune(head: TunedHead, workplace: Workplace) -> Iterator[Round]:
     checkpoints.discard()
 
 
+def to_train_on(task: Any, splitter: Splitter | None, texts: np.ndarray | None) -> tuple[Any, Any]:
+    """The task's examples that train, and those that choose when to stop."""
+    train = task.splits["train"]
+    val = task.splits["val"]
+    if splitter is None:
+        return train if texts is None else train.take(texts), val
+    return train.select(splitter.training.rows), val.select(splitter.choosing.rows)
+
+
 def exporting(
     folder: RunFolder, steps: Path, encoder: Encoder, modules: Sequence[TaskModule]
 ) -> Callable[[int], None]:
@@ -131,8 +143,7 @@ class TunedHeads(Assessment):
     recipe: Recipe
     heads: Sequence[TunedHead]
     splitter: Splitter | None
-    """If the task is one of labels on spans or sentences."""
-    _outputs: dict[tuple[Label, str], np.ndarray | None] = field(default_factory=dict, init=False)
+    _scores: dict[tuple[Label, str], SplitScore] = field(default_factory=dict, init=False)
 
     @property
     def probes(self) -> Sequence[TunedHead]:
@@ -154,7 +165,7 @@ class TunedHeads(Assessment):
             module = self._module(head, saved)
             for split in task.scored_splits:
                 scored = self._score(head, module, split)
-                self._outputs[head.label, split] = scored.outputs
+                self._scores[head.label, split] = scored
                 fields = dict(scored.details)
                 if head.reading.mixes:
                     fields["mix_weights"] = saved.weights["view.mix.weights"].softmax(0).tolist()
@@ -170,20 +181,34 @@ class TunedHeads(Assessment):
                     Measure.of(split, Label(condition, NOWHERE, self.seeds[0]), scored)
                 )
 
+    def best_site(self, measurements: Measurements) -> Site:
+        sites = list(dict.fromkeys(head.label.site for head in self.heads))
+        if len(sites) == 1 or self.splitter is None:
+            return sites[0]
+        merits: dict[Site, list[Merit]] = {site: [] for site in sites}
+        for head in self.heads:
+            scored = self._scores[head.label, "val"]
+            targets = self.splitter.targets["val"]
+            merit = merit_on(self.task, targets, scored, self.splitter.may_choose)
+            merits[head.label.site].append(merit)
+        return best_of(merits)
+
     def outputs(self, outcomes: Outcomes, label: Label, split: str) -> np.ndarray:
-        if (label, split) in self._outputs:
-            return cast(np.ndarray, self._outputs[label, split])
+        if (label, split) in self._scores:
+            return cast(np.ndarray, self._scores[label, split].outputs)
         head = next(head for head in self.heads if head.label == label)
         return self._predict(self._module(head, cast(SavedProbe, outcomes[head.key])), split)
 
     def pictures(self, site: Site, outputs: np.ndarray) -> dict[str, Any]:
-        if self.splitter is None or self.placement.world.rank:
+        if self.config.head_in_model or self.placement.world.rank:
             return {}
         return pictures(cast(Any, self.task), self.heads[0].reading, outputs, None)
 
     @cached_property
     def _breakdowns(self) -> Breakdowns | None:
-        return Breakdowns(cast(Any, self.task), self.splitter) if self.splitter else None
+        if self.config.head_in_model or self.splitter is None:
+            return None
+        return Breakdowns(cast(Any, self.task), self.splitter)
 
     def _module(self, head: TunedHead, saved: SavedProbe) -> nn.Module:
         """The head with the encoder that was trained with it."""

@@ -134,6 +134,9 @@ class RunFolder:
     def statistics(self, task: str) -> Path:
         return self.root / "statistics" / f"{task}.safetensors"
 
+    def seen_rows(self, task: str) -> Path:
+        return self.root / "rows" / f"{task}.safetensors"
+
     def erasers(self, task: str) -> Path:
         return self.root / "erasers" / task
 
@@ -202,12 +205,13 @@ class RunFolder:
             remove(self.target_files(task).probes)
             remove(self.target_files(task).encoders)
             remove(self.jobs(task))
+            remove(self.seen_rows(task))
 
     def tidy(self) -> None:
         """Remove what a killed process left half-written, and folders with nothing in them."""
         for leftover in list(self.root.rglob(LEFTOVERS)):
             remove(leftover)
-        for pattern in ("checkpoints/*", "checkpoints", "probes", "encoders", "jobs"):
+        for pattern in ("checkpoints/*", "checkpoints", "probes", "encoders", "jobs", "rows"):
             for folder in self.root.glob(pattern):
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()

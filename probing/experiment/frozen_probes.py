@@ -9,8 +9,10 @@ import numpy as np
 
 from probing.analyses.base import Analysis
 from probing.analyses.breakdowns import Breakdowns
+from probing.analyses.cross_selected import cross_selected
 from probing.analyses.measurements import Measure, Measurements
 from probing.analyses.pictures import pictures
+from probing.analyses.selection import Selection
 from probing.analyses.setup import Setup, first_of_each_label
 from probing.core.job import Predictor, Sample
 from probing.core.site import NOWHERE, Site
@@ -47,6 +49,10 @@ class LoadedProbe(Predictor):
 class FrozenProbes(Assessment):
     setup: Setup
     predictors: Sequence[Predictor]
+    selection: Selection
+    """Among the probes, on the validation rows of the task that owns them."""
+    is_target: bool
+    """Whether they come from target training. Pretraining chooses its heads on whole sets."""
     analyses: Sequence[Analysis]
 
     @property
@@ -59,7 +65,9 @@ class FrozenProbes(Assessment):
 
     @cached_property
     def work(self) -> Sequence[Work]:
-        return [*self.predictors, *(job for jobs in self._jobs.values() for job in jobs)]
+        choosing = self.selection.work if self._cross_selected_splits else []
+        analyses = (job for jobs in self._jobs.values() for job in jobs)
+        return list(dict.fromkeys([*self.predictors, *choosing, *analyses]))
 
     def describe_analyses(self) -> Any:
         # The baselines that need no job are fitted on the training rows too.
@@ -88,9 +96,17 @@ class FrozenProbes(Assessment):
             for condition, outputs in task.plain_baselines(task.splits[split]).items():
                 score = task.score(task.targets[split], outputs)
                 measurements.add(Measure.of(split, Label(condition, NOWHERE, self.seeds[0]), score))
+        for split in self._cross_selected_splits:
+            for each in cross_selected(
+                self.selection, self.setup, self.predictors, outcomes, split
+            ):
+                measurements.add_cross_selected(split, each)
         for analysis, jobs in self._jobs.items():
             for measure in analysis.rows(jobs, outcomes):
                 measurements.add(measure)
+
+    def best_site(self, measurements: Measurements) -> Site:
+        return self.selection.choices(measurements.outcomes).best
 
     def summarize(self, measurements: Measurements) -> dict[str, Any]:
         summaries: dict[str, Any] = {}
@@ -114,6 +130,17 @@ class FrozenProbes(Assessment):
         probes = first_of_each_label(self.predictors).values()
         reading = next(probe.reading for probe in probes if probe.label.site == site)
         return pictures(self.setup.task, reading, outputs, self.setup.features()["val"])
+
+    @cached_property
+    def _cross_selected_splits(self) -> list[str]:
+        """Those with rows that help to choose among its probes, or whose relatives do."""
+        task = self.setup.task
+        chooser = self.selection.setup.task
+        if not self.is_target or chooser.name != self.owner or "val" not in chooser.splits:
+            return []
+        if chooser is task:
+            return ["val"]
+        return [x for x in task.scored_splits if self.selection.is_related_to(task.targets[x])]
 
     @cached_property
     def _jobs(self) -> dict[Analysis, list[Work]]:

@@ -28,6 +28,7 @@ from probing.experiment.saved_weights import (
 )
 from probing.experiment.scheduler import Scheduler, with_needs
 from probing.experiment.scores import SavedScores
+from probing.experiment.seen_rows import record_seen_rows, refuse_seen_rows
 from probing.experiment.shelves import FolderShelves
 from probing.files.upgrade import Inheritance
 from probing.probes.saved import SavedProbe
@@ -146,6 +147,7 @@ def _train_and_score(planner: Planner, shelves: FolderShelves, inheritance: Inhe
     for name, assessment in assessments.items():
         if not planner.origins[name].is_trained_here:
             check_same_training(assessment, planner)
+            world.on_rank_zero(partial(refuse_seen_rows, assessment, planner, assessments))
             assessment.check()
         former_key = inheritance.of_training(
             name, planner.trained_on(name), planner.starts.get(name)
@@ -165,6 +167,7 @@ def _train_and_score(planner: Planner, shelves: FolderShelves, inheritance: Inhe
     world.on_rank_zero(
         lambda: config.folder.supersede(shelves.outdated(with_needs(wanted)), outdated)
     )
+    world.on_rank_zero(partial(record_seen_rows, planner))
     scheduler = Scheduler(shelves, world)
     busy = {work.task for work in scheduler.run(wanted, to_score)}
     for name in (name for name in config.trained_targets if name not in busy):

@@ -8,18 +8,21 @@ import numpy as np
 
 from probing.analyses import ANALYSES
 from probing.analyses.base import Analysis
-from probing.analyses.setup import Setup, first_of_each_label
-from probing.analyses.transfer import TransferFrom, suits
+from probing.analyses.selection import Selection
+from probing.analyses.setup import Setup
+from probing.analyses.transfer import TransferFrom, check_columns, suits
 from probing.core.job import Predictor
 from probing.core.site import RESIDUAL, Reading
-from probing.core.splitter import Splitter, sample_texts
+from probing.core.splitter import sample_texts
 from probing.core.work import PLAIN, Label
 from probing.devices.placement import Placement
 from probing.errors import UserError
 from probing.experiment.assessment import Assessment
+from probing.experiment.claim import recorded_tasks
 from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.frozen_probes import FrozenProbes, LoadedProbe
 from probing.experiment.saved_weights import ProbeOrigin, starting_point
+from probing.experiment.splitting import Splitters
 from probing.files.hashing import digest
 from probing.hocon.schema import Settings
 from probing.probes.recipe import Recipe, outcome_of
@@ -52,8 +55,16 @@ class Planner:
     """By task, the head from pretraining that its probes start from."""
     is_shaped: bool = False
     """Whether `model` has other weights than `input_module`'s."""
-    splitters: dict[str, Splitter] = field(default_factory=dict)
-    """Those made so far. They don't depend on the encoder, and folds take time to deal."""
+    _splitters: list[Splitters] = field(default_factory=list)
+    """Once they are made. They don't depend on the encoder, so the planner's copies share them."""
+
+    @property
+    def splitters(self) -> Splitters:
+        if not self._splitters:
+            owners = [name for name in self.origins if self.has_own_probes(name)]
+            made = Splitters(self.config, self.tasks, owners, self._scored_by, self.training_texts)
+            self._splitters.append(made)
+        return self._splitters[0]
 
     def assessments(self, names: Sequence[str] | None = None) -> dict[str, Assessment]:
         """For the named tasks, or all. Every process must call this, as it may load probes."""
@@ -81,7 +92,21 @@ class Planner:
         """`SavedProbe.trained_on` of the probes that target training gives the task."""
         if not self.has_own_probes(name):
             return ""
-        return digest(data_digest(self._model(name), [self.tasks[name]]), self.training_texts(name))
+        data = data_digest(self._model(name), [self.tasks[name]])
+        divided = self.splitters[name].key(self._seeds(name)) if self.tasks[name].targets else None
+        return digest(data, self.training_texts(name), *filter(None, [divided]))
+
+    def _seeds(self, name: str) -> Sequence[int]:
+        asked = self.origins[name].is_target and self._owner(name).sweep.seeds
+        return asked or [self.config.run.random_seed]
+
+    def _scored_by(self, name: str) -> list[str]:
+        """The other tasks that its probes score, by transfer or as they borrow them."""
+        return [
+            other
+            for other, origin in self.origins.items()
+            if other != name and (origin.owner == name or self.transfers(name, other))
+        ]
 
     def _model(self, name: str) -> "Activations | None":
         return self.model if self.config.tasks[name].needs_model else None
@@ -93,13 +118,12 @@ class Planner:
         config = self.config.tasks[name]
         origin = self.origins[name]
         owner = self._owner(name)
-        seeds = (origin.is_target and owner.sweep.seeds) or [self.config.run.random_seed]
         common: dict[str, Any] = {
             "task": self.tasks[name],
             "config": config,
             "head": config.head.borrowing(owner.head),
             "owner": origin.owner,
-            "seeds": seeds,
+            "seeds": self._seeds(name),
             "placement": self.placement,
             "model": self._model(name),
         }
@@ -107,15 +131,28 @@ class Planner:
             from probing.experiment.preferences import Preferences  # which imports transformers
 
             return Preferences(**common)
+        self._check_columns(name)
         recipe = self._recipe(name)
         readings = self._readings(name)
-        lender = planned.get(origin.owner) if origin.is_trained_here else None
+        lender = planned.get(origin.owner)
         is_frozen = owner.frozen
         if not origin.is_trained_here:
             is_frozen = self.placement.world.on_rank_zero(origin.are_frozen)
         if is_frozen:
             return self._frozen_probes(common, recipe, readings, lender)
         return self._tuned_heads(common, recipe, readings, lender)
+
+    def _check_columns(self, name: str) -> None:
+        """Probes that were trained elsewhere give several real labels in their own order."""
+        origin = self.origins[name]
+        columns = self.config.tasks[name].data.label_columns
+        if len(columns) < 2:
+            return
+        trained = self._owner(name).data.label_columns
+        if self.config.phases.load_eval_checkpoint:
+            recorded = self.placement.world.on_rank_zero(lambda: recorded_tasks(origin.folder))
+            trained = recorded.get(origin.owner, {}).get("label_column") or trained
+        check_columns(name, columns, origin.owner, trained)
 
     def _recipe(self, name: str) -> Recipe:
         owner = self._owner(name)
@@ -143,13 +180,6 @@ class Planner:
         model = self._model(name)
         return self.tasks[name].readings(view, model and model.encoder)
 
-    def _splitter(self, name: str) -> Splitter:
-        if name not in self.splitters:
-            task = self.tasks[name]
-            folds = (task.corpus.folds or 0) if self.has_own_probes(name) else 0
-            self.splitters[name] = Splitter(name, task.targets, folds, self.training_texts(name))
-        return self.splitters[name]
-
     def _frozen_probes(
         self,
         common: dict[str, Any],
@@ -165,7 +195,7 @@ class Planner:
         }
         setup = Setup(
             recipe,
-            self._splitter(name),
+            self.splitters[name],
             readings,
             common["seeds"],
             self.config.run.random_seed,
@@ -174,19 +204,25 @@ class Planner:
         )
         predictors: Sequence[Predictor]
         if isinstance(lender, FrozenProbes):
-            held_out = setup.held_out()
-            fitted_on_all = first_of_each_label(lender.probes).values()
-            predictors = [probe.scoring(held_out) for probe in fitted_on_all]
-        elif self.origins[name].is_trained_here:
-            predictors = setup.plain_jobs()
+            selection = lender.selection
+            predictors = selection.applied_to(setup.held_out())
         else:
-            predictors = self._loaded_probes(setup)
+            is_fitted = self.origins[name].is_trained_here
+            predictors = setup.plain_jobs() if is_fitted else self._loaded_probes(setup)
+            selection = Selection(setup, predictors)
         analyses: list[Analysis] = [
             listing.analysis_class(setup, config.analysis_settings(listing.settings))
             for analysis, listing in ANALYSES.items()
             if analysis in config.sweep.analyses and self.has_own_probes(name)
         ]
-        return FrozenProbes(**common, setup=setup, predictors=predictors, analyses=analyses)
+        return FrozenProbes(
+            **common,
+            setup=setup,
+            predictors=predictors,
+            selection=selection,
+            is_target=self.origins[name].is_target,
+            analyses=analyses,
+        )
 
     def _loaded_probes(self, setup: Setup) -> list[LoadedProbe]:
         name = setup.task.name
@@ -238,6 +274,7 @@ class Planner:
             }
         elif not origin.is_trained_here:
             given = self._load(recipe, {label.name: labelled[label] for label in labelled})
+        splitter = self.splitters[name] if recipe.task.targets else None
         heads = [
             TunedHead(
                 task=origin.owner,
@@ -247,6 +284,7 @@ class Planner:
                 model=common["model"],
                 folder=self.config.folder,
                 files=origin.files,
+                splitter=splitter,
                 texts=self.training_texts(name),
                 dropout=self.config.encoder.encoder_dropout,
                 given=given.get(label.name),
@@ -255,7 +293,6 @@ class Planner:
         ]
         if lender is not None:
             heads = cast(list[TunedHead], lender.probes)
-        splitter = None if self.config.tasks[name].head_in_model else self._splitter(name)
         return TunedHeads(**common, recipe=recipe, heads=heads, splitter=splitter)
 
     def _own_head(self, recipe: Recipe, label: Label, reading: Reading) -> SavedProbe:
@@ -280,7 +317,7 @@ class Planner:
         if not isinstance(scored, FrozenProbes):
             return scored
         transfers = [
-            TransferFrom(scored.setup, Settings(), source.setup, source.probes)
+            TransferFrom(scored.setup, Settings(), source.selection)
             for source in planned.values()
             if isinstance(source, FrozenProbes) and self.transfers(source.name, scored.name)
         ]

@@ -10,16 +10,18 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from probing.activations.frozen import Activations
+from probing.analyses.transfer import suits
 from probing.core.site import RESIDUAL, Reading
-from probing.core.splitter import sample_texts
+from probing.core.splitter import Splitter, sample_texts
 from probing.core.work import PLAIN, Label, Round, Runner, Work, Workplace
 from probing.encoder.saving import save_encoder
 from probing.encoder.task_module import ProbeSet, TaskModule
-from probing.experiment.fine_tuning import exporting
+from probing.experiment.fine_tuning import exporting, to_train_on
 from probing.experiment.folder import PRETRAINING
 from probing.experiment.planning import Planner, data_digest
 from probing.experiment.scheduler import Scheduler
 from probing.experiment.shelves import FolderShelves
+from probing.experiment.splitting import scored_rows
 from probing.files.hashing import digest
 from probing.files.upgrade import Inheritance
 from probing.probes.heads import Probe
@@ -166,7 +168,42 @@ class Pretraining:
     @cached_property
     def _trained_on(self) -> str:
         tasks = [self.planner.tasks[name] for name in self.planner.config.pretrained_tasks]
-        return data_digest(self._model, tasks)
+        data = data_digest(self._model, tasks)
+        divided = [splitter.key([0]) for splitter in self._splitters.values()]
+        return digest(data, divided) if any(divided) else data
+
+    @cached_property
+    def _splitters(self) -> dict[str, Splitter]:
+        """Pretraining teaches its labels to the encoder. So it leaves out the relatives of every
+        scored row that has the same labels."""
+        config = self.planner.config
+        tasks = self.planner.tasks
+        splitters = {}
+        for name in (name for name in config.pretrained_tasks if tasks[name].targets):
+            alike = [
+                other
+                for other in config.phases.target_tasks
+                if other != name
+                and config.tasks[other].records == config.tasks[name].records
+                and config.tasks[other].trains
+                and suits(tasks[name].schema, tasks[other].schema)
+            ]
+            splitters[name] = Splitter(
+                name,
+                tasks[name].targets,
+                training_texts=self._texts(name),
+                drops=config.tasks[name].sweep.overlap == "drop",
+                foreign=scored_rows(tasks, alike),
+            )
+        return splitters
+
+    def _texts(self, name: str) -> np.ndarray | None:
+        """The training texts in use, if not all."""
+        config = self.planner.config
+        count = len(self.planner.tasks[name].splits["train"])
+        return sample_texts(
+            count, config.pretraining.training_data_fraction, config.run.random_seed
+        )
 
     @cached_property
     def _heads(self) -> list[_Head]:
@@ -201,17 +238,13 @@ class Pretraining:
         config = self.planner.config
         placement = self.planner.placement
         task: Any = head.recipe.task
-        examples = task.splits["train"]
-        fraction = config.pretraining.training_data_fraction
-        if (texts := sample_texts(len(examples), fraction, config.run.random_seed)) is not None:
-            examples = examples.take(texts)
+        splitter = self._splitters.get(head.task)
+        training, choosing = to_train_on(task, splitter, self._texts(head.task))
         if config.pretrains_encoder:
-            return TokenFeed(task, examples, placement), TokenFeed(
-                task, task.splits["val"], placement
-            )
+            return TokenFeed(task, training, placement), TokenFeed(task, choosing, placement)
         # With a frozen encoder the work isn't worth dividing: every process does all of it.
         feeds = []
-        for split in examples, task.splits["val"]:
+        for split in training, choosing:
             features = task.features(split, placement, self._model)
             rows = np.arange(split.count())
             features.prepare([(features, head.reading.sources, rows)])

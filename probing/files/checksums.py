@@ -21,8 +21,8 @@ def are_intact(root: Path, paths: Iterable[Path], recorded: Mapping[str, str]) -
 
 
 def entry_checksum(task: str, entry: Mapping[str, Any], rows: Sequence[Any]) -> str:
-    """Of all that results.json says of a task."""
-    fields = {key: value for key, value in entry.items() if key != "checksum"}
+    """Of all that results.json says of a task, but the headline, which follows from it."""
+    fields = {key: value for key, value in entry.items() if key not in ("checksum", "headline")}
     return xxhash.xxh3_128_hexdigest(json.dumps([task, fields, rows]).encode())
 
 

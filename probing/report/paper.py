@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from probing.report.content import Content
 from probing.report.runs import TaskRun, TaskScores, basis, metric_name
-from probing.report.table import OPTIMISTIC, Cell, Table, columns_of
-from probing.results.summary import Layer, SeedMean, layer_order
+from probing.report.table import CROSS_SELECTED, OPTIMISTIC, Cell, Table, columns_of
+from probing.results.summary import SPLITS, Layer, SeedMean, layer_order
 
 _REPRINTED = ("layer-differences", "erasure", "transfer", "breakdowns", "ranking", "baselines")
 _THREE_PLACES = {"": ".3f"}
@@ -33,12 +33,15 @@ def _summary(tasks: Sequence[TaskScores]) -> Table:
         record: dict[str, Cell] = {"Task": task.name, "Metric": metric_name(task.metric)}
         for run in task.runs:
             layer = "" if run.best_layer == "top" else f" ({run.best_site})"
-            record[_header(run)] = _with_interval(run.score("probe", split, run.best_layer)) + layer
-        records.append(record | {OPTIMISTIC: _optimistic(task, split)})
+            record[_header(run)] = _with_interval(run.reported(split)) + layer
+        is_optimistic = any(run.is_reported_optimistic(split) for run in task.runs)
+        records.append(record | {OPTIMISTIC: SPLITS[split] if is_optimistic else ""})
     splits = {task.common_split("probe") for task in tasks}
     split = splits.pop() if len(splits) == 1 else "test, or else validation"
     said = basis([run for task in tasks for run in task.runs], split, "Brackets", "scores")
     said += " In parentheses: the layer, as validation chose it."
+    if any(run.headline()["cross_selected"] for task in tasks for run in task.runs):
+        said += f" {CROSS_SELECTED}"
     return Table("summary", "Best probes", "", columns_of(records), basis=said)
 
 

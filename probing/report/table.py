@@ -9,6 +9,10 @@ Cell = str | int | float | Interval | None
 
 UNDEFINED = "undefined"
 HOLM = "p (Holm)"
+CROSS_SELECTED = (
+    "A score on validation is cross-selected: each part of the rows is scored by the probe that "
+    "was chosen without it."
+)
 OPTIMISTIC = "optimistic"
 """The column that names the splits on which a row's scores are optimistic."""
 

@@ -2,12 +2,20 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from probing.core.site import RESIDUAL
 from probing.errors import UserError
 from probing.report.runs import BASELINES, TaskRun, TaskScores, basis
-from probing.report.table import HOLM, OPTIMISTIC, UNDEFINED, Cell, Table, columns_of
+from probing.report.table import (
+    CROSS_SELECTED,
+    HOLM,
+    OPTIMISTIC,
+    UNDEFINED,
+    Cell,
+    Table,
+    columns_of,
+)
 from probing.results.file import Results, Row
 from probing.results.summary import (
     DETAILS,
@@ -36,9 +44,9 @@ def summary(tasks: Sequence[TaskScores]) -> Table:
     records = (
         {"task": task.name, "run": run.name, "metric": task.metric, "best layer": run.best_layer}
         | _inside(run, run.best_layer)
-        | _scores(run, "probe", run.best_layer)
+        | _cells({split: run.reported(split) for split in SPLITS if run.best_rows(split)})
         | _analyses(run, run.best_layer)
-        | {"probes of": run.results.lender(run.task), OPTIMISTIC: run.optimistic()}
+        | {"probes of": run.results.lender(run.task), OPTIMISTIC: _still_optimistic(run)}
         for task in tasks
         for run in task.runs
     )
@@ -47,6 +55,9 @@ def summary(tasks: Sequence[TaskScores]) -> Table:
         "the choice of sentences; they and the spread are the test score's, where there is one."
     )
     said = _basis([run for task in tasks for run in task.runs])
+    if any("cross_selected" in run.entry for task in tasks for run in task.runs):
+        note += f" {CROSS_SELECTED}"
+        said += f" {CROSS_SELECTED}"
     return Table("summary", "Summary", note, columns_of(records), _FORMATS, basis=said)
 
 
@@ -59,7 +70,7 @@ def differences(tasks: Sequence[TaskScores]) -> Table:
         split = task.common_split("probe")
         kept = [run for run in task.runs if _has_statistics(run.results, run.task)]
         for other in kept[1:]:
-            sides = [(each.results, each.best_layer) for each in (kept[0], other)]
+            sides = [(each.results, None) for each in (kept[0], other)]
             try:
                 test, remark = paired_test(other.task, split, *sides)
             except UserError as error:
@@ -70,7 +81,9 @@ def differences(tasks: Sequence[TaskScores]) -> Table:
             if test:
                 record |= {"difference": test.difference, "95% interval": test.interval}
                 record["p"] = test.p
-                record[OPTIMISTIC] = kept[0].optimistic(split) or other.optimistic(split)
+                record[OPTIMISTIC] = _still_optimistic(kept[0], split) or _still_optimistic(
+                    other, split
+                )
             records.append(record | {"remark": remark if test else f"no test: {remark}"})
     note = "A paired sign-flip test of the means over seeds, each at its run's best layer."
     said = f"{_basis([run for task in tasks for run in task.runs])} {note}"
@@ -168,6 +181,7 @@ def layers(task: TaskScores) -> Table:
                 run.score("conditional", run.split, layer, "conditional_bits")
             )
         }
+        | {"remark": "constant" if run.is_constant(layer) else None}
         | {"chosen": _grid_choices(run.rows("probe", run.split, layer))}
         | {OPTIMISTIC: run.optimistic()}
         for whole in task.runs
@@ -177,15 +191,15 @@ def layers(task: TaskScores) -> Table:
     columns = columns_of(records)
     note = "Intervals and differences are on test, where it was scored."
     if "p" in columns:
-        note += " Each layer is tested against its own run's best, by the mean over seeds."
+        note += " Each layer's mean is tested against its run's best, with Holm's correction."
     return Table("layers", "Scores by layer", note, columns, _FORMATS, basis=_basis(task.runs))
 
 
 def metrics(task: TaskScores) -> Table:
     records = (
         {"run": run.name, "split": name, "n": rows[0]["n"]}
-        | run.best_metrics(split)
-        | {OPTIMISTIC: run.optimistic()}
+        | run.reported_metrics(split)
+        | {OPTIMISTIC: _still_optimistic(run)}
         for run in task.runs
         for split, name in SPLITS.items()
         if (rows := run.best_rows(split))
@@ -193,7 +207,7 @@ def metrics(task: TaskScores) -> Table:
     return Table(
         "metrics",
         "All metrics",
-        "At the best layer.",
+        "Of the best probe, as in the summary.",
         columns_of(records),
         basis=basis(task.runs, "each split", metric="all metrics"),
     )
@@ -289,7 +303,7 @@ def confusions(task: TaskScores) -> Table:
         for run in task.runs
         for pair in run.entry.get("confusions", [])
     )
-    note = "The most frequent mistakes on validation, of the first seed at its own best layer."
+    note = "The most frequent mistakes on validation, of the first seed at the best layer."
     return Table("confusions", "Confusions", note, columns_of(records), bar="n", basis=note)
 
 
@@ -307,8 +321,17 @@ def _inside(run: TaskRun, layer: Layer) -> dict[str, Cell]:
 
 def _scores(run: TaskRun, condition: str, layer: Layer) -> dict[str, Cell]:
     scored = [split for split in SPLITS if run.rows(condition, split, layer)]
-    scores = {split: run.score(condition, split, layer) for split in scored}
-    reported = scores[scored[-1]] if scored else None
+    return _cells({split: run.score(condition, split, layer) for split in scored})
+
+
+def _still_optimistic(run: TaskRun, *splits: str) -> str:
+    """The names of the splits on which the best probe has no score that chose nothing."""
+    return ", ".join(SPLITS[x] for x in splits or SPLITS if run.is_reported_optimistic(x))
+
+
+def _cells(scores: Mapping[str, SeedMean | None]) -> dict[str, Cell]:
+    """From the splits that were scored, of which the last is reported."""
+    reported = [*scores.values()][-1] if scores else None
     values: dict[str, Cell] = dict.fromkeys(SPLITS.values())
     return {
         **values,

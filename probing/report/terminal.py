@@ -75,7 +75,8 @@ def summary_text(
 
 
 def _task_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
-    """A table of layers for each site, then notes on the best probe and the baselines."""
+    """The headline, a table of layers for each site, then notes and the baselines."""
+    yield _headline(summary)
     baselines = []
     for site in summary.sites:
         at_site = summary.at_site(site)
@@ -97,16 +98,24 @@ def _task_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
             yield f"{statistic}: {_shown(depth)}{remark}"
 
 
+def _headline(summary: TaskSummary) -> str:
+    split = summary.split
+    score = summary.reported(split)
+    line = f"{summary.task}: {split} {summary.metric} {_shown(score)}"
+    if score and score.interval:
+        line += " (95% interval {:.4f} to {:.4f})".format(*score.interval)
+    if split in summary.entry.get("cross_selected", {}):
+        line += ", cross-selected" if score else ", as there are too few rows to cross-select"
+    if summary.is_reported_optimistic(split):
+        line += ", optimistic"
+    return line if summary.best_layer == "top" else f"{line}; the best layer is {summary.best_site}"
+
+
 def _best_probe_notes(summary: TaskSummary, scored_splits: list[str]) -> Iterator[str]:
     optimistic_splits = [split for split in scored_splits if summary.optimistic(split)]
     if optimistic_splits:
         yield caveat(optimistic_splits)
     split = scored_splits[-1]
-    score = summary.score("probe", split, summary.best_layer)
-    if score and score.interval:
-        ends = " to ".join(f"{end:.4f}" for end in score.interval)
-        mark = " (optimistic)" if split in optimistic_splits else ""
-        yield f"95% interval of the best probe's {split} {summary.metric}: {ends}{mark}"
     for metric, signature in summary.best_rows(split)[0].get("sacrebleu", {}).items():
         yield f"sacreBLEU's signature for {metric}: {signature}"
 
@@ -167,6 +176,7 @@ def _layer_table(summary: TaskSummary, columns: dict[str, dict[Layer, str]]) -> 
     rows = []
     for layer in layers:
         name = f"{layer} *" if layer == starred_layer else str(layer)
+        name += " (constant)" if summary.is_constant(layer) else ""
         cells = [columns[title].get(layer, "") for title in titles]
         rows.append([name, *cells])
     return TextTable(heading, ["layer", *titles], rows)

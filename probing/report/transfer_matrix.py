@@ -26,9 +26,8 @@ def transfer_charts(tasks: Sequence[TaskScores]) -> list[Chart]:
                 )
             )
         note = "A row is a task's probe at its best layer, and a column the data it is scored on."
-        warning = caveat(run.optimistic(run.split) for run in runs).replace(
-            "Scores", "A task's own scores"
-        )
+        optimistic = (SPLITS[run.split] for run in runs if run.is_reported_optimistic(run.split))
+        warning = caveat(optimistic).replace("Scores", "A task's own scores")
         chart = HeatMap(
             "transfer",
             "Transfer",
@@ -67,7 +66,8 @@ def transfer_table(tasks: Sequence[TaskScores]) -> Table:
 
 
 def _marks(score: SeedMean, scored: TaskRun, source: TaskRun) -> dict[str, Cell]:
-    optimistic = scored.optimistic(scored.split) if source is scored else None
+    is_optimistic = source is scored and scored.is_reported_optimistic(scored.split)
+    optimistic = SPLITS[scored.split] if is_optimistic else None
     return {"95% interval": score.interval, OPTIMISTIC: optimistic}
 
 
@@ -97,7 +97,11 @@ def _scores(runs: list[TaskRun]) -> dict[tuple[TaskRun, TaskRun], SeedMean]:
                 if row.get("trained_on") == source.task
                 and (row["split"], Site.of(row)) == (scored.split, source.best_site)
             ]
-            rows = source.best_rows(source.split) if source is scored else rows
+            if source is scored:
+                rows = source.reported_rows(source.split)
+            else:  # Where relatives of its rows helped the source to choose, it is cross-selected.
+                by_split = scored.entry.get("cross_selected_transfer", {}).get(source.task, {})
+                rows = by_split.get(scored.split, rows)
             if score := mean_of(rows, scored.metric):
                 found[source, scored] = score
     return found

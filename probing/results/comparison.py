@@ -13,7 +13,8 @@ class _Side(NamedTuple):
 
     name: str
     results: Results
-    layer: Layer
+    layer: Layer | None
+    """None for the best probe."""
 
 
 class Comparison:
@@ -66,7 +67,7 @@ class Comparison:
         results = self.runs[run_index]
         if task not in results.tasks:
             return None
-        layer = results.best_layer(task) if self.layers is None else self.layers[position]
+        layer = None if self.layers is None else self.layers[position]
         return _Side(self.names[run_index], results, layer)
 
 
@@ -82,14 +83,14 @@ def _distinct_names(runs: Sequence[Results]) -> list[str]:
 
 
 def _tasks_by_split(runs: Sequence[Results], split: str | None) -> dict[str, set[str]]:
-    """Unless a split is asked for, a task is shown on val, or on test if a run has no val."""
+    """Unless a split is asked for, a task is shown on test, or on val if a run has only that."""
     tasks = {task for results in runs for task in results.tasks}
     if split:
         return {split: tasks}
-    without_val = set()
+    without_test = set()
     for results in runs:
-        without_val |= {task for task in results.tasks if not results.rows(task, "val")}
-    by_split = {"val": tasks - without_val, "test": without_val}
+        without_test |= {task for task in results.tasks if not results.rows(task, "test")}
+    by_split = {"test": tasks - without_test, "val": without_test}
     return {name: split_tasks for name, split_tasks in by_split.items() if split_tasks}
 
 
@@ -105,11 +106,11 @@ def _test_row(task: str, split: str, reference: _Side, side: _Side) -> dict[str,
         "metric": metric,
         "split": split,
         "run": side.name,
-        "layer": side.layer,
-        "value": _mean_score(side, task, split, metric),
+        "layer": _layer(side, task),
+        "value": _mean_score(side, task, split),
         "reference_run": reference.name,
-        "reference_layer": reference.layer,
-        "reference_value": _mean_score(reference, task, split, metric),
+        "reference_layer": _layer(reference, task),
+        "reference_value": _mean_score(reference, task, split),
         "difference": None,
         "low": None,
         "high": None,
@@ -125,10 +126,20 @@ def _test_row(task: str, split: str, reference: _Side, side: _Side) -> dict[str,
     return row
 
 
-def _mean_score(side: _Side, task: str, split: str, metric: str) -> float | None:
-    score = TaskSummary(side.results, task).score("probe", split, side.layer, metric)
+def _layer(side: _Side, task: str) -> Layer:
+    return side.results.best_layer(task) if side.layer is None else side.layer
+
+
+def _mean_score(side: _Side, task: str, split: str) -> float | None:
+    summary = TaskSummary(side.results, task)
+    score = summary.reported(split)
+    if side.layer is not None:
+        score = summary.score("probe", split, side.layer)
     return score.value if score else None
 
 
 def _is_optimistic(side: _Side, task: str, split: str) -> bool:
-    return bool(TaskSummary(side.results, task).optimistic(split))
+    summary = TaskSummary(side.results, task)
+    if side.layer is None:
+        return summary.is_reported_optimistic(split)
+    return bool(summary.optimistic(split))

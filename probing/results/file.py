@@ -35,6 +35,7 @@ _SAME_FOR_ALL_SEEDS = (
     "condition",
     "n",
     "optimistic",
+    "cross_selected",
     "sacrebleu",
 )
 
@@ -70,7 +71,7 @@ class Results:
     Attributes:
         run: The run's name.
         settings: The run-wide settings that affect what is trained.
-        tasks: For each task, its main `metric`, `best_layer`, settings and splits.
+        tasks: For each task, its main `metric`, `headline`, `best_layer`, settings and splits.
         results: A row for each task, split, layer, condition and seed. `table` flattens them.
         folder: The run's folder, or None if it wrote nothing.
 
@@ -96,6 +97,7 @@ class Results:
             results.table(), results.averages()  # these read every required key
             for task, entry in results.tasks.items():
                 entry |= quotations.load(path.parent, task, entry)
+                entry["headline"] = TaskSummary(results, task).headline()
         except KeyError as error:
             raise UserError(f"{path}: not a whole results file; it lacks {error}") from error
         except (TypeError, AttributeError, ValueError) as error:
@@ -138,8 +140,9 @@ class Results:
 
         Returns:
             The place's `layer`, `site` and `head`; the main `metric`; its `value`, a mean over
-            seeds, and 95% `interval`, either of which is None if undefined; and their `split`,
-            which is `test` if that was scored, else `val`.
+            seeds, and 95% `interval`, either of which is None if undefined; their `split`;
+            whether it is `cross_selected`; and whether it is `optimistic`, as that of an encoder
+            which was fine-tuned with no test set is.
 
         Example:
             >>> results.best("ewt-upos")["layer"]
@@ -202,6 +205,7 @@ class Results:
         names += [name for name in order if name in self.tasks]
         self.tasks = {name: self.tasks[name] for name in names}
         self.results = sorted([*self.results, *rows], key=lambda row: names.index(row["task"]))
+        entry["headline"] = TaskSummary(self, task).headline()
 
     def as_if_saved(self) -> "Results":
         """With the values that JSON would give back, such as lists for tuples."""
@@ -258,7 +262,7 @@ class Results:
             return True
         task = row["task"]
         lender = self.lender(task)
-        if not lender or row["split"] == "train" or is_independent(row):
+        if not lender or row["split"] == "train" or is_independent(row) or "cross_selected" in row:
             return False
         return self._digest(task, row["split"]) == (self._digest(lender, "val") or "unknown")
 
@@ -266,15 +270,16 @@ class Results:
         return self.tasks.get(task, {}).get("splits", {}).get(split, {}).get("data")
 
     def headlines(self, split: str = "val") -> dict[str, Row]:
-        """For each task, its row at the best layer. Several seeds give one row of mean metrics."""
+        """For each task, its best probe's row; with cross-selected scores, if the split helped to
+        choose it. Several seeds give one row of mean metrics."""
         found = {}
         for name in self.tasks:
             summary = TaskSummary(self, name)
-            if len(rows := summary.best_rows(split)) == 1:
+            if len(rows := summary.reported_rows(split)) == 1:
                 found[name] = rows[0]
             elif rows:
                 shared = {key: rows[0][key] for key in _SAME_FOR_ALL_SEEDS if key in rows[0]}
-                found[name] = shared | {"metrics": summary.best_metrics(split)}
+                found[name] = shared | {"metrics": summary.reported_metrics(split)}
         return found
 
     def averages(self, split: str = "val") -> dict[str, float]:
@@ -295,9 +300,9 @@ class Results:
         return {"micro_avg": fmean(scores, counts), "macro_avg": fmean(scores)}
 
     def summary_line(self) -> str:
-        """The line in `results.tsv`: validation scores, or `<task>_test_` if there are none."""
+        """The line in `results.tsv`: validation scores, and then test scores as `<task>_test_`."""
         named = self.headlines()
-        named |= {f"{k}_test": row for k, row in self.headlines("test").items() if k not in named}
+        named |= {f"{k}_test": row for k, row in self.headlines("test").items()}
         scores = self.averages() | {
             f"{name}_{metric}": _or_nan(value)
             for name, row in named.items()

@@ -8,12 +8,17 @@ from scipy.sparse.csgraph import connected_components
 
 from probing.core.intervals import Difference, estimate
 from probing.core.site import Site
-from probing.core.sums import score_of
+from probing.core.sums import formula_of, score_of
 from probing.errors import UserError
 from probing.results.file import Results, Row, has_one_class
+from probing.results.statistics import CROSS_SELECTED
 from probing.results.summary import TaskSummary
 
 _OTHER_DATA = "other data or statistics"
+
+
+Side = tuple[Results, int | str | None]
+"""A run, and a layer; or None for its best probe, as `TaskSummary.reported_rows` has it."""
 
 
 class Paired(NamedTuple):
@@ -22,9 +27,7 @@ class Paired(NamedTuple):
     """Why there is no test, or what it lacks."""
 
 
-def paired_test(
-    task: str, split: str, first: tuple[Results, int | str], second: tuple[Results, int | str]
-) -> Paired:
+def paired_test(task: str, split: str, first: Side, second: Side) -> Paired:
     """Test the second run's main metric minus the first's, each a mean over seeds at its layer, and
     at its run's best site. There is no test unless both were scored by that metric on the same
     sentences, and their folders' statistics are those of these scores."""
@@ -35,19 +38,24 @@ def paired_test(
     metric = entries[0]["metric"]
     systems = []
     groupings = []
+    inflation = 1.0
     for (run, layer), entry in zip((first, second), entries, strict=True):
         summary = TaskSummary(run, task)
-        if layer not in (layers := summary.layers("probe", split)):
+        if layer not in (None, *(layers := summary.layers("probe", split))):
             raise UserError(
                 f"{run.folder or run.run} has no layer {layer} for {task}; it has {layers}"
             )
-        rows = summary.rows("probe", split, layer)
-        if has_one_class(rows[0]):
+        rows = (
+            summary.reported_rows(split) if layer is None else summary.rows("probe", split, layer)
+        )
+        if has_one_class(summary.best_rows(split)[0]):
             return Paired(None, "the split has one class")
         if any(row["metrics"][metric] is None for row in rows):
             return Paired(None, "a score is undefined")
         statistics = run.statistics(task)
-        seeds = [statistics.terms(split, Site.of(row), row["seed"]) for row in rows]
+        site = CROSS_SELECTED if rows[0].get("cross_selected") else Site.of(rows[0])
+        seeds = [statistics.terms(split, site, row["seed"]) for row in rows]
+        inflation = max(inflation, *(row.get("inflation", 1.0) for row in rows))
         if not all(_matches_row(*pair, entry) for pair in zip(seeds, rows, strict=True)):
             return Paired(None, _OTHER_DATA)
         systems.append(seeds)
@@ -55,7 +63,7 @@ def paired_test(
     if len({terms.shape for seeds in systems for terms in seeds}) > 1:
         return Paired(None, _OTHER_DATA)
     groups = _joined(*groupings)
-    before, after = (estimate(seeds, metric, groups) for seeds in systems)
+    before, after = (estimate(seeds, metric, groups, inflation) for seeds in systems)
     if (test := after.minus(before)) is None:
         return Paired(None, "too few independent texts")
     if all("test_remark" in entry for entry in entries):  # Neither knows which texts are copies.
@@ -76,9 +84,11 @@ def _matches_row(terms: np.ndarray | None, row: Row, entry: dict[str, Any]) -> b
     metric = entry["metric"]
     sums = terms.sum(axis=0, dtype=np.float64)
     counted: Any = {"softmax": sums[1] / 2, "mse": sums[0]}.get(entry.get("loss", ""), row["n"])
-    return (
-        round(counted) == row["n"] and abs(score_of(metric, sums) - row["metrics"][metric]) <= 1e-5
-    )
+    score = score_of(metric, sums)
+    if top := formula_of(metric).top:
+        score = np.clip(score, 0, top)
+    is_whole = round(counted) == row["n"] or row.get("cross_selected", False)
+    return is_whole and abs(score - row["metrics"][metric]) <= 1e-5
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

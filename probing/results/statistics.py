@@ -17,6 +17,8 @@ from probing.files.atomic import replacing
 from probing.files.stored import check_header
 
 FORMAT_VERSION = 2
+CROSS_SELECTED = Site("cross_selected")
+"""Stands for the places that a split's parts were given."""
 
 
 def statistics_path(run: Path, task: str) -> Path:

@@ -19,6 +19,7 @@ Interval = tuple[float, float]
 SPLITS = {"val": "validation", "test": "test"}
 DETAILS = ("trained_on", "behaviour", "draw", "k")
 """Fields that tell apart rows of one condition, place and seed."""
+_OF_THE_BEST = ("task", "split", "layer", "site", "head", "condition", "mix_weights")
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,10 @@ class TaskSummary:
         if "probes_of" in self.entry or not (scores := self.head_scores("val")):
             return {row["layer"]: self.best_site.head or 0 for row in self.all_rows}
         ranked = sorted(scores, key=lambda place: (scores[place].value, -place[1]))
-        return dict(ranked)
+        heads = dict(ranked)
+        if self.best_site.head is not None:  # Not every validation row may have chosen it.
+            heads[self.best_layer] = self.best_site.head
+        return heads
 
     @property
     def split(self) -> str:
@@ -143,22 +147,47 @@ class TaskSummary:
         """The probe's rows at the best layer."""
         return self.rows("probe", split, self.best_layer)
 
-    def best_metrics(self, split: str) -> dict[str, float | None]:
-        """The mean of every metric at the best layer."""
+    def is_constant(self, layer: Layer) -> bool:
+        """Whether that layer's probe gives every row the same output."""
+        return any(row.get("constant") for row in self.rows("probe", self.split, layer))
+
+    def reported_rows(self, split: str) -> "list[Row]":
+        """For each seed, the best probe's row. Where the split helped to choose that probe, it has
+        the cross-selected scores instead, which chose nothing."""
         rows = self.best_rows(split)
+        if not (seeds := self.entry.get("cross_selected", {}).get(split)):
+            return rows
+        return [
+            {key: row[key] for key in _OF_THE_BEST if key in row} | own | {"cross_selected": True}
+            for row, own in zip(rows, seeds, strict=True)
+        ]
+
+    def reported(self, split: str) -> SeedMean | None:
+        """The main metric of the `reported_rows`."""
+        return mean_of(self.reported_rows(split), self.metric)
+
+    def is_reported_optimistic(self, split: str) -> bool:
+        """Whether the split helped to choose the best probe, and there is no other score."""
+        return any(map(self.results.is_optimistic, self.reported_rows(split)))
+
+    def reported_metrics(self, split: str) -> dict[str, float | None]:
+        """The mean of every metric."""
+        rows = self.reported_rows(split)
         return {key: mean(row["metrics"][key] for row in rows) for key in rows[0]["metrics"]}
 
     def headline(self) -> dict[str, Any]:
         """The best place, and its main metric on the split to report."""
-        score = self.score("probe", self.split, self.best_layer)
+        score = self.reported(self.split)
         return {
             "layer": self.best_site.layer,
             "site": self.best_site.point,
             "head": self.best_site.head,
             "metric": self.metric,
             "value": score.value if score else None,
-            "interval": score.interval if score else None,
+            "interval": list(score.interval) if score and score.interval else None,
             "split": self.split,
+            "cross_selected": self.split in self.entry.get("cross_selected", {}),
+            "optimistic": self.is_reported_optimistic(self.split),
         }
 
     def score(self, condition: str, split: str, layer: Layer, metric: str = "") -> SeedMean | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from probing.core.intervals import GROUPS_FOR_INTERVAL, GROUPS_FOR_TEST, estimate
+from probing.core.intervals import GROUPS_FOR_INTERVAL, GROUPS_FOR_TEST, Estimate, estimate, holm
 from probing.core.metric_names import STAND_INS
 from probing.core.ranks import FEWEST_NEGATIVES
 from probing.core.site import Site
@@ -22,22 +22,41 @@ def add_uncertainty(scored: Scored, metric: str, groups: np.ndarray, best: Site)
     if any(has_one_class(row) for row, _ in scored):
         return
     for row, terms in scored:
-        score = row["metrics"][metric]
-        if score is not None and (interval := estimate([terms], metric, groups).interval):
-            # Rounding can put a score just past the end: sacreBLEU's best is a hair over 100.
-            row["interval"] = min(interval[0], score), max(interval[1], score)
+        add_interval(row, terms, metric, groups)
         if row["condition"] == "probe":
             probes.setdefault(Site.of(row), {})[row["seed"]] = row, terms
     seeds = list(probes[best])
     tests = [("against_best", [seed]) for seed in seeds]
     tests += [("mean_against_best", seeds)] if len(seeds) > 1 else []
+    # On validation the best was chosen by these very scores, so any pair might have been tested.
+    others = len(probes) - 1
+    possible = others * len(probes) // 2 if scored[0][0]["split"] == "val" else others
+
+    def mean_at(site: Site, among: Sequence[int]) -> Estimate:
+        rows, arrays = zip(*(probes[site][seed] for seed in among), strict=True)
+        return estimate(arrays, metric, groups, rows[0].get("inflation", 1.0))
+
     for name, among in tests:
-        theirs = estimate([probes[best][seed][1] for seed in among], metric, groups)
-        for layer in probes.keys() - {best}:
-            rows, arrays = zip(*(probes[layer][seed] for seed in among), strict=True)
-            if test := estimate(arrays, metric, groups).minus(theirs):
-                for row in rows:
-                    row[name] = test._asdict()
+        theirs = mean_at(best, among)
+        found = {
+            site: test
+            for site in probes
+            if site != best and (test := mean_at(site, among).minus(theirs))
+        }
+        corrected = holm([test.p for test in found.values()], possible)
+        for (site, test), p in zip(found.items(), corrected, strict=True):
+            for seed in among:
+                probes[site][seed][0][name] = test._asdict() | {"p": p, "uncorrected_p": test.p}
+
+
+def add_interval(row: Row, terms: np.ndarray, metric: str, groups: np.ndarray) -> None:
+    """That of its main metric, if it has one."""
+    score = row["metrics"][metric]
+    if score is None:
+        return
+    if interval := estimate([terms], metric, groups, row.get("inflation", 1.0)).interval:
+        # Rounding can put a score just past the end: sacreBLEU's best is a hair over 100.
+        row["interval"] = min(interval[0], score), max(interval[1], score)
 
 
 def caveats(scored: Scored, metric: str, groups: np.ndarray) -> Iterator[str]:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from probing.core.kin import copy_keys
 from probing.core.ragged import Ragged, RaggedBuilder, length_mask, ranges
 from probing.core.scoring import Schema
-from probing.data.records import EdgeRecord, Span, Target, split_words
+from probing.data.records import EdgeRecord, Span, Target, split_words, text_of
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts
 from probing.errors import UserError
@@ -157,6 +158,7 @@ class EdgeTask(TextTask):
         ids = RaggedBuilder()
         edges = RaggedBuilder()
         labels = LabelCollector()
+        sentences = []
         spans = without_targets = word_count = unknown = 0
         mark = unknown_id(encoder)
         lacks_start = self._skips_first and not encoder.pieces.prefix
@@ -188,6 +190,7 @@ class EdgeTask(TextTask):
                 )
             labels.extend([target.labels for target in record.targets])
             ids.append(pieces)
+            sentences.append(text_of(record))
             edges.append(row)
         if not spans:
             raise UserError(
@@ -200,7 +203,7 @@ class EdgeTask(TextTask):
         windowed = self.count_windowed(split, texts, encoder)
         notes = {"windowed": windowed, "sentences_without_targets": without_targets}
         notes |= self.count_unknown(split, unknown, word_count, "words")
-        return Examples.of(texts, targets, *labels.build(), notes)
+        return Examples.of(texts, targets, *labels.build(), notes, copies=copy_keys(sentences))
 
     @property
     def _skips_first(self) -> bool:

@@ -62,12 +62,14 @@ class Examples(LabelledSplit):
         label_names: tuple[str, ...],
         notes: Mapping[str, int],
         groups: np.ndarray | None = None,
+        copies: np.ndarray | None = None,
     ) -> Self:
         """`spans` has each text's targets' spans, and `labels` each target's places in
-        `label_names`."""
+        `label_names`. By default, texts are `copies` if they have the same pieces."""
         is_labelled = not notes.get("unlabelled")
+        copies = texts.keys if copies is None else copies
         targets = Targets(
-            labels, label_names, spans.offsets, texts.keys, groups, is_labelled=is_labelled
+            labels, label_names, spans.offsets, copies, groups, is_labelled=is_labelled
         )
         return cls(targets, notes, texts, spans.values)
 
@@ -98,6 +100,7 @@ class Examples(LabelledSplit):
         return {
             "arrays": [_as_tensors(part) for part in parts],
             "groups": None if targets.groups is None else torch.tensor(targets.groups),
+            "copies": torch.tensor(targets.copies.view(np.uint8)),
             "names": targets.label_names,
             "notes": {**self.notes},
         }
@@ -109,7 +112,8 @@ class Examples(LabelledSplit):
         )
         groups = None if state["groups"] is None else state["groups"].numpy()
         texts = Texts(ids, types, pooled)
-        return cls.of(texts, spans, labels, state["names"], state["notes"], groups)
+        copies = state["copies"].numpy().view("S16")
+        return cls.of(texts, spans, labels, state["names"], state["notes"], groups, copies)
 
 
 def _as_tensors(part: Ragged | None) -> list[torch.Tensor] | None:

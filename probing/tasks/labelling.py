@@ -93,7 +93,6 @@ class LabellingTask(Task[L]):
         }
         for split in self.splits:
             self._check(split)
-        self.check_overlaps()
         if corpus.folds:  # Every training row is validated, in its own fold.
             stored = {"val": self.splits["train"], **self.splits}
             self.splits = {split: stored[split] for split in corpus.splits}
@@ -182,24 +181,6 @@ class LabellingTask(Task[L]):
     def measures(self, targets: Targets, logits: np.ndarray) -> Any:
         """What its `score` returns: the logits, of two classes their difference, or the values."""
         return self.scheme.measures(logits)
-
-    def check_overlaps(self) -> None:
-        train = self.splits.get("train")
-        if train is None or train.targets.groups is None:
-            super().check_overlaps()
-            return
-        groups = train.targets.groups
-        if (np.diff(groups) == 0)[np.diff(train.targets.owners) == 0].all():
-            super().check_overlaps()  # but not where a text's words are divided on purpose
-        column = self.corpus.group_column or "group"
-        for split in self.scored_splits:
-            if self.splits[split].targets.groups is None:
-                continue
-            if share := np.isin(self.splits[split].unit_keys(), groups).mean():
-                self.notify(
-                    f"{share:.1%} of the targets in {split} have a {column} that train has too, as "
-                    "groups divide only the training files, by `folds` or a held-out share"
-                )
 
     def describe(self, split: str) -> dict[str, Any]:
         return {**super().describe(split), "unseen_labels": self._unseen(split)}

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from probing.core.kin import copy_keys
 from probing.core.ragged import Ragged, RaggedBuilder
 from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
-from probing.data.records import SentenceRecord, chat_in, chat_text
+from probing.data.records import SentenceRecord, chat_in, chat_text, text_of
 from probing.encoder.chat import TODAY
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces
@@ -143,6 +144,7 @@ class SentenceTask(TextTask):
         types = RaggedBuilder()
         pooled = RaggedBuilder()
         labels = LabelCollector()
+        copies = []
         truncated = 0
         has_types = False
         unlabelled = ""  # the place of the first record without a label
@@ -157,6 +159,7 @@ class SentenceTask(TextTask):
             labels.extend([record.labels for record in group])
             if self.corpus.strips:
                 clashes.add(group)
+            copies.append(copy_keys(map(text_of, group)))
             places = (record.place for record in group if record.label is None)
             unlabelled = unlabelled or next(places, "")
         refuse_merged_texts(self.corpus, split, clashes)
@@ -183,7 +186,7 @@ class SentenceTask(TextTask):
         if prompts.markup.was_dated:
             self.notify(Notice.DATED_TEMPLATE(date=TODAY))
         notes |= self.count_unknown_pieces(split, pieces, encoder)
-        return Examples.of(pieces, targets, gold, names, notes)
+        return Examples.of(pieces, targets, gold, names, notes, copies=np.concatenate(copies))
 
     def _infer_schema(self, split: str, examples: Examples, loss: str = "softmax") -> Schema:
         has_lists = self.corpus.is_table and not examples.targets.is_single_label

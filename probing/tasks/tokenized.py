@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-import xxhash
 
 from probing.activations.frozen import Activations, EncoderChange
+from probing.core.kin import group_keys
 from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
 from probing.data.fields import groups_of, values_of
@@ -187,9 +187,7 @@ class TextTask(LabellingTask[Examples]):
         if not (column and examples.targets.is_labelled):
             return examples
         names = (name for record in self.corpus.read(split) for name in groups_of(record, column))
-        hashes = (xxhash.xxh3_64_intdigest(name.encode(errors="replace")) >> 1 for name in names)
-        groups = np.fromiter(hashes, np.int64)
-        return examples.with_targets(replace(examples.targets, groups=groups))
+        return examples.with_targets(replace(examples.targets, groups=group_keys(names)))
 
     @cached_property
     def _memos(self) -> Memos:

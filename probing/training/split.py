@@ -1,8 +1,7 @@
 """What training knows of a task's split, whatever it holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -27,6 +26,10 @@ class Split(ABC):
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Self: ...
+
+    def select(self, target_rows: np.ndarray) -> Self:
+        """Those rows of the task's `targets`, which by default are its own rows."""
+        return self if len(target_rows) == len(self) else self.take(target_rows)
 
     @abstractmethod
     def digest(self) -> str: ...
@@ -57,19 +60,3 @@ class Split(ABC):
         return within_budget(
             self.lengths, rows[np.argsort(-self.lengths[rows], kind="stable")], pieces
         )
-
-
-_NOTABLE_IN_TRAIN = 0.01
-"""Real corpora repeat a few short texts, so a smaller share of a split goes unremarked."""
-
-
-def overlap_notices(keys: Mapping[str, np.ndarray]) -> Iterator[str]:
-    """`keys` has, for each split in the order train, val, test, a key for each text."""
-    for earlier, later in combinations(keys, 2):
-        shared = np.isin(keys[later], keys[earlier])
-        if shared.any() and (earlier != "train" or shared.mean() >= _NOTABLE_IN_TRAIN):
-            notice = (
-                f"{shared.sum():,} of the {len(shared):,} texts in {later} ({shared.mean():.1%}) "
-                f"are in {earlier} too"
-            )
-            yield notice if earlier == "train" else f"{notice}, which chooses what {later} scores"

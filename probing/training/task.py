@@ -10,6 +10,7 @@ import numpy as np
 from probing.core.metrics import Metrics
 from probing.core.scoring import Schema, SplitScore
 from probing.core.site import Reading, Site
+from probing.core.targets import Targets
 from probing.data.corpus import Corpus
 from probing.data.notices import HasNotices
 from probing.encoder.inputs import Batch, Texts
@@ -21,7 +22,7 @@ from probing.encoder.view import LayerView
 from probing.errors import UserError
 from probing.notice_table import Notice
 from probing.training.schedule import TrainingDefaults, for_probe
-from probing.training.split import Split, overlap_notices
+from probing.training.split import Split
 
 if TYPE_CHECKING:  # Probes on given vectors need no transformers.
     from probing.encoder.encoder import Encoder
@@ -82,14 +83,11 @@ class ScoredTask(HasNotices, ABC, Generic[S]):
         """What else the results file should say of these predictions."""
         return {}
 
-    def overlap_keys(self, split: str) -> np.ndarray:
-        """A key for each of the split's texts, which two share if they are the same input."""
-        return self.splits[split].text_keys()
-
-    def check_overlaps(self) -> None:
-        compared = [split for split in self.splits if split in ("train", *self.scored_splits)]
-        for notice in overlap_notices({split: self.overlap_keys(split) for split in compared}):
-            self.notify(notice)
+    @property
+    def targets(self) -> Mapping[str, Targets]:
+        """By split, which of its rows are related, for the splitter. Empty if it fits nothing, or
+        keeps its splits apart by itself."""
+        return {}
 
     def in_language(self, encoder: "Encoder", code: str | None) -> "Encoder":
         """The encoder to tokenize this task's texts with, given its `src_lang`."""

@@ -1,5 +1,7 @@
 """No job's scored rows share a text, a copy or a group with those that fit it or choose for it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -48,8 +50,11 @@ def test_folds_score_each_row_once_and_apart_from_its_group(seed, grouped, folds
 def test_the_online_code_sends_each_row_once_after_all_that_fits_it(grouped):
     random = np.random.default_rng(0)
     targets = some_targets(random, grouped)
-    units = targets.groups if grouped else np.repeat(np.arange(60), targets.lengths)
-    splitter = Splitter("t", {"train": targets, "val": some_targets(random, grouped)})
+    units = targets.groups if grouped else np.repeat(targets.copies, targets.lengths)
+    val = some_targets(random, grouped)
+    val = replace(val, copies=val.copies + 100, groups=val.groups + 100 if grouped else None)
+    targets = replace(targets, copies=np.arange(60)) if grouped else targets
+    splitter = Splitter("t", {"train": targets, "val": val})
     blocks = splitter.online_blocks(7, (0.1, 0.2, 0.5, 1.0))
     sent = list(blocks[0].fit.rows)
     for block in blocks:

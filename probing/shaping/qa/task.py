@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 import transformers
 from torch import nn
 
+from probing.core.kin import copy_keys
+from probing.core.targets import Targets
 from probing.data.corpus import Corpus
 from probing.encoder.encoder import Encoder
 from probing.encoder.head import PretrainedHead
@@ -120,7 +123,6 @@ class QaTask(Task[Questions]):
                 "a window's first piece, and a decoder's first piece hasn't seen the text; set "
                 "input_module to an encoder, or remove such questions"
             )
-        self.check_overlaps()
         for split in self.scored_splits if settings.answer_unit == "word" else ():
             if lacks_spaces({each.record.context for each in self.splits[split].questions}):
                 self.notify(Notice.F1_OF_PHRASES())
@@ -129,10 +131,15 @@ class QaTask(Task[Questions]):
         scored = (each for split in self.scored_splits for each in self.splits[split].questions)
         return f"|unit:{'+'.join(sorted({question.unit for question in scored}))}"
 
-    def overlap_keys(self, split: str) -> np.ndarray:
-        """A new question on a known context is a new input."""
-        questions = self.splits[split].questions
-        return np.array([digest(each.ids, each.context.ids) for each in questions])
+    @cached_property
+    def targets(self) -> dict[str, Targets]:
+        """A new question on a known context is no copy."""
+        targets = {}
+        for split, examples in self.splits.items():
+            records = (question.record for question in examples.questions)
+            copies = copy_keys(f"{record.question}\0{record.context}" for record in records)
+            targets[split] = Targets.of_texts(copies, is_labelled=split in self.scored_splits)
+        return targets
 
     def batch(self, examples: Questions, rows: np.ndarray) -> Batch:
         return examples.batch(rows)

@@ -13,7 +13,9 @@ import torch
 import transformers
 from torch import nn
 
+from probing.core.kin import copy_keys
 from probing.core.ragged import RaggedBuilder
+from probing.core.targets import Targets
 from probing.data.corpus import Corpus
 from probing.encoder.encoder import Encoder, anchor_replica
 from probing.encoder.head import PretrainedHead, token_losses
@@ -179,7 +181,17 @@ class TranslationTask(Task[Pairs]):
         self.splits = {split: self._read(split, encoder) for split in corpus.splits}
         if corpus.has_gold:
             self._check_references()
-        self.check_overlaps()
+
+    @cached_property
+    def targets(self) -> dict[str, Targets]:
+        """Pairs are copies if their sources are."""
+        return {
+            split: Targets.of_texts(
+                copy_keys(record.source for record in self.corpus.read(split)),
+                is_labelled=split in self.scored_splits,
+            )
+            for split in self.splits
+        }
 
     def signed(self) -> str:
         tokenizers = {self.splits[split].bleu_tokenizer for split in self.scored_splits}

@@ -1,0 +1,81 @@
+"""Each task's `Splitter`, which must know of the other tasks that its probes will score."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probing.core.folds import Dealer
+from probing.core.kin import Kin
+from probing.core.splitter import Splitter
+from probing.core.targets import Targets
+from probing.experiment.config import ExperimentConfig
+
+
+@dataclass(frozen=True, eq=False)
+class Splitters:
+    config: ExperimentConfig
+    tasks: Mapping[str, Any]
+    with_own_probes: Sequence[str]
+    """The tasks whose probes are fitted on their own training rows."""
+    scored_by: Callable[[str], Sequence[str]]
+    """The other tasks that a task's probes score."""
+    training_texts: Callable[[str], np.ndarray | None]
+    _made: dict[str, Splitter] = field(default_factory=dict, init=False)
+
+    def __getitem__(self, name: str) -> Splitter:
+        if name not in self._made:
+            self._made[name] = Splitter(
+                name,
+                self.tasks[name].targets,
+                self._folds(name),
+                self.training_texts(name),
+                drops=self.config.tasks[name].sweep.overlap == "drop",
+                foreign=scored_rows(self.tasks, self.scored_by(name)),
+                dealer=self._dealers.get(name),
+            )
+        return self._made[name]
+
+    def _folds(self, name: str) -> int:
+        return (self.tasks[name].corpus.folds or 0) if name in self.with_own_probes else 0
+
+    @cached_property
+    def _dealers(self) -> dict[str, Dealer]:
+        """For the tasks that have groups in common with others, and as many folds."""
+        trains: dict[str, Targets] = {
+            name: self.tasks[name].targets["train"]
+            for name in sorted(self.with_own_probes)
+            if self._folds(name)
+        }
+        families: list[list[str]] = []
+        for name in trains:
+            related = [
+                family
+                for family in families
+                if self._folds(family[0]) == self._folds(name)
+                and any(_share_groups(trains[name], trains[other]) for other in family)
+            ]
+            families = [family for family in families if family not in related]
+            families.append(sorted([name, *(other for family in related for other in family)]))
+        dealers = {}
+        for family in (family for family in families if len(family) > 1):
+            dealer = Dealer([trains[name] for name in family], self._folds(family[0]))
+            dealers |= dict.fromkeys(family, dealer)
+        return dealers
+
+
+def scored_rows(tasks: Mapping[str, Any], names: Sequence[str]) -> dict[str, Kin]:
+    """Those of the named tasks, by what a message calls them."""
+    return {
+        f"{name}'s {split}": tasks[name].targets[split].kin
+        for name in sorted(names)
+        for split in tasks[name].scored_splits
+    }
+
+
+def _share_groups(one: Targets, other: Targets) -> bool:
+    if one.groups is None or other.groups is None:
+        return False
+    return bool(np.isin(one.groups, other.groups).any())
