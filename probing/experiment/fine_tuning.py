@@ -118,10 +118,9 @@ def _fine_tune(head: TunedHead, workplace: Workplace) -> Iterator[Round]:
 def to_train_on(task: Any, splitter: Splitter | None, texts: np.ndarray | None) -> tuple[Any, Any]:
     """The task's examples that train, and those that choose when to stop."""
     train = task.splits["train"]
-    val = task.splits["val"]
     if splitter is None:
-        return train if texts is None else train.take(texts), val
-    return train.select(splitter.training.rows), val.select(splitter.choosing.rows)
+        return train if texts is None else train.take(texts), task.choosing()
+    return train.select(splitter.training.rows), task.splits["val"].select(splitter.choosing.rows)
 
 
 def exporting(

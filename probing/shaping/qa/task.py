@@ -18,7 +18,6 @@ from probing.encoder.head import PretrainedHead
 from probing.encoder.inputs import Batch
 from probing.encoder.view import LayerView
 from probing.errors import UserError
-from probing.files.hashing import digest
 from probing.notice_table import Notice
 from probing.shaping.qa.questions import Questions
 from probing.shaping.qa.settings import QaSettings
