@@ -22,6 +22,8 @@ class Dealer:
 
     trains: Sequence[Targets]
     folds: int
+    joins_copies: bool = True
+    """Whether groups that share a text stay together."""
     _dealt: dict[int, list[np.ndarray]] = field(default_factory=dict, init=False)
 
     def deal(self, train: Targets, seed: int) -> np.ndarray:
@@ -34,7 +36,7 @@ class Dealer:
     def _deal_all(self, seed: int) -> np.ndarray:
         from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-        units = shuffled(self._kin.units, seed)
+        units = shuffled(self._kin.units if self.joins_copies else self._kin.groups, seed)
         unit_count = units.max() + 1
         fold_of_row = np.zeros(len(units), np.int64)
         if unit_count < self.folds:

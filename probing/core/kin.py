@@ -36,9 +36,9 @@ class Kin:
     copies: np.ndarray
     groups: np.ndarray
     """Where the user named no groups, these are the `copies` again."""
-    divides_texts: bool = False
-    """Whether the groups part the words of one text on purpose, as lemmas do. Then sharing a text
-    doesn't relate two rows."""
+    by_groups_alone: bool = False
+    """Whether sharing a text doesn't relate two rows: as where the groups part the words of one
+    text on purpose, as lemmas do."""
 
     @classmethod
     def of(cls, copies: np.ndarray, owners: np.ndarray, groups: np.ndarray | None) -> "Kin":
@@ -55,7 +55,7 @@ class Kin:
         """Their rows, one after another."""
         copies = np.concatenate([part.copies for part in parts])
         groups = np.concatenate([part.groups for part in parts])
-        return cls(copies, groups, all(part.divides_texts for part in parts))
+        return cls(copies, groups, all(part.by_groups_alone for part in parts))
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -66,7 +66,7 @@ class Kin:
     def relatives_in(self, other: "Kin") -> np.ndarray:
         """For each row, the number of a row of `other` that is related to it, or -1."""
         relatives = _first_equal(self.groups, other.groups)
-        if self.divides_texts and other.divides_texts:
+        if self.by_groups_alone and other.by_groups_alone:
             return relatives
         return np.where(relatives >= 0, relatives, _first_equal(self.copies, other.copies))
 
@@ -81,7 +81,7 @@ class Kin:
     def families(self) -> np.ndarray:
         """For each row, a key that it shares with its relatives, with theirs, and so on: the least
         of their groups' keys."""
-        if self.divides_texts or np.array_equal(self.copies, self.groups):
+        if self.by_groups_alone or np.array_equal(self.copies, self.groups):
             return self.groups
         # SciPy is slow to import, and is needed only for named groups.
         from scipy.sparse import coo_array

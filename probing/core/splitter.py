@@ -80,7 +80,8 @@ class Splitter:
     training_texts: np.ndarray | None = None
     """Those in use, if not all."""
     drops: bool = True
-    """False to take the given splits as they are, whatever they share."""
+    """False to take the given splits as they are, whatever they share, and to deal named groups
+    without regard to copies."""
     foreign: Mapping[str, Kin] = field(default_factory=dict)
     """Other tasks' rows that its probes will score, by what a message calls them."""
     dealer: Dealer | None = None
@@ -130,8 +131,9 @@ class Splitter:
     def overlaps(self) -> dict[tuple[str, str], int]:
         """By an earlier split and a scored one: how many rows of that have a relative there."""
         splits = ["train", *(split for split in self.held_out if split != "val" or not self.folds)]
+        kin = replace(self, drops=True)._kin
         return {
-            (earlier, later): int(self._kin[later].is_related_to([self._kin[earlier]]).sum())
+            (earlier, later): int(kin[later].is_related_to([kin[earlier]]).sum())
             for earlier, later in combinations(splits, 2)
         }
 
@@ -262,22 +264,22 @@ class Splitter:
 
     @cached_property
     def _kin(self) -> dict[str, Kin]:
-        divides = any(targets.kin.divides_texts for targets in self.targets.values())
+        divides = any(targets.kin.by_groups_alone for targets in self.targets.values())
         return {
-            split: replace(targets.kin, divides_texts=divides)
+            split: replace(targets.kin, by_groups_alone=divides or not self.drops)
             for split, targets in self.targets.items()
         }
 
     @cached_property
     def _dealer(self) -> Dealer:
-        return self.dealer or Dealer([self.targets["train"]], self.folds)
+        return self.dealer or Dealer([self.targets["train"]], self.folds, self.drops)
 
     @cached_property
     def _parts_of_val(self) -> np.ndarray:
         """A foreign row joins the validation rows that it is related to, so it has one part."""
         val = self._kin["val"]
         links = [rows.take(rows.is_related_to([val])) for rows in self.foreign.values()]
-        linked = replace(Kin.joined([val, *links]), divides_texts=val.divides_texts)
+        linked = replace(Kin.joined([val, *links]), by_groups_alone=val.by_groups_alone)
         return shuffled(linked.families[: len(val)], 0) % _PARTS
 
     def _as_given(self) -> Partition:

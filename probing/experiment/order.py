@@ -76,7 +76,8 @@ def run_experiment(
         shelves = FolderShelves(
             folder, phases.load_model, phases.keep_all_checkpoints, borrowed_from
         )
-        inheritance = Inheritance(world.on_rank_zero(lambda: inherited_tasks(other_run)))
+        inherited = world.on_rank_zero(lambda: inherited_tasks(other_run))
+        inheritance = Inheritance([name for name in inherited if not _cross_selects(name, planner)])
 
         if planner.model:
             planner = _pretrain(planner, shelves, inheritance)
@@ -103,6 +104,15 @@ def _open(
     config = as_trained(config, origins)
     tasks = build_tasks(config, corpora, model and model.encoder, schemas)
     return Planner(config, tasks, origins, placement, model, TrainingLog(None, False))
+
+
+def _cross_selects(name: str, planner: Planner) -> bool:
+    """Whether the task's headline needs what its probes would have chosen on parts of val."""
+    if name not in planner.tasks:
+        return False
+    task = planner.config.tasks[name]
+    has_test = "test" in planner.tasks[name].scored_splits
+    return task.frozen and task.trains and task.sweep.overlap == "drop" and not has_test
 
 
 def _rehearse(planner: Planner) -> None:

@@ -37,7 +37,7 @@ class SeenRows:
 
     def save(self, path: Path) -> None:
         kins = [
-            [torch.tensor(kin.copies), torch.tensor(kin.groups), kin.divides_texts]
+            [torch.tensor(kin.copies), torch.tensor(kin.groups), kin.by_groups_alone]
             for kin in (self.fitted, self.choosing)
         ]
         archive.save(path, _CONTENT, {"trained_on": self.trained_on, "kins": kins})

@@ -32,11 +32,14 @@ class Splitters:
                 self.tasks[name].targets,
                 self._folds(name),
                 self.training_texts(name),
-                drops=self.config.tasks[name].sweep.overlap == "drop",
+                drops=self._drops(name),
                 foreign=scored_rows(self.tasks, self.scored_by(name)),
                 dealer=self._dealers.get(name),
             )
         return self._made[name]
+
+    def _drops(self, name: str) -> bool:
+        return self.config.tasks[name].sweep.overlap == "drop"
 
     def _folds(self, name: str) -> int:
         return (self.tasks[name].corpus.folds or 0) if name in self.with_own_probes else 0
@@ -61,7 +64,8 @@ class Splitters:
             families.append(sorted([name, *(other for family in related for other in family)]))
         dealers = {}
         for family in (family for family in families if len(family) > 1):
-            dealer = Dealer([trains[name] for name in family], self._folds(family[0]))
+            drops = any(map(self._drops, family))
+            dealer = Dealer([trains[name] for name in family], self._folds(family[0]), drops)
             dealers |= dict.fromkeys(family, dealer)
         return dealers
 

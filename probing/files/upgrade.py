@@ -60,6 +60,7 @@ _UNWRITTEN_PARAMS = {
     "pool_over": "all",
     "long_texts": "cut",
     "accept_checkpoint": True,
+    "overlap": "keep",
 }
 """What a params.conf must say to repeat its run, where today's default would give another."""
 _KIND_SETTINGS: dict[str, State] = {
@@ -313,7 +314,7 @@ def _entry(entry: State, rows: list[State]) -> None:
         entry["key"] = _former_key(origin, data, provenance.get("start"), provenance.get("others"))
     entry["from_this_folder"] = bool(origin)
     entry["weights"] = rows[0].get("signature", "").rpartition("|weights:")[2][:8] if rows else ""
-    entry["settings"] = _task_settings(entry.get("settings", {}))
+    entry["settings"] = _task_settings(entry.get("settings", {})) | {"overlap": "keep"}
     if "pool_type" in entry["settings"]:
         entry["settings"]["long_texts"] = "cut"
         # Only the scores say so: a rerun keeps them if today's reading gives the same rows.

@@ -64,11 +64,13 @@ def test_it_gives_a_runs_own_scores_on_sentences(linear, group_column):
 def test_it_gives_a_runs_own_scores_on_words(linear):
     block = {"kind": "edge", "format": "generated", "folds": 3}
     data = {"tasks": {"t": block}, "layers": [2], "target_train_data_fraction": 1}
-    run = probing.run(**linear, **data, analyses=["ranking"])
+    run = probing.run(**linear, **data, analyses=["ranking"], overlap="keep")
     given = probing.get_vectors("t", "all", **linear, **data)
     is_test = np.arange(len(given.labels)) >= run.tasks["t"]["splits"]["train"]["targets"]
+    # A decoder gives equal vectors to the words of a shared beginning, which would count as copies.
+    alike = {"folds": 3, "overlap": "keep"}
     fitted = probing.fit(
-        given.layers, given.labels, given.groups, is_test, folds=3, analyses="ranking"
+        given.layers, given.labels, given.groups, is_test, analyses="ranking", **alike
     )
     assert by_label(fitted, "accuracy") == pytest.approx(by_label(run, "f1"))
 

@@ -25,4 +25,5 @@ COMMANDS = {
 
 def arguments(name, root):
     place = {"model": root / "model", "data_dir": root, "project_dir": root / "runs", "cuda": -1}
-    return COMMANDS[name] | place | {"run_name": name}
+    # They validate on their training files, which takes a key now.
+    return COMMANDS[name] | place | {"run_name": name, "overlap": "keep"}

@@ -134,6 +134,13 @@ def test_an_online_code_that_cut_through_groups_is_not_inherited(finished):
     assert upgrade.settings(stored)["inherited"] == ["groups", "mdl"]
 
 
+@pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
+def test_old_scores_on_training_rows_do_not_stand_under_the_default(finished):
+    with pytest.raises(probing.UserError, match="rows of train are copies of scored rows"):
+        probing.run(finished / "params.conf", "overlap=drop")
+    assert probing.load_results(finished).best()["optimistic"]
+
+
 def test_an_old_run_keeps_the_pieces_that_it_read(finished):
     head = load_config([finished / "params.conf"]).tasks["tags"].head
     saved = SavedProbe.load(next(finished.glob("probes/tags/*")))

@@ -116,7 +116,7 @@ def test_a_correlation_with_constant_labels_is_undefined_everywhere(sentence_run
     assert "undefined on val, as its labels are constant" in notices
     assert re.search("undefined on test where the predictions are constant: .*majority", notices)
     assert "macro_avg: nan" in (found.folder.parent / "results.tsv").read_text()
-    terminal, compared = shown(found, "--tolerance", "0")
+    terminal, compared = shown(found, "--tolerance", "0", "--split", "val")
     assert "undefined" in terminal
     assert "no test: a score is undefined" in compared
     assert "& undefined &" in (tmp_path / "out/summary.tex").read_text()
@@ -133,7 +133,7 @@ def test_every_table_takes_the_mean_over_seeds_at_one_layer(sentence_run, shown,
     other = found.tasks["t"]["best"]["layer"] = (best + 1) % 3
     found.save(found.folder / "results.json")
     assert means["val"][best] == pytest.approx(max(means["val"]))
-    assert f"t_accuracy: {means['val'][best]:.3f}" in found.summary_line()
+    assert f"t_test_accuracy: {means['test'][best]:.3f}" in found.summary_line()
 
     terminal, compared = shown(found, "--split", "test", "--layers", f"{best},{other}")
     assert "Scores on val are optimistic" in terminal
@@ -143,12 +143,15 @@ def test_every_table_takes_the_mean_over_seeds_at_one_layer(sentence_run, shown,
     gap, low = means["test"][other] - means["test"][best], float(layer["its interval low"])
     assert float(layer["minus best"]) == pytest.approx(gap)
     cells = re.search(r"(\S+) +(\S+) to \S+ +(\S+)", compared).groups()
-    assert list(map(float, cells)) == pytest.approx([gap, low, float(layer["p"])], abs=5e-4)
+    test = found.rows("t", "test")[other]["mean_against_best"]
+    assert list(map(float, cells)) == pytest.approx([gap, low, test["uncorrected_p"]], abs=5e-4)
+    assert float(layer["p"]) == test["p"] >= test["uncorrected_p"]
 
 
 def test_a_test_set_that_is_the_validation_set_is_optimistic_too(sentence_run, shown):
-    found = sentence_run({"train": rows(60, 0), "val": rows(30, 1), "test": rows(30, 1)})
+    splits = {"train": rows(60, 0), "val": rows(30, 1), "test": rows(30, 1)}
+    found = sentence_run(splits, overlap="keep")
     assert all(row["optimistic"] for row in found.results)
     terminal, compared = shown(found, "--split", "test")
-    assert re.search(r"test accuracy: .* \(optimistic\)", terminal)
+    assert re.search(r"test accuracy .*, optimistic", terminal)
     assert "Scores on test are optimistic" in compared

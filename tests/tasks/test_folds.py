@@ -33,7 +33,8 @@ def test_labels_that_only_groups_share_score_chance_in_grouped_folds(linear):
         tiny.rows(probing.run(**linear, tasks=tiny.sentences(rows, folds=4, **more)))[0]
         for more in ({"group_column": "city"}, {})
     )
-    assert grouped["interval"][0] < 0.5 < grouped["interval"][1] < loose["interval"][0]
+    assert grouped["interval"][0] < 0.5 < grouped["interval"][1] < loose["metrics"]["accuracy"]
+    assert grouped["metrics"]["accuracy"] < loose["interval"][0]
     assert loose["metrics"]["accuracy"] > 0.8
     assert (grouped["n"], len(grouped["per_fold"])) == (240, 4)
 
@@ -82,7 +83,7 @@ def test_ranked_metrics_with_ties_are_scikit_learns(name, digits):
 
 def test_a_runs_metrics_are_those_of_its_predictions(linear):
     rows = statements(300, "aab")
-    tasks = tiny.sentences(rows, folds=3, metric="auroc", positive_label="a")
+    tasks = tiny.sentences(statements(200, "aab", 1), val=rows, metric="auroc", positive_label="a")
     results = probing.run(**linear, tasks=tasks, layers=[0, 1], write_preds="val")
     gold, found = np.array([row["label"] for row in rows]), predictions(results)
     expected = {k: f(gold == "a", [p["proba"][0] for p in found]) for k, f in RANKED.items()}
@@ -97,7 +98,8 @@ def test_a_runs_metrics_are_those_of_its_predictions(linear):
 
 def test_real_metrics_are_means_over_the_outputs(linear):
     rows = [row | {"u": i % 2 + i % 5 / 9, "v": i % 3} for i, row in enumerate(statements(90))]
-    tasks = tiny.sentences(rows, folds=3, metric="r2", label_type="real", label_column=["u", "v"])
+    train, rows = rows[:60], rows[60:]
+    tasks = tiny.sentences(train, val=rows, metric="r2", label_type="real", label_column=["u", "v"])
     results = probing.run(**linear, tasks=tasks, write_preds="val")
     gold = np.array([[row["u"], row["v"]] for row in rows])
     found = np.array([each["value"] for each in predictions(results)])

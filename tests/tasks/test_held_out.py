@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from probing import UserError
+from probing.core.splitter import Splitter
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.devices.placement import Placement
@@ -86,20 +87,20 @@ def test_a_label_that_a_split_lacks_is_named(build, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["sentence", "edge"])
-def test_one_text_in_both_held_out_splits_is_reported(build, tmp_path, kind):
+def test_one_text_in_both_held_out_splits_chooses_nothing(build, tmp_path, kind):
     task = block(tmp_path, kind, train="ab", val="ab")
     task["test"] = write(tmp_path / "test.jsonl", kind, "ba" * 100, first=1001)
-    (notice,) = build(task).notices
-    assert notice.startswith("t: 1 of the 200 texts in test (0.5%) are in val too")
+    assert Splitter("t", build(task).targets).choosing.rows.tolist() == [0]
 
 
 @pytest.mark.parametrize("task", [texts.QA, texts.TRANSLATION], ids=lambda t: t["kind"])
-def test_every_kind_reports_a_test_set_that_is_another_split(bert, data_dir, task):
+def test_every_kind_refuses_a_test_set_that_is_another_split(bert, data_dir, task):
     model = texts.NEW_TRANSFORMER | {"tokenizer": "MODEL"} if task is texts.TRANSLATION else {}
     for other in "train", "val":
         settings = dump(model | {"t": task | {"test": task[other]}})
-        notices = tiny.task_and_probe(bert, data_dir, "t", settings)[0].notices
-        assert any(f"in test (100.0%) are in {other} too" in notice for notice in notices)
+        targets = tiny.task_and_probe(bert, data_dir, "t", settings)[0].targets
+        with pytest.raises(UserError, match=f"rows of {other} are copies of scored rows"):
+            Splitter("t", targets).partitions(0)
 
 
 @pytest.mark.parametrize("cycle", ["ab", "abcd", "a" * 1000 + "b" * 1000], ids=len)

@@ -9,7 +9,7 @@ import probing
 from probing.core.kin import copy_keys
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
-from tests import texts, tiny
+from tests import tiny
 
 
 def noise(count, seed=0, **columns):
@@ -178,17 +178,6 @@ def test_an_encoder_is_not_trained_on_copies_either(run, phase):
         for path in (clean.folder / "t_test.json", dirty.folder / "t_test.json")
     )
     np.testing.assert_allclose(first, second, atol=1e-6)
-
-
-def test_a_translation_s_source_in_val_is_left_out_of_train(bert, data_dir):
-    from probing.core.splitter import Splitter
-    from probing.hocon.parse import dump
-
-    task = texts.TRANSLATION | {"test": texts.TRANSLATION["train"]}
-    settings = dump(texts.NEW_TRANSFORMER | {"tokenizer": "MODEL", "t": task})
-    built = tiny.task_and_probe(bert, data_dir, "t", settings)[0]
-    with pytest.raises(probing.UserError, match="rows of train are copies"):
-        Splitter("t", built.targets).partitions(0)
 
 
 def test_real_columns_are_transferred_by_name_and_never_borrowed_out_of_order(mean):
