@@ -14,6 +14,7 @@ from probing.core.ragged import Ragged
 from probing.core.site import Site
 from probing.errors import UserError
 from probing.estimators.linear import FeatureSource, Problem, logistic, rows, solve
+from scripts import simulate_penalty
 
 
 @pytest.fixture(params=["held", "streamed"])
@@ -179,6 +180,13 @@ def test_a_grid_is_chosen_by_validation_loss():
     assert chosen.l2 == grid[np.argmin(losses)] == 0.03
     assert chosen.val_loss == pytest.approx(min(losses), rel=1e-3)
     assert fit(x[:100], replace(problem, l2=None), x[100:]).val_loss < 1.02 * min(losses)
+
+
+@pytest.mark.parametrize("seed", [1, 7, 54, 70, 89, 102, 168, 221])
+def test_the_default_l2_is_the_best_of_the_whole_path(seed):
+    problem = simulate_penalty.draw(seed)
+    best = min(simulate_penalty.losses_on_path(problem))
+    assert simulate_penalty.default_loss(problem) == pytest.approx(best, rel=0.01)
 
 
 @pytest.mark.parametrize("tolerance", [0.1, 1e-8])

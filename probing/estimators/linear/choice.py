@@ -12,8 +12,8 @@ from torch import Tensor
 
 from probing.estimators.linear.problem import Problem
 
-PATIENCE = 1.03
-"""The default path ends where the validation loss is this many times its best."""
+_CLEAR_RISE = 1.03
+"""A loss has clearly risen where it is this many times its best."""
 
 
 def judges_of(problems: Sequence[Problem], rows: np.ndarray) -> Tensor:
@@ -41,12 +41,16 @@ class Choice:
         """[layers, problems, 1, 1]: whether no judge wants another point."""
         return self._has_ended.all(0)
 
-    def record(self, which: Tensor, at: Tensor, l2: Tensor, loss: Tensor, may_end: bool) -> None:
+    def record(self, which: Tensor, at: Tensor, l2: Tensor, loss: Tensor) -> None:
         """Take in a point of the problems numbered in `which`, with each judge's loss there."""
         has_ended = self._has_ended[:, :, which]
         is_better = (loss < self._lowest[:, :, which]) & ~has_ended
         for best, new in (self.at, at), (self.l2, l2), (self._lowest, loss):
             best[:, :, which] = torch.where(is_better, new, best[:, :, which])
-        if may_end:
-            has_risen = ~(loss <= PATIENCE * self._lowest[:, :, which])
-            self._has_ended[:, :, which] = has_ended | has_risen
+
+    def has_risen(self, which: Tensor, loss: Tensor) -> Tensor:
+        """For each judge that still looks on: whether this loss is clearly above its best."""
+        return (loss > _CLEAR_RISE * self._lowest[:, :, which]) & ~self._has_ended[:, :, which]
+
+    def end(self, which: Tensor, where: Tensor) -> None:
+        self._has_ended[:, :, which] |= where

@@ -1,11 +1,11 @@
 """Logistic regression: a path of l2 on the rows that are held, then passes over all of them."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from probing.devices.cpu import product
 from probing.estimators.linear.choice import Choice, judges_of
@@ -18,6 +18,9 @@ from probing.estimators.linear.rows import Fitting, Visit, gather, sample
 
 # Tolerances: for a point on the way, for the default path's end, and for a given l2.
 ROUGH, STREAMED, HELD, TIGHT = 5e-3, 1e-3, 1e-4, 1e-8
+COMPARED = 2e-4
+"""For a point of the path, if all the rows are held. A rough point's validation loss can be several
+percent from its minimum's, which matters less where a sample stands in for the rows anyway."""
 
 Point = tuple[Tensor, Tensor]
 """Parameters, and the l2 that they are the minimum for."""
@@ -139,19 +142,50 @@ class Logistic(Fit):
             judges = judges_of(self.problems, rows).to(self.device)
         else:
             return Choice(1, at, default, is_fixed)
+
+        def judge(at: Tensor, which: Tensor) -> Tensor:
+            sums = Judged(at, val_targets, which, self.absent[which], count, skip=True)
+            return sums.means(val, judges[:, which])[..., None, None]
+
+        # The loss can rise before it falls, as a signal in directions of little variance comes
+        # through only under a weak penalty. So the path is cut short only where the rest of it can
+        # be foreseen, which takes every direction's variance, and rows enough to measure those.
+        may_end = self.kind.l2 is None and held.shape[1] >= 8 * held.shape[2]
+        may_end = may_end and isinstance(self.hessian, Spectrum) and self.hessian.whole
         choice = Choice(len(judges), at, default, is_fixed)
-        for point, distance in zip(path, distances, strict=True):
+        for number, l2 in enumerate(path[..., None, None, None]):
             which = (~choice.is_over).any(0).flatten().nonzero()[:, 0]
             if not len(which):
                 break
-            l2, over = point.view(-1, 1, 1, 1), choice.is_over[:, which]
-            found, _ = yield from self._descend(at[:, which], l2, held, targets, ROUGH, which, over)
+            over = choice.is_over[:, which]
+            found, _ = yield from self._descend(
+                at[:, which], l2, held, targets, ROUGH if self.streams else COMPARED, which, over
+            )
             at[:, which] = found
-            sums = Judged(found, val_targets, which, self.absent[which], count, skip=True)
-            loss = sums.means(val, judges[:, which])
-            loss = distance[:, None].where(loss.isnan(), loss)[..., None, None]
-            choice.record(which, found, l2, loss, may_end=self.kind.l2 is None)
+            loss = judge(found, which)
+            choice.record(which, found, l2, distances[number].view_as(l2).where(loss.isnan(), loss))
+            rest = path[number + 1 :]
+            if may_end and len(rest) and (is_ending := choice.has_risen(which, loss)).any():
+                for forecast in (yield from self._forecasts(found, rest, held, targets, which)):
+                    ahead = judge(forecast, which)
+                    is_ending &= ahead >= loss
+                    loss = ahead
+                choice.end(which, is_ending)
         return choice
+
+    def _forecasts(
+        self, at: Tensor, path: Tensor, held: Tensor, targets: LabelTable, which: Tensor
+    ) -> Generator[Visit, None, Iterator[Tensor]]:
+        """The minimum at each point of a path, as one of Newton's steps from `at` puts it."""
+        evaluate = self._objective(at.new_zeros(()), held, targets, which)
+        _, gradient, curvature = yield from evaluate(at)
+        weight = pad(at[..., :-1], (0, 1))
+
+        def forecast(l2: Tensor) -> Tensor:
+            l2 = self._penalty(l2, targets.count, which)
+            return at - self._divider(l2, targets.count, which)(gradient + l2 * weight, curvature)
+
+        return map(forecast, path[..., None, None, None])
 
     def _approach(self, at: Tensor) -> Generator[Visit, None, Tensor]:
         """Nearer the minimum on all the rows than the held sample's is, for a few passes."""
@@ -183,8 +217,7 @@ class Logistic(Fit):
         """Minimise over vectors that are held, or over row numbers; say which converged."""
         which = self.everyone if which is None else which
         count, fixed = targets.count, self.fixed[which]
-        # A sample keeps the penalty's weight against the summed loss, as a prior would.
-        l2 = l2 * self.strength[which] * (len(self.rows) / count)
+        l2 = self._penalty(l2, count, which)
         done = fixed.all(1, keepdim=True).expand(*at.shape[:2], 1, 1)
         at, converged, curvature = yield from minimise(
             self._objective(l2, data, targets, which),
@@ -196,6 +229,10 @@ class Logistic(Fit):
         # Without a penalty, an output that makes no errors can always gain by growing.
         separated = ((curvature * count < 0.05) & ~fixed).any(2, keepdim=True)
         return at, converged & ~(separated & (l2 == 0))
+
+    def _penalty(self, l2: Tensor, count: int, which: Tensor) -> Tensor:
+        """On so many rows. A sample keeps l2's weight against the summed loss, as a prior would."""
+        return l2 * self.strength[which] * (len(self.rows) / count)
 
     def _objective(
         self, l2: Tensor, data: Tensor | np.ndarray, targets: LabelTable, which: Tensor
