@@ -15,6 +15,7 @@ from probing.core.work import Label, Outcomes
 from probing.errors import UserError
 
 FRACTIONS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.0625, 0.125, 0.25, 0.5, 1.0)
+_UNIFORM_WEIGHT = 1 / 16
 
 
 class CodeLength(Analysis):
@@ -41,7 +42,7 @@ class CodeLength(Analysis):
         for label, (job,), logits in self.setup.predict(jobs, outcomes, "train"):
             sample = job.scored["train"]
             block = sample.split_targets.take(np.sort(sample.rows))
-            bits = float(target_bits(logits, block, schema).sum())
+            bits = block_bits(float(target_bits(logits, block, schema).sum()), len(block), schema)
             whole_code = label._replace(details=())
             coded.setdefault(whole_code, []).append({"n": len(block), "bits": bits})
             coders.setdefault(whole_code, []).append(job)
@@ -65,10 +66,24 @@ def target_bits(logits: np.ndarray, targets: Targets, schema: Schema) -> np.ndar
     return nats.sum(dim=-1).numpy() / math.log(2)
 
 
+def block_bits(probe_bits: float, count: int, schema: Schema) -> float:
+    """A block's length under a mixture of its probe's code and the uniform code. A probe that has
+    seen a few rows can be sure and wrong, at any cost. The mixture takes at most 4 bits more than
+    the uniform code, and at most 0.1 more than the probe's."""
+    by_probe = math.log2(1 - _UNIFORM_WEIGHT) - probe_bits
+    by_uniform = math.log2(_UNIFORM_WEIGHT) - count * _uniform_bits(schema)
+    return -float(np.logaddexp2(by_probe, by_uniform))
+
+
 def code_length(bits: Sequence[float], coded: int, total: int, schema: Schema) -> dict[str, float]:
     """`bits` send `coded` of the `total` targets. The rest, the first block, goes in the uniform
-    code: log2(K) bits a target, or K bits if it may have any set of the K labels."""
-    classes = len(schema["labels"])
-    uniform = classes if schema["multi_label"] else math.log2(classes)
+    code."""
+    uniform = _uniform_bits(schema)
     length = (total - coded) * uniform + sum(bits)
     return {"codelength_bits": length, "compression": total * uniform / length}
+
+
+def _uniform_bits(schema: Schema) -> float:
+    """A target's: log2(K), or K if it may have any set of the K labels."""
+    classes = len(schema["labels"])
+    return classes if schema["multi_label"] else math.log2(classes)

@@ -138,7 +138,8 @@ def test_the_code_length_is_the_formula_on_the_saved_probes(run, defaults):
         weight, bias = (w.numpy() for w in SavedProbe.load(path).weights.values())
         rows = np.isin(vectors.sentences, order[ends[block - 1] : ends[block]])
         odds = np.exp(vectors.layers[1][rows] @ weight.T + bias)
-        bits -= np.log2(odds[np.arange(len(odds)), gold[rows]] / odds.sum(axis=1)).sum()
+        chances = (odds[np.arange(len(odds)), gold[rows]] / odds.sum(axis=1)).astype(float)
+        bits -= math.log2(15 / 16 * chances.prod() + 1 / 16 / 3.0 ** len(chances))
     (row,) = (row for row in results.results if row["condition"] == "mdl")
     expected = {"codelength_bits": bits, "compression": 120 * math.log2(3) / bits}
     assert (row["n"], row["metrics"]) == (120, pytest.approx(expected, rel=1e-3))

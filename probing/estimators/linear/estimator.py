@@ -13,17 +13,21 @@ from probing.core.features import ArrayFeatures
 from probing.core.job import Estimator, Job, Predictor, Sample
 from probing.core.objectives import Regression
 from probing.core.scoring import Schema
+from probing.core.splitter import Subset
 from probing.core.targets import Targets
 from probing.core.work import Outcome, Outcomes, Round, Workplace
 from probing.estimators.linear.map import LinearMap
 from probing.estimators.linear.problem import Labels, Problem, Solution
 from probing.estimators.linear.rows import FeatureSource
+from probing.estimators.linear.rows import sample as sample_of
 from probing.estimators.linear.solver import solve
 from probing.estimators.rounds import hold, in_rounds, rows_in_use
 from probing.files.hashing import digest
 
 _ROUND_NUMBERS = 2**30
 """Layers are pooled, solved and saved in rounds of about so many numbers."""
+_SCALE_ROWS = 4096
+"""So many rows are enough to measure the features' spread."""
 _LOSSES: dict[str, Any] = {"softmax": "classes", "sigmoid": "labels", "mse": "values"}
 
 
@@ -120,7 +124,9 @@ class _SharedVectors:
     def __init__(self, jobs: Sequence[Job], workplace: Workplace) -> None:
         self._jobs = jobs
         self._workplace = workplace
-        self._fit_rows = rows_in_use([job.fit for job in jobs])
+        self._scaling = {job: _scaling_sample(job) for job in jobs}
+        for_scales = [its_sample for its_sample in self._scaling.values() if its_sample]
+        self._fit_rows = rows_in_use([*(job.fit for job in jobs), *for_scales])
         self._choose_rows = rows_in_use([job.choose for job in jobs])
         self._problems: dict[str, Problem] = {}
 
@@ -174,11 +180,15 @@ class _SharedVectors:
     def _pose(self, job: Job) -> str:
         """Note the job's problem, in terms of the rows that are held, and return its key."""
         linear = _linear(job)
-        key = digest(linear.key, job.fit.key, job.choose.key, job.partition.parts)
+        scaling = self._scaling[job]
+        rows_read = job.fit.key, job.choose.key, job.partition.parts, scaling and scaling.key
+        key = digest(linear.key, *rows_read)
         if key in self._problems:
             return key
         problem = linear.problem(job.fit.split_targets.take(self._fit_rows))
         problem = replace(problem, rows=_places(job.fit.rows, self._fit_rows))
+        if scaling:
+            problem = replace(problem, scale_rows=self._fit_rows.searchsorted(scaling.rows))
         if job.chooses_within:
             problem = replace(problem, inner=self._fit_rows.searchsorted(job.choose.rows))
         else:
@@ -199,6 +209,16 @@ class _SharedVectors:
 
 def _linear(job: Job) -> Linear:
     return cast(Linear, job.estimator)
+
+
+def _scaling_sample(job: Job) -> Sample | None:
+    """For a small block of the online code: rows from all over the training set. A feature may
+    hardly vary in the block, and on that scale would be enormous in the next. The code's receiver
+    has every vector, and lacks only the labels."""
+    training = job.partition.training
+    if job.partition.share is None or len(job.fit.rows) >= _SCALE_ROWS:
+        return None
+    return job.sample(Subset(training.split, sample_of(np.sort(training.rows), _SCALE_ROWS)))
 
 
 def _places(rows: np.ndarray, among: np.ndarray) -> np.ndarray | None:

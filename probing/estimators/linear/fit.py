@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -65,7 +66,8 @@ class Fit:
     def standardised(self) -> Generator[Visit, None, Tensor]:
         """Measure the features on all the rows, and return the sample that is held."""
         few = gather(self.train, sample(self.held, 256), self.device)
-        self.scaler = Scaler(few.float().mean(1, keepdim=True), few.dtype, self.standardize)
+        new_scaler = partial(Scaler, few.float().mean(1, keepdim=True), few.dtype, self.standardize)
+        self.scaler = new_scaler()
         del few
         if self.streams:
             yield Visit(self.train, self.rows, self.scaler.add)
@@ -74,6 +76,11 @@ class Fit:
             for block in held.split(1024, 1):
                 self.scaler.add(0, block)
         self.scaler.finish()
+        if self.kind.scale_rows is not None:
+            wider = new_scaler()
+            yield Visit(self.train, self.kind.scale_rows, wider.add)
+            wider.finish()
+            self.scaler.take_scales(wider)
         return held.sub_(self.scaler.mean).mul_(self.scaler.factor)
 
     def path(self, held: Tensor) -> Tensor:

@@ -33,6 +33,11 @@ class Scaler:
         self.factor = varies / self.scale
         """What multiplies a centred feature: 0 for a constant one."""
 
+    def take_scales(self, other: "Scaler") -> None:
+        """Keep the means, and divide as the other does."""
+        self.scale = other.scale
+        self.factor = other.factor
+
     def apply(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean).mul_(self.factor)
 

@@ -32,6 +32,8 @@ class Problem:
     """The share of the objective that may be left to gain; by default tightest if `l2` is given."""
     inner: np.ndarray | None = None
     """In place of validation: those of `rows` on which `l2` is chosen, before all are fitted."""
+    scale_rows: np.ndarray | None = None
+    """The rows whose spread standardises the features, if not `rows`. Their labels aren't read."""
     balanced: bool = False
     """Whether each class, or each label's presence and absence, weighs the same in the loss."""
     class_weights: tuple[float, ...] | None = None

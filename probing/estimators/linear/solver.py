@@ -38,6 +38,7 @@ def solve(
             p.l2,
             p.tolerance,
             p.inner,
+            p.scale_rows,
             p.balanced,
             p.class_weights,
             p.by_means,
