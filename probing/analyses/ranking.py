@@ -28,6 +28,14 @@ class Ranking(Analysis):
             raise UserError(
                 f"{self.setup.task.name}: a mix has no fixed features to rank; set `layers`"
             )
+        task = self.setup.task
+        builders = task.build_head, task.build_module
+        if any(builder.__module__.partition(".")[0] != "probing" for builder in builders):
+            raise UserError(
+                f"{task.name}: its kind builds a head of its own, so the features that its probes "
+                "read aren't known, and can't be ranked; take ranking out of `analyses`, or use a "
+                "built-in `kind`"
+            )
 
     def jobs(self) -> Iterator[Job]:
         yield from self._orders.values()

@@ -164,12 +164,13 @@ class NarrowTask(probing.SentenceTask):
         return head
 
 
-def test_the_manuals_kind_gets_every_analysis(linear):
+def test_the_manuals_kind_gets_the_analyses(linear):
     """When it sees all 32 features, it is our own kind, and must give the same rows."""
     probing.register_kind("narrow", NarrowTask, NarrowSettings)
     rows = decoders.statements(60)
     settings = linear | {"layers": [1, 2], "solver": "sgd", "max_epochs": 2, "pool_type": "mean"}
-    analyses = [name for name in ANALYSES if name != "conditional"]  # which reads two layers' width
+    # `conditional` reads two layers' width.
+    analyses = [name for name in ANALYSES if name not in ("conditional", "ranking")]
 
     def run(kind, **more):
         blocks = {"a": rows[:40], "b": rows[20:]}
@@ -182,11 +183,26 @@ def test_the_manuals_kind_gets_every_analysis(linear):
         conditional = run("narrow", analyses=["conditional"], features=32)
     finally:
         del KINDS["narrow"]
-    assert {"mdl", "top_k", "transfer", "guarded", "erased"} <= {
-        r["condition"] for r in ours.results
-    }
+    assert {"mdl", "transfer", "guarded", "erased"} <= {r["condition"] for r in ours.results}
     for expected, row in zip(ours.results, theirs.results, strict=True):
         assert row["metrics"] == pytest.approx(expected["metrics"], abs=1e-4)
         assert row.keys() == expected.keys()
     assert theirs.tasks["a"].keys() == ours.tasks["a"].keys() >= {"projection", "cumulative"}
     assert len(tiny.rows(conditional, "conditional")) == 4
+
+
+def test_ranking_takes_a_registered_kind_only_with_our_head(linear, monkeypatch):
+    class OurHead(probing.SentenceTask):
+        pass
+
+    def top_features(kind):
+        tasks = {"t": {"kind": kind, "train": decoders.statements(40), "folds": 2}}
+        results = probing.run(**linear, tasks=tasks, analyses=["ranking"], max_epochs=1)
+        return [row["features"] for row in tiny.rows(results, "top_k")]
+
+    for name, task in ("narrow", NarrowTask), ("ours", OurHead):
+        monkeypatch.setitem(KINDS, name, None)  # so that it is removed afterwards
+        probing.register_kind(name, task, NarrowSettings)
+    with pytest.raises(probing.UserError, match=r"a head of its own.*`analyses`"):
+        top_features("narrow")
+    assert top_features("ours") == top_features("sentence") != []
