@@ -132,6 +132,9 @@ def _validate(streams: Sequence[Stream], start: int, step: int) -> list[Validati
         average = fmean(stream.judge(result) for stream, result in deciding.items())
         loss = fmean(result.loss for result in deciding.values())
         total, skipped = learner.take_tallies()
+        # Each process has weighted its share of the batches as if it were all of them.
+        world = streams[0].train.placement.world
+        total = world.add(torch.tensor(total, dtype=torch.float64)).item() / world.size
         values = {"lr": learner.rate(step - 1), "train_loss": total / (step - start)}
         values |= {"val_loss": loss, "val_score": average}
         for stream, result in results.items():

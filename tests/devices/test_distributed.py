@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 from pathlib import Path
 
@@ -108,6 +109,13 @@ def test_gradients(folder, name):
         torch.testing.assert_close(load_file(one / path), load_file(two / path), atol=1e-5, rtol=0)
     before, after = map(load_file, sorted(one.rglob("step-*/model.safetensors")))
     assert max((after[key] - before[key]).abs().max() for key in before) > 1e-2
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_the_logged_training_loss(folder, name):
+    logs = ((folder / where / "x" / name / "log.log").read_text() for where in ("one", "two"))
+    one, two = ([float(x) for x in re.findall(r"train_loss: ([^,]+)", log)] for log in logs)
+    assert one and two == pytest.approx(one, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", SCORES)
