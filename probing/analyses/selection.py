@@ -151,7 +151,7 @@ class Selection:
                 merits = by_part.get((seed, part))
                 site = best_of(merits) if merits else setup.readings[0].site
                 without_part.setdefault(seed, {})[part] = site
-        inflation = {seed: _inflation(each) for seed, each in estimates.items()}
+        inflation = {seed: inflation_of(each) for seed, each in estimates.items()}
         return Choices(best_of(overall), without_part, inflation)
 
     def _trial_merits(self, outcomes: Outcomes) -> Iterator[tuple[int, int, Site, Merit]]:
@@ -178,7 +178,7 @@ class Selection:
         return groups_of(self.setup.task.targets["val"].unit_keys())
 
 
-def _inflation(candidates: Sequence[Estimate]) -> float:
+def inflation_of(candidates: Sequence[Estimate]) -> float:
     """Each part is scored by what the others chose, and chooses for them in turn. So a lucky
     candidate tends to be chosen by all, and the parts' scores vary together. That adds at most half
     the variance of the difference between two candidates that are close: nothing if one is far

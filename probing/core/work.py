@@ -61,7 +61,8 @@ class Outcome:
     """The hyperparameters that it ended with."""
     without_part: dict[int, dict[str, Tensor]] = field(default_factory=dict)
     """By each of its partition's `parts`: the weights that the other parts alone would have chosen,
-    if those aren't `weights`. They have another penalty, rate or moment to stop."""
+    if those aren't `weights`. They have another penalty, rate or moment to stop. A fine-tuned
+    encoder keeps its logits in their place."""
     notices: tuple[str, ...] = ()
     """What a reader of its scores should know."""
     key: str = ""

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from probing.activations.frozen import Activations
 from probing.analyses.breakdowns import Breakdowns
+from probing.analyses.cross_selected import cross_select_outputs
 from probing.analyses.measurements import Measure, Measurements
 from probing.analyses.merit import Merit, best_of, merit_on
 from probing.analyses.pictures import pictures
@@ -31,6 +33,7 @@ from probing.files.hashing import digest
 from probing.probes.recipe import Recipe, outcome_of
 from probing.probes.saved import SavedProbe
 from probing.results.steps import step_name, step_of
+from probing.tasks.examples import LabelledSplit
 from probing.training.checkpoints import Checkpoints
 from probing.training.evaluation import compute_outputs, score
 from probing.training.feeds import TokenFeed
@@ -38,6 +41,8 @@ from probing.training.learner import Learner
 from probing.training.schedule import for_encoder, plan_schedule
 from probing.training.stream import Stream, steps_per_epoch
 from probing.training.trainer import train
+
+_LOGITS = "logits"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,7 +70,17 @@ class TunedHead(Work):
         if self.given:
             return self.given.key
         recipe = self.recipe
-        return digest(self.name, self.reading, recipe.key, recipe.trained_on, self.dropout)
+        trained = recipe.key, recipe.trained_on, self.dropout
+        return digest(self.name, self.reading, *trained, self.parts)
+
+    @property
+    def parts(self) -> np.ndarray | None:
+        """Those of the validation rows, if its headline is to be cross-selected. That keeps a copy
+        of the encoder for each part, which a test set makes needless."""
+        splitter = self.splitter
+        if not (splitter and self.recipe.task.scores_outputs) or "test" in splitter.held_out:
+            return None
+        return splitter.partitions(self.label.seed)[0].parts
 
     @property
     def runner(self) -> Runner:
@@ -98,21 +113,57 @@ def _fine_tune(head: TunedHead, workplace: Workplace) -> Iterator[Round]:
     module = recipe.untrained(head.label, head.reading, encoder, frozen=False)
     learner = Learner(head.name, ProbeSet([module], encoder), settings, schedule, placement)
     streams = [Stream(feed, val, settings, head.label.seed, [learner])]
+    if (parts := head.parts) is not None:
+        streams[0].val_parts = _feeds_of_parts(val, parts, settings.val_data_limit)
     file = workplace.checkpoint([head], head.name)
     keep = exporting(head.folder, head.files.steps(head.name), encoder, [module])
     checkpoints = Checkpoints(file, workplace.world, keep if file.keeps_steps else None)
     train(task.name, streams, lambda _: streams, schedule, checkpoints, recipe.log)
+
+    without_part = _outputs_without_parts(learner, head, val)
 
     # The encoder goes first, since the head's file marks the work as done.
     folder = head.files.encoder(head.name)
     workplace.world.on_rank_zero(partial(save_encoder, encoder, [module], folder))
     outcomes = {}
     if workplace.world.rank == 0:
-        outcome = outcome_of(module, learner)
+        outcome = replace(outcome_of(module, learner), without_part=without_part)
         saved = recipe.pack(head.label, head.reading, outcome, encoder, frozen=False)
         outcomes[head] = saved.trained_with(folder)
     yield outcomes
     checkpoints.discard()
+
+
+def _feeds_of_parts(val: TokenFeed, parts: np.ndarray, limit: int) -> dict[int, TokenFeed]:
+    """By part, the rows that a validation reads."""
+    examples = cast(LabelledSplit, val.examples)
+    read = examples.targets.rows_of(np.sort(val.sample(limit)))
+    return {
+        part: TokenFeed(val.task, examples.select(read[parts[read] == part]), val.placement)
+        for part in np.unique(parts[read]).tolist()
+    }
+
+
+def _outputs_without_parts(
+    learner: Learner, head: TunedHead, val: TokenFeed
+) -> dict[int, dict[str, Tensor]]:
+    """For each part, the logits on validation at the step that the other parts chose. They stand in
+    for the weights, which are a whole encoder's. A part that no validation read chose nothing."""
+    if head.parts is None:
+        return {}
+    batches = val.scoring_batches(head.recipe.training)
+    at_step: dict[int, dict[str, Tensor]] = {}
+    outputs = {}
+    for part in np.unique(head.parts).tolist():
+        step = learner.without_part.get(part, learner.stopping).best_step
+        if step not in at_step:
+            if part in learner.without_part:
+                learner.restore_best_without(part)
+            logits = compute_outputs(learner.evaluated, val, batches, val.placement.world)
+            at_step[step] = {_LOGITS: torch.from_numpy(logits)}
+            learner.restore_best()
+        outputs[part] = at_step[step]
+    return outputs
 
 
 def to_train_on(task: Any, splitter: Splitter | None, texts: np.ndarray | None) -> tuple[Any, Any]:
@@ -173,6 +224,7 @@ class TunedHeads(Assessment):
                     self._breakdowns.added_to(measure) if self._breakdowns else measure
                 )
             del module  # so that one fine-tuned encoder is held at a time
+        self._cross_select(measurements)
         for split in task.scored_splits:
             for condition, outputs in task.plain_baselines(task.splits[split]).items():
                 scored = task.score_outputs(task.splits[split], outputs)
@@ -208,6 +260,20 @@ class TunedHeads(Assessment):
         if self.config.head_in_model or self.splitter is None:
             return None
         return Breakdowns(cast(Any, self.task), self.splitter)
+
+    def _cross_select(self, measurements: Measurements) -> None:
+        """If the heads were trained on this very data, and kept their logits for that."""
+        saved = [cast(SavedProbe, measurements.outcomes[head.key]) for head in self.heads]
+        is_kept = all(x.without_part and x.trained_on == self.recipe.trained_on for x in saved)
+        if not (is_kept and self.splitter):
+            return
+        for seed in self.seeds:
+            outputs: dict[int, dict[Site, np.ndarray]] = {}
+            for probe in (probe for probe in saved if probe.seed == seed):
+                for part, kept in probe.without_part.items():
+                    outputs.setdefault(part, {})[probe.site] = kept[_LOGITS].numpy()
+            selected = cross_select_outputs(self.task, self.splitter, seed, outputs)
+            measurements.add_cross_selected("val", selected)
 
     def _module(self, head: TunedHead, saved: SavedProbe) -> nn.Module:
         """The head with the encoder that was trained with it."""

@@ -141,8 +141,8 @@ class Results:
         Returns:
             The place's `layer`, `site` and `head`; the main `metric`; its `value`, a mean over
             seeds, and 95% `interval`, either of which is None if undefined; their `split`;
-            whether it is `cross_selected`; and whether it is `optimistic`, as that of an encoder
-            which was fine-tuned with no test set is.
+            whether it is `cross_selected`; and whether it is `optimistic`, as that of a head from
+            pretraining is with no test set.
 
         Example:
             >>> results.best("ewt-upos")["layer"]

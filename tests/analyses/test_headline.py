@@ -7,9 +7,12 @@ from sklearn.metrics import roc_auc_score
 
 import probing
 from probing.core.intervals import sign_flip_p
+from probing.core.kin import copy_keys
 from probing.core.splitter import Splitter
 from probing.core.sums import SHARE
+from probing.core.targets import Targets
 from probing.data.array_corpus import Arrays
+from tests import tiny
 
 
 def problem(seed, rows=120, places=12, width=4, shift=0.0):
@@ -166,3 +169,25 @@ def test_predictions_and_the_loaded_probe_are_of_the_reported_layer(tmp_path):
     assert results.tasks["vectors"]["best"]["layer"] == results.best()["layer"]
     reported = results.probe(layer=results.best()["layer"])
     np.testing.assert_array_equal(results.probe().weight, reported.weight)
+
+
+def test_a_fine_tuned_part_is_scored_at_the_step_that_the_other_parts_chose(run):
+    random = np.random.default_rng(0)
+    rows = [
+        {"text": " ".join(random.choice(tiny.WORDS[:20], 3)), "label": "ab"[random.integers(2)]}
+        for _ in range(70)
+    ]
+    train, val = rows[:30], rows[30:]
+    settings = {"transfer_paradigm": "finetune", "lr": 0.005, "max_epochs": 12, "patience": 20}
+    settings |= {"target_train_val_interval": 2, "lr_schedule": "linear"}
+    results = run(tasks=tiny.sentences(train, val=val), **settings)
+    targets = Targets.of_texts(copy_keys(row["text"] for row in val), is_labelled=True)
+    parts = Splitter("t", {"val": targets}).parts(0)
+    right = 0
+    for part in range(5):
+        test = [row for row, its in zip(val, parts, strict=True) if its == part]
+        others = [row for row in val if row not in test]
+        as_test = run(tasks=tiny.sentences(train, val=others, test=test), **settings)
+        right += as_test.best()["value"] * len(test)
+    assert results.best()["value"] == pytest.approx(right / 40)
+    assert results.best()["value"] < results.rows("t", "val")[0]["metrics"]["accuracy"]
