@@ -10,7 +10,7 @@ within its own training rows.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -158,8 +158,9 @@ class Selection:
         """Each with its seed, the fold that it chooses for, and its site."""
         task = self.setup.task
         trials = {job.label: trial for job, trial in self._trials.items()}
+        targets_of = cache(lambda subset: task.targets["val"].take(subset.rows))
         for label, (job,), logits in self.setup.predict(list(self._trials), outcomes, "val"):
-            targets = job.scored["val"].targets
+            targets = targets_of(job.scored["val"].subset)
             score = task.score(targets, logits)
             for fold, rows in trials[label].choosing.items():
                 if rows.any():

@@ -8,7 +8,7 @@ from typing import Any
 from probing.cli.console import print_table
 from probing.core.site import Site
 from probing.errors import UserError
-from probing.report.table import UNDEFINED, caveat, shown_p
+from probing.report.table import CROSS_SELECTED, UNDEFINED, caveat, shown_p
 from probing.results.comparison import Comparison
 from probing.results.differences import compare_scores, differing_settings, layer_name
 from probing.results.file import Results
@@ -34,7 +34,7 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "--split",
         choices=("val", "test"),
-        help="the split shown; by default val, or test for a task that has no val",
+        help="the split shown; by default test, or val for a task that has no test",
     )
     parser.add_argument(
         "--layers",
@@ -93,6 +93,8 @@ def _show_scores(comparison: Comparison, split: str) -> None:
     print_table(f"Scores on {split}: means over seeds, at the best layer", header, lines)
 
     notes = [results.provenance_note(task) for task, _, results, _ in headlines]
+    if any(row.get("cross_selected") for *_, row in headlines):
+        notes.append(CROSS_SELECTED)
     if any(results.is_optimistic(row) for _, _, results, row in headlines):
         notes.append(caveat([split]))
     if any(len(results.tasks) > 1 for results in comparison.runs):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
+from probing.core.copies import folded
 from probing.data.corpus import Corpus
 from probing.data.formats.values import hidden_label
 from probing.data.label_checks import check_labels, check_shared
@@ -66,7 +67,7 @@ class SplitSummary:
             self.words += len(text.split())
         self.sentences += 1
         self.without_targets += not answers
-        self.texts[hash(text)] += 1
+        self.texts[hash(folded(text))] += 1
         if answers and len(self.samples) < _SAMPLES:
             self.samples.append(record)
         self.answers.update(answers)
@@ -167,9 +168,10 @@ def measure(corpus: Corpus) -> dict[str, Counter[str]]:
             counts.update(_contents(record, continues=record.place == last))
             last = record.place
             if isinstance(record, Record) and split == "train":
-                trained.add(hash(text_of(record)))
+                trained.add(hash(folded(text_of(record))))
             elif isinstance(record, Record) and trained:
-                counts["of those, with a text that train has"] += hash(text_of(record)) in trained
+                is_copy = hash(folded(text_of(record))) in trained
+                counts["of those, with a text that train has"] += is_copy
     return sizes
 
 
