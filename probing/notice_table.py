@@ -22,6 +22,7 @@ class Notice(Enum):
         "{key} is {value}: in a config of jiant's, a task's block wins over the override of "
         "{override}"
     )
+    BUNDLED_CONFIG = "{place}: there is no {path}; using the bundled {name}"
     FROZEN_PRETRAINING = (
         "transfer_paradigm is frozen, so pretraining trains heads and not the encoder"
     )
@@ -37,6 +38,18 @@ class Notice(Enum):
     LOOK_ALIKES = "these look alike but count as different labels: {labels}"
     UNMATCHED_WHERE = "no target has {value}, which `where` lists"
     COUNTED = "{what}: {count:,}, the first at {place}"
+
+    # What `probing data check` finds
+    VALIDATED_ON_FOLDS = "validation is on {folds} folds of the training rows"
+    IDENTICAL_SPLITS = "{earlier} and {later} are identical ({total:,} sentences)"
+    OVERLAPPING_SPLITS = (
+        "{later} overlaps {earlier}: {count:,} of its {total:,} sentences ({share:.1%}) are there "
+        "too"
+    )
+    LABELS_THAT_TRAIN_LACKS = (
+        "{split} has labels that train lacks, so {count:,} of its answers will be scored as "
+        "misses: {labels}"
+    )
 
     # What a reader of data files counts, for COUNTED
     BLANK_SIDES = "pairs left out for a blank side"
@@ -86,6 +99,11 @@ class Notice(Enum):
         "vectors, probes or signature with any other run"
     )
     NOT_STORED = "the disk had no room for all the vectors, so some were computed as they were read"
+    UNCHECKED_HOOKS = "only you can tell that the model's hooks or patches do what they did"
+    CONSTANT_LAYER_0 = (
+        "every text has the same {piece} piece, so a probe on layer 0 reads a constant "
+        "vector{exception}"
+    )
     WEIGHTS_IN_BF16 = "the model's weights are in bf16, as fp32 doesn't fit"
     TEXTS_CUT = (
         "{count} of {total} texts in {split} are cut to {limit} pieces, keeping their {kept}"
@@ -99,6 +117,7 @@ class Notice(Enum):
     READ_AS_THE_SOURCE = "{source}'s probes read its texts by their own {keys}"
 
     # Solvers
+    UNCONVERGED = "{names} {verb} not converged"
 
     # Analyses and erasure
     WHOLLY_ERASED = (
@@ -108,7 +127,12 @@ class Notice(Enum):
     TIED_PAIRS = "{ties:,} of {pairs:,} pairs are ties, and each counts as a half"
     HALF_PRECISION_SCORES = "the language model's scores are those in {dtype}, as fp32 doesn't fit"
 
+    # Probes that were trained elsewhere
+    BORROWED_LAYER = "scored with the probes of {lender}; the best layer is {lender}'s"
+    BORROWED_PROBES = "scored with the probes of {lender}; its own validation chose the layer"
+
     # Labels
+    UNLABELLED_TEST = "the test set has no labels, so it is not scored"
     HIDDEN_TEST_LABELS = (
         "every label in test is {label}, which training never has, so the test set counts as "
         "unlabelled, and is not scored"
@@ -146,6 +170,25 @@ class Notice(Enum):
     CONSTANT_PREDICTIONS = (
         "{metric} is undefined on {split} where the predictions are constant: {names}"
     )
+    FIRST_RELEASE = (
+        "release 0.1.0 scored it, so in its intervals and tests any copies of a text count as "
+        "independent"
+    )
+    NOT_TESTED = "the report has no paired test of {task}: {reason}"
+
+    # Files that are made again, or moved. These are logged, and kept beside no score.
+    RETRYING = "{url}: {error}; trying again in {seconds:g} s"
+    DAMAGED_CHUNK = "{file} is truncated or damaged; its activations will be made again"
+    DAMAGED_CHECKPOINT = "{file} is damaged; that work starts again"
+    OUTDATED_CHECKPOINT = "{file} is from other data or weights; that work starts again"
+    OTHER_PROBES = "{file} is of other probes; training starts again"
+    OUTDATED_MOVED = (
+        "what was saved is damaged, or can't be shown to follow from today's data and weights, so "
+        "{what} are moved to {folder}"
+    )
+    DAMAGED_MOVED = "results.json was damaged or edited, so {what} are moved to {folder}"
+    STEPS_MOVED = "training starts again, so the steps that it kept before are moved to {folder}"
+    OTHERS_MOVED = "what isn't as lm-probing wrote it ({names}) is moved to {folder}"
 
     # Shaping
     PAIRS_CUT = "{count} pairs in {split} are cut to {limit} pieces"

@@ -22,6 +22,7 @@ from probing.activations.resident import Resident
 from probing.activations.store import Store, Vectors
 from probing.activations.workers import Workers
 from probing.core.site import LEXICAL, Site, whole_sites
+from probing.data.notices import log_notices
 from probing.devices.cpu import thread_pool
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
@@ -297,7 +298,8 @@ class Activations:
     def _warn_live(self, cause: str) -> None:
         if not self.notices:
             self.notices.append(Notice.NOT_STORED())
-            logger.warning(
+            log_notices(self.notices)
+            logger.info(
                 "%s: the frozen encoder will run live at every step, shared by a seed's probes, "
                 "which is much slower. Set cache_dir to a larger disk, or probe fewer layers",
                 cause,

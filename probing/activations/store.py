@@ -1,6 +1,5 @@
 """One encoder's folder of chunks, in which a text is found by its content and read at random."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -14,10 +13,10 @@ from filelock import BaseFileLock, FileLock
 from probing.activations.chunk import Chunk, Selection
 from probing.activations.inventory import CHUNK_SUFFIX, mark_used
 from probing.core.site import Site
+from probing.data.notices import log_notices
 from probing.files.archive import DamagedArchiveError
 from probing.files.atomic import PARTIAL, remove
-
-logger = logging.getLogger(__name__)
+from probing.notice_table import Notice
 
 
 class Vectors(Protocol):
@@ -150,7 +149,7 @@ class Store:
         return False
 
     def _drop(self, path: Path) -> None:
-        logger.warning("%s is truncated or damaged; its activations will be made again", path)
+        log_notices([Notice.DAMAGED_CHUNK(file=path)])
         # Under the lock and after a second look, lest another process has just mended it.
         with self.lock(path.stem), suppress(FileNotFoundError):
             if not self.has(path.stem):

@@ -1,6 +1,5 @@
 """A trained probe, applied to new sentences."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -32,6 +31,7 @@ from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.folder import ProbeFiles
 from probing.experiment.kinds import KINDS
 from probing.experiment.startup import after_pretraining, open_encoder
+from probing.notice_table import Notice
 from probing.probes import span_options
 from probing.probes.heads import Probe
 from probing.probes.recipe import build_probe
@@ -41,8 +41,6 @@ from probing.tasks.prompts import has_pieces_for
 from probing.tasks.tokenized import TextTask
 from probing.training.evaluation import compute_outputs
 from probing.training.feeds import TokenFeed
-
-logger = logging.getLogger(__name__)
 
 _PIECES = 2048
 _TEXTS_FOR_MEAN = 4096
@@ -401,7 +399,7 @@ def _as_trained(encoder: Encoder, saved: SavedProbe, path: Path) -> Encoder:
     """The encoder, in the number type and with the numbering of layers that the probe was trained
     on, if it is the probe's."""
     if saved.described_encoder and encoder.fingerprint(unique=False) == saved.described_encoder:
-        logger.warning("only you can tell that the model's hooks or patches do what they did")
+        log_notices([Notice.UNCHECKED_HOOKS()])
         return encoder
     for candidate in encoder, encoder.numbered_as_transformers():
         if candidate.fingerprint() == saved.encoder:

@@ -20,6 +20,7 @@ from probing.data.records import EdgeRecord, Labelled
 from probing.data.textfile import shown
 from probing.errors import UserError
 from probing.experiment.kinds import KINDS
+from probing.notice_table import Notice
 from probing.probes.settings import LabellingSettings
 
 if TYPE_CHECKING:  # It imports torch.
@@ -39,8 +40,8 @@ def print_summary(name: str, corpus: Corpus, summary: Summary, head: LabellingSe
         print(*_sample(record), sep="\n")
     for notice in corpus.notices:
         print(f"Note: {notice}")
-    for warning in _warnings(summary, head):
-        print(f"Warning: {warning}")
+    for notice in _notices_across_splits(summary, head):
+        print(f"Warning: {notice}")
     print()
 
 
@@ -75,7 +76,7 @@ def print_arrays(task: "VectorsTask") -> None:
         print_table("Labels", ["label", *splits], _labels(label_counts))
     _print_files(corpus)
     if corpus.folds:
-        print(f"Note: validation is on {corpus.folds} folds of the training rows")
+        print(f"Note: {Notice.VALIDATED_ON_FOLDS(folds=corpus.folds)}")
     for notice in (*corpus.notices, *task.notices):
         print(f"Note: {notice}")
     print()
@@ -129,28 +130,22 @@ def _sample(record: Labelled) -> Iterator[str]:
         yield f"    {', '.join(spans)} -> {', '.join(map(shown, target.labels)) or 'no label'}"
 
 
-def _warnings(summary: Summary, head: LabellingSettings) -> Iterator[str]:
+def _notices_across_splits(summary: Summary, head: LabellingSettings) -> Iterator[str]:
     for overlap in summary.overlaps():
         size = summary.splits[overlap.later].sentences
+        facts = {"earlier": overlap.earlier, "later": overlap.later, "total": size}
         if overlap.identical:
-            yield f"{overlap.earlier} and {overlap.later} are identical ({size:,} sentences)"
+            yield Notice.IDENTICAL_SPLITS(**facts)
         else:
-            yield (
-                f"{overlap.later} overlaps {overlap.earlier}: {overlap.sentences:,} of its "
-                f"{size:,} sentences ({overlap.sentences / size:.1%}) are there too"
-            )
+            share = overlap.sentences / size
+            yield Notice.OVERLAPPING_SPLITS(**facts, count=overlap.sentences, share=share)
     has_classes = "train" in summary.splits and head.label_type == "class"
     for name, split in summary.splits.items():
         if split.placeholder is not None:
-            yield (
-                f"every label in {name} is {shown(split.placeholder)}, which training never has, "
-                "so the test set counts as unlabelled, and is not scored"
-            )
+            yield Notice.HIDDEN_TEST_LABELS(label=shown(split.placeholder))
         elif has_classes and (unseen := summary.unseen_labels(name)):
-            yield (
-                f"{name} has labels that train lacks, so {unseen.total():,} of its answers will "
-                f"be scored as misses: {shown(list(unseen))}"
-            )
+            labels = shown(list(unseen))
+            yield Notice.LABELS_THAT_TRAIN_LACKS(split=name, count=unseen.total(), labels=labels)
 
 
 def add_parser(subparsers: Any) -> None:

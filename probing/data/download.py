@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import http.client
-import logging
 import re
 import time
 import urllib.error
@@ -15,12 +14,12 @@ from urllib.parse import quote, unquote, urlsplit
 from filelock import FileLock
 
 from probing.data.limits import MAX_DOWNLOAD
+from probing.data.notices import log_notices
 from probing.data.sources import PublicFile
 from probing.errors import ProbingError, UserError
 from probing.files import atomic
 from probing.files.ownership import refuse_to_replace
-
-logger = logging.getLogger(__name__)
+from probing.notice_table import Notice
 
 DEFAULT_MIRROR = "https://raw.githubusercontent.com"
 RETRY_DELAYS = (1.0, 2.0, 4.0)
@@ -101,7 +100,7 @@ def _fetch_with_retries(request: urllib.request.Request, expected: str, path: Pa
                     f"{url}: {error}, after {len(RETRY_DELAYS) + 1} attempts; "
                     "check the connection, or name another host with --mirror"
                 ) from None
-            logger.warning("%s: %s; trying again in %g s", url, error, delay)
+            log_notices([Notice.RETRYING(url=url, error=error, seconds=delay)])
             time.sleep(delay)
 
 

@@ -27,6 +27,7 @@ from probing.core.splitter import Splitter
 from probing.estimators.leace import Whitening
 from probing.estimators.linear import Problem, Solution, solve
 from probing.estimators.linear.rows import FeatureSource
+from probing.notice_table import Notice
 
 _FLOATS = [np.float64, np.float32, np.float16]
 """Vectors of these types are read where they lie, and others are converted to the first."""
@@ -245,7 +246,7 @@ def _solve(X: np.ndarray, problem: Problem) -> Solution:
     source = FeatureSource(features_from(X, "X"), (_ONLY_LAYER,))
     ((solution,),) = solve([source], None, [problem])
     if not solution.converged:
-        warnings.warn("the probe has not converged; try a larger l2", ConvergenceWarning, 3)
+        warnings.warn(Notice.UNCONVERGED(names="the probe", verb="has"), ConvergenceWarning, 3)
     return solution
 
 

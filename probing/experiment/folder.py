@@ -1,28 +1,27 @@
 """A run's folder: where each thing is, and the care that nothing in it is lost."""
 
 import glob
-import logging
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from probing.data.locate import SPLITS
+from probing.data.notices import log_notices
 from probing.errors import UserError
 from probing.files.atomic import LEFTOVERS, remove
 from probing.files.checksums import entry_checksum
 from probing.files.ownership import was_ours
+from probing.notice_table import Notice
 from probing.results import quotations
 from probing.results.file import FILE_NAME, Results
 from probing.results.tsv import update_summary
 
-logger = logging.getLogger(__name__)
-
 PRETRAINING = "pretrain"
 """The name of pretraining's checkpoint."""
-_CHANGED = "what was saved is damaged, or can't be shown to follow from today's data and weights"
 
 
 @dataclass(frozen=True)
@@ -174,14 +173,16 @@ class RunFolder:
         scored = self.load_results().tasks
         return task in scored if task else bool(scored)
 
-    def supersede(self, paths: list[Path], tasks: list[str], cause: str = _CHANGED) -> None:
+    def supersede(
+        self, paths: list[Path], tasks: list[str], notice: Notice = Notice.OUTDATED_MOVED
+    ) -> None:
         """Move these files, and these tasks' scores with theirs, to `superseded/`."""
         if not (paths or tasks):
             return
         what = (
             f"the scores and files of {', '.join(tasks)}" if tasks else f"{paths[0]} and its like"
         )
-        aside = self._new_aside(f"{cause}, so {what} are moved to")
+        aside = self._new_aside(partial(notice, what=what))
         if tasks and self.results.exists():
             shutil.copyfile(self.results, aside / FILE_NAME)
             results = self.load_results()
@@ -196,9 +197,9 @@ class RunFolder:
         report = [self.report] if tasks else []
         self._move([*report, *filter(was_ours, named), *kept, *paths], aside)
 
-    def set_aside(self, paths: list[Path], reason: str) -> None:
-        """The `reason` is logged, and ends with the new place."""
-        self._move(paths, self._new_aside(reason))
+    def set_aside(self, paths: list[Path], notice: Callable[..., str]) -> None:
+        """The `notice` is logged, with the new place as its `folder`."""
+        self._move(paths, self._new_aside(notice))
 
     def delete_weights(self, tasks: Iterable[str]) -> None:
         for task in tasks:
@@ -216,10 +217,10 @@ class RunFolder:
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()
 
-    def _new_aside(self, reason: str) -> Path:
+    def _new_aside(self, notice: Callable[..., str]) -> Path:
         folders = (self.root / "superseded" / str(number) for number in count(1))
         aside = next(folder for folder in folders if not folder.exists())
-        logger.warning("%s %s", reason, aside)
+        log_notices([notice(folder=aside)])
         aside.mkdir(parents=True)
         return aside
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from probing.experiment.folder import RunFolder
 from probing.files.checksums import bytes_checksum, file_checksum
 from probing.files.ownership import Ledger, foreign, refuse_to_replace, was_ours
 from probing.hocon.parse import dump
+from probing.notice_table import Notice
 from probing.results.file import Results
 from probing.results.tsv import adopt_line
 
@@ -62,7 +64,7 @@ def make_way(config: ExperimentConfig) -> None:
         adopt_line(folder.summary, results.run)
     if others := foreign(paths):
         names = ", ".join(path.name for path in others)
-        folder.set_aside(others, f"what isn't as lm-probing wrote it ({names}) is moved to")
+        folder.set_aside(others, partial(Notice.OTHERS_MOVED, names=names))
 
 
 def _to_be_written(config: ExperimentConfig) -> list[Path]:

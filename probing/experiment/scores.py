@@ -43,7 +43,7 @@ class SavedScores:
         results = self.folder.load_results()
         named = dict.fromkeys([*results.tasks, *(row["task"] for row in results.results)])
         if damaged := [name for name in named if not is_entry_intact(results, name)]:
-            self.folder.supersede([], damaged, cause="results.json was damaged or edited")
+            self.folder.supersede([], damaged, Notice.DAMAGED_MOVED)
             results = self.folder.load_results()
         standing = set()
         outdated = []

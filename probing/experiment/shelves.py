@@ -16,10 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from probing.core.work import Checkpoint, Outcome, Work
+from probing.data.notices import log_notices
 from probing.experiment.folder import ProbeFiles, RunFolder
 from probing.files import archive
 from probing.files.atomic import remove, replacing
 from probing.files.upgrade import is_inherited
+from probing.notice_table import Notice
 from probing.probes.saved import SavedProbe
 
 logger = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ logger = logging.getLogger(__name__)
 _OUTCOME = "outcome"
 _CHECKPOINT = "checkpoint"
 _KEPT_STEP = re.compile(r"\.step\d+$")
-RESTARTED = "training starts again, so the steps that it kept before are moved to"
+RESTARTED = Notice.STEPS_MOVED
 
 
 class Shelves(ABC):
@@ -190,11 +192,11 @@ class CheckpointFile:
         try:
             state = archive.load(self.path, _CHECKPOINT)
         except archive.DamagedArchiveError:
-            logger.warning("%s is damaged; that work starts again", self.path)
+            log_notices([Notice.DAMAGED_CHECKPOINT(file=self.path)])
             return None
         is_current = self.shelves.is_current
         if not all(any(is_current(key, work) for key in state["keys"]) for work in self.together):
-            logger.warning("%s is from other data or weights; that work starts again", self.path)
+            log_notices([Notice.OUTDATED_CHECKPOINT(file=self.path)])
             return None
         return state
 

@@ -20,6 +20,7 @@ from typing import Any
 import xxhash
 
 from probing.files.checksums import bytes_checksum, entry_checksum
+from probing.notice_table import Notice
 
 State = dict[str, Any]
 
@@ -345,8 +346,7 @@ def _complete_first_release(stored: State, task: str, rows: list[State]) -> None
     entry["test_remark"] = "scored by 0.1.0: any copies of a text count as independent"
     entry["notices"] = [
         *entry.get("notices", ()),
-        f"{task}: release 0.1.0 scored it, so in its intervals and tests any copies of a text "
-        "count as independent",
+        f"{task}: {Notice.FIRST_RELEASE()}",
     ]
 
 

@@ -9,6 +9,7 @@ import webencodings
 from probing._bundled import CONFIGS
 from probing.errors import UserError, did_you_mean
 from probing.files import upgrade
+from probing.notice_table import Notice
 
 MAX_BYTES = 4 * 2**20
 _OF_JIANT = ("defaults.conf", "base_edgeprobing.conf", "base_roberta.conf")
@@ -71,7 +72,7 @@ def find_configs(name: str, place: str, including: Path | None, notices: list[st
         if usable(bundled):
             if Path(name).name != name:
                 _check_stand_in(path, bundled, place)
-                notices.append(f"{place}: there is no {path}; using the bundled {bundled.name}")
+                notices.append(Notice.BUNDLED_CONFIG(place=place, path=path, name=bundled.name))
             return [bundled]
     if _is_readable(path):
         raise UserError(f"{place}: {path} includes itself; remove that line")

@@ -1,11 +1,12 @@
 """The tables of scores."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from probing.core.site import RESIDUAL
+from probing.data.notices import log_notices
 from probing.errors import UserError
+from probing.notice_table import Notice
 from probing.report.runs import BASELINES, TaskRun, TaskScores, basis
 from probing.report.table import (
     CROSS_SELECTED,
@@ -29,8 +30,6 @@ from probing.results.summary import (
     mean_of,
     means_by,
 )
-
-logger = logging.getLogger(__name__)
 
 _FORMATS = {
     "compression": ".2f",
@@ -74,7 +73,7 @@ def differences(tasks: Sequence[TaskScores]) -> Table:
             try:
                 test, remark = paired_test(other.task, split, *sides)
             except UserError as error:
-                logger.warning("%s", error)
+                log_notices([Notice.NOT_TESTED(task=task.name, reason=error)])
                 continue
             record: dict[str, Cell] = {"task": task.name, "run": other.name}
             record |= {"minus": kept[0].name, "split": SPLITS[split]}

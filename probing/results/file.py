@@ -15,6 +15,7 @@ from probing.errors import UserError, did_you_mean
 from probing.files import upgrade
 from probing.files.atomic import write_text
 from probing.files.stored import read_json
+from probing.notice_table import Notice
 from probing.results import quotations
 from probing.results.summary import DETAILS, TaskSummary
 from probing.version import VERSION
@@ -251,9 +252,9 @@ class Results:
         """Whose probes a task was scored with, and who chose the layer, if it borrowed them."""
         if not (lender := self.lender(task)):
             return None
-        if not self.tasks[task].get("chose_own_layer"):
-            return f"{task}: scored with the probes of {lender}; the best layer is {lender}'s"
-        return f"{task}: scored with the probes of {lender}; its own validation chose the layer"
+        chose = self.tasks[task].get("chose_own_layer")
+        notice = Notice.BORROWED_PROBES if chose else Notice.BORROWED_LAYER
+        return f"{task}: {notice(lender=lender)}"
 
     def is_optimistic(self, row: Row) -> bool:
         """Whether the row's data also chose its probe: the layer, when to stop, or a grid's values.

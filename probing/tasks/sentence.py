@@ -70,10 +70,7 @@ class SentenceTask(TextTask):
         read = ids.values[ids.offsets[:-1] if self.pooling == "first" else ids.offsets[1:] - 1]
         if len(read) > 1 and (read == read[0]).all():
             position = "" if self.pooling == "first" else ", but for any trace of the text's length"
-            self.notify(
-                f"every text has the same {self.pooling} piece, so a probe on layer 0 reads a "
-                f"constant vector{position}"
-            )
+            self.notify(Notice.CONSTANT_LAYER_0(piece=self.pooling, exception=position))
 
     def reading_of(self, reader: Self) -> dict[str, Any]:
         """The reader's; but its own where the reader's don't fit its rows, as a role doesn't fit
@@ -168,7 +165,7 @@ class SentenceTask(TextTask):
         if unlabelled and (split != "test" or names):
             raise UserError(f"{unlabelled}: no label; only a whole test set may go without labels")
         if unlabelled:
-            self.notify("the test set has no labels, so it is not scored")
+            self.notify(Notice.UNLABELLED_TEST())
         targets = Ragged(np.zeros((len(gold), 0, 2), np.int32), np.arange(len(gold) + 1))
         notes = {"truncated": truncated, "unlabelled": len(gold) if unlabelled else 0}
         masks = None if prompts.pools_all else pooled.build()

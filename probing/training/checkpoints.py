@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_map_only
 
 from probing.core.work import Checkpoint
 from probing.core.world import World
+from probing.data.notices import log_notices
+from probing.notice_table import Notice
 from probing.training.learner import Learner
 from probing.training.stream import Stream
 
@@ -74,6 +76,6 @@ class Checkpoints:
     def _read(self, learners: set[str]) -> dict[str, Any] | None:
         state = self.file.read()
         if state and learners - state["learners"].keys():
-            logger.warning("%s is of other probes; training starts again", self.file)
+            log_notices([Notice.OTHER_PROBES(file=self.file)])
             return None
         return state

@@ -139,7 +139,9 @@ def test_without_disk_space_the_encoder_runs_live_once_for_all_probes(
     stored = run(**settings)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     encoded.clear()
+    caplog.set_level("INFO", "probing")
     live = run(**settings, project_dir=tmp_path / "small")
+    assert caplog.text.count("the disk had no room") == 1
     assert caplog.text.count("will run live") == 1
     assert not list(tmp_path.glob("small/_cache/*/*.safetensors"))
     # One epoch, four validations, two scored splits, and the best probe's errors.
