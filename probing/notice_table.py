@@ -2,7 +2,7 @@
 
 A notice states a fact beside a right number, and never asks for a key. Where a key is needed to get
 the right number, choose a right default or raise `UserError`. What changes no number is a line in
-the log, `logger.info`.
+the log, `logger.info`. Only `log_notices` warns, and a test finds any wording that is not here.
 
     self.notify(Notice.PAIRS_CUT(count=3, split="val", limit=128))
 """
@@ -118,6 +118,7 @@ class Notice(Enum):
 
     # Solvers
     UNCONVERGED = "{names} {verb} not converged"
+    DIVERGED = "{name} diverged, so the grid went without it"
 
     # Analyses and erasure
     WHOLLY_ERASED = (
@@ -128,6 +129,14 @@ class Notice(Enum):
     HALF_PRECISION_SCORES = "the language model's scores are those in {dtype}, as fp32 doesn't fit"
 
     # Probes that were trained elsewhere
+    OTHER_TRAINING = (
+        "its probes were trained on other training or validation data than is named here"
+    )
+    NOT_TRAINED_ON_IT = (
+        "it is scored with probes that target training didn't train on it, so these have no "
+        "effect: {keys}"
+    )
+    NO_TRANSFER = "no other target task has its labels, so its probes aren't transferred"
     BORROWED_LAYER = "scored with the probes of {lender}; the best layer is {lender}'s"
     BORROWED_PROBES = "scored with the probes of {lender}; its own validation chose the layer"
 

@@ -18,7 +18,7 @@ from tests.texts import write_texts  # noqa: E402
 
 # The folders and files of tests/ that get the marker `quick`.
 QUICK = {"activations", "config", "files", "hocon", "release", "results"}
-QUICK |= {"test_architecture.py"}
+QUICK |= {"test_architecture.py", "test_notice_table.py"}
 LONGEST = {"test_simulated", "test_distributed", "test_main", "test_qa", "test_resume", "test_run"}
 LONGEST |= {"test_known_answers", "test_launchers", "test_mlm", "test_translation"}
 

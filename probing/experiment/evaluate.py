@@ -77,11 +77,18 @@ def evaluate(
         *measurements.notices,
         *_transfer_notices(name, planner),
     ]
-    log_notices(notice for notice in task.notices if notice not in earlier_notices)
-    log_notices(notices)
+    model = assessment.model
+    logged = [
+        *config.notices,
+        *(model.encoder.notices if model else ()),
+        *task.corpus.notices,
+        *earlier_notices,
+        *(model.notices if model else ()),
+    ]
+    notices = list(dict.fromkeys([*logged, *task.notices, *notices]))
+    log_notices(notice for notice in notices if notice not in logged)
     sign(measurements, assessment, config)
 
-    model = assessment.model
     first_probe = outcomes[assessment.probes[0].key]
     entry = {
         **task.schema,
@@ -94,14 +101,7 @@ def evaluate(
         "step": _step(model.name, planner) if model else None,
         "is_target": name in config.phases.target_tasks,
         "devices": assessment.placement.describe(),
-        "notices": [
-            *config.notices,
-            *(model.encoder.notices if model else ()),
-            *task.corpus.notices,
-            *task.notices,
-            *(model.notices if model else ()),
-            *notices,
-        ],
+        "notices": notices,
         "splits": _splits(task, planner),
         "settings": {**config.identity.tasks[name], **origin.trained_with},
         "trained_from": _trained_on(first_probe) if origin.is_target else None,
@@ -128,9 +128,7 @@ def check_same_training(assessment: Assessment, planner: Planner) -> list[str]:
             "were trained on; give that data, train them again with do_target_task_training=1, or "
             "set analyses=none"
         )
-    return [
-        f"{name}: its probes were trained on other training or validation data than is named here"
-    ]
+    return [f"{name}: {Notice.OTHER_TRAINING()}"]
 
 
 def _splits(task: Any, planner: Planner) -> dict[str, dict[str, Any]]:
@@ -181,23 +179,18 @@ def _unused_settings(assessment: Assessment, planner: Planner) -> Iterator[str]:
         unused |= {"layers": view.layers, "sites": view.sites != (RESIDUAL,)}
         unused |= {key: getattr(sweep, key) for key in ("seeds", "lr_grid", "l2_grid")}
     if keys := [key for key, value in unused.items() if value]:
-        yield (
-            f"{name}: it is scored with probes that target training didn't train on it, so "
-            f"these have no effect: {', '.join(keys)}"
-        )
+        yield f"{name}: {Notice.NOT_TRAINED_ON_IT(keys=', '.join(keys))}"
     yield from check_same_training(assessment, planner)
 
 
 def _notices_of_work(assessment: Assessment, outcomes: Outcomes) -> Iterator[str]:
     work = with_needs(assessment.work)
-    yield from dict.fromkeys(notice for each in work for notice in outcomes[each.key].notices)
+    yield from (notice for each in work for notice in outcomes[each.key].notices)
     unconverged = [each for each in work if not outcomes[each.key].converged]
     if unconverged:
-        is_unpenalised = any(outcomes[each.key].chosen.get("l2") == 0 for each in unconverged)
-        remedy = "give `l2` a value above 0" if is_unpenalised else "try a larger `l2`"
         verb = "have" if unconverged[1:] else "has"
         names = _listed([each.name for each in unconverged])
-        yield f"{assessment.name}: {names} {verb} not converged; {remedy}"
+        yield f"{assessment.name}: {Notice.UNCONVERGED(names=names, verb=verb)}"
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -210,4 +203,4 @@ def _transfer_notices(name: str, planner: Planner) -> Iterator[str]:
     is_asked = "transfer" in planner.config.tasks[name].sweep.analyses
     is_used = any(planner.transfers(name, other) for other in planner.origins)
     if is_asked and planner.has_own_probes(name) and not is_used:
-        yield f"{name}: no other target task has its labels, so its probes aren't transferred"
+        yield f"{name}: {Notice.NO_TRANSFER()}"

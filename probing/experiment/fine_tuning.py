@@ -28,8 +28,8 @@ from probing.encoder.task_module import ProbeSet, TaskModule
 from probing.experiment.assessment import Assessment
 from probing.experiment.folder import ProbeFiles, RunFolder
 from probing.experiment.saved_weights import other_encoder
-from probing.experiment.shelves import RESTARTED
 from probing.files.hashing import digest
+from probing.notice_table import Notice
 from probing.probes.recipe import Recipe, outcome_of
 from probing.probes.saved import SavedProbe
 from probing.results.steps import step_name, step_of
@@ -181,7 +181,7 @@ def exporting(
 
     def keep(step: int) -> None:
         if not step and any(step_of(kept.name) for kept in steps.glob("*")):
-            folder.set_aside([steps], RESTARTED)
+            folder.set_aside([steps], Notice.STEPS_MOVED)
         save_encoder(encoder, modules, steps / step_name(step))
 
     return keep

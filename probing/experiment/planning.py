@@ -28,15 +28,19 @@ from probing.hocon.schema import Settings
 from probing.probes.recipe import Recipe, outcome_of
 from probing.probes.saved import SavedProbe
 from probing.training.log import TrainingLog
-from probing.training.task import ScoredTask
+from probing.training.task import Task
 
 if TYPE_CHECKING:  # Probes on given vectors need no transformers.
     from probing.activations.frozen import Activations
 
 
-def data_digest(model: "Activations | None", tasks: Sequence[ScoredTask[Any]]) -> str:
+def data_digest(model: "Activations | None", tasks: Sequence[Task[Any]]) -> str:
     """Of the encoder, and of these tasks' training and validation data."""
     splits = [task.splits[split].digest() for task in tasks for split in ("train", "val")]
+    for task in tasks:
+        choosing = task.choosing()  # which may leave out what the test set has too
+        if choosing is not task.splits["val"] and choosing.digest() not in splits:
+            splits.append(choosing.digest())
     return digest(model and model.fingerprint, *splits)
 
 

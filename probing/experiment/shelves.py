@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 _OUTCOME = "outcome"
 _CHECKPOINT = "checkpoint"
 _KEPT_STEP = re.compile(r"\.step\d+$")
-RESTARTED = Notice.STEPS_MOVED
 
 
 class Shelves(ABC):
@@ -209,7 +208,7 @@ class CheckpointFile:
             with replacing(self.path.with_stem(f"{stem}.step{step}")) as temporary:
                 shutil.copyfile(self.path, temporary)
         elif earlier := list(self.path.parent.glob(f"{glob.escape(stem)}.step*")):
-            self.shelves.folder.set_aside(earlier, RESTARTED)
+            self.shelves.folder.set_aside(earlier, Notice.STEPS_MOVED)
 
     def discard(self) -> None:
         remove(self.path)

@@ -22,6 +22,7 @@ from probing.encoder.task_module import ProbeSet
 from probing.encoder.view import Scales
 from probing.errors import ProbingError
 from probing.files.hashing import digest
+from probing.notice_table import Notice
 from probing.probes.head_features import HeadFeatures, HeadFeed
 from probing.probes.heads import Probe
 from probing.probes.recipe import Recipe, outcome_of
@@ -178,7 +179,7 @@ class _Series:
                 f"{job.task}: {job.name} diverged at every grid point; lower the rates"
             )
         notices = tuple(
-            f"{job.task}: {rival.name} diverged, so the grid went without it"
+            f"{job.task}: {Notice.DIVERGED(name=rival.name)}"
             for rival in rivals
             if rival.stopping.stopped == "divergence"
         )

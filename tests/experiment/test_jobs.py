@@ -102,4 +102,4 @@ def test_refits_report_that_they_did_not_converge(erasure, tmp_path, monkeypatch
         assert {row.get("converged") for row in tiny.rows(results, condition)} == {False}
     assert not any("converged" in row for row in tiny.rows(results, "erased"))
     (notice,) = (each for each in results.tasks["t"]["notices"] if "converged" in each)
-    assert "more have not converged; try a larger `l2`" in notice
+    assert notice.endswith("more have not converged")
