@@ -179,8 +179,8 @@ class Notice(Enum):
     CONSTANT_PREDICTIONS = (
         "{metric} is undefined on {split} where the predictions are constant: {names}"
     )
-    FIRST_RELEASE = (
-        "release 0.1.0 scored it, so in its intervals and tests any copies of a text count as "
+    COPIES_AS_INDEPENDENT = (
+        "release {release} scored it, so in its intervals and tests any copies of a text count as "
         "independent"
     )
     NOT_TESTED = "the report has no paired test of {task}: {reason}"

@@ -81,7 +81,10 @@ def settings(stored: State) -> State:
     """A settings.json. Its tasks are `inherited`: the folder's files for them have former keys."""
     tasks = {name: _task_settings(values) for name, values in stored["tasks"].items()}
     run = _RUN_SETTINGS | stored["run"]
-    stored = stored | {"params": _unwritten_params(stored) | stored["params"]}
+    params = _unwritten_params(stored) | stored["params"]
+    for name, metric in _unwritten_metrics(stored).items():
+        params[name] = params.get(name, {}) | {"metric": metric}
+    stored = stored | {"params": params}
     inherited = [name for name, values in tasks.items() if not _coded_across_groups(values)]
     inherited = [name for name in inherited if not _analysed_other_pieces(tasks[name], tasks)]
     return stored | {"run": run, "tasks": tasks, "inherited": inherited}
@@ -96,9 +99,11 @@ def config(path: Path, text: str) -> str:
         if record["format_version"] != 1:
             return text
         former = _unwritten_params(record)
+        for name, metric in _unwritten_metrics(record).items():
+            former[f"{json.dumps(name)}.metric"] = metric
     except (OSError, ValueError, KeyError, TypeError):  # It is no run's, or that is refused later.
         return text
-    unstated = [key for key in former if not re.search(rf"(?m)^{key}\b", text)]
+    unstated = [key for key in former if not re.search(rf"(?m)^{re.escape(key)}\b", text)]
     return text + "".join(f"\n{key} = {json.dumps(former[key])}" for key in unstated)
 
 
@@ -249,11 +254,22 @@ def _task_settings(stated: State) -> State:
     else:
         unstated |= _KIND_SETTINGS.get(stated.get("kind", ""), {})
     values = stated | {key: value for key, value in unstated.items() if key not in stated}
-    if values.get("exclude_labels") and not values["metric"] and values["label_type"] == "class":
-        # The main metric counted the excluded labels too.
-        is_by_accuracy = "pool_type" in values and not values["label_separator"]
-        values["metric"] = "accuracy" if is_by_accuracy else "f1"
+    if metric := _unwritten_metric(stated):
+        values["metric"] = metric
     return values | (_ERASURE_SETTINGS if _is_erased(values) else {})
+
+
+def _unwritten_metric(stated: State) -> str | None:
+    """For a task with `exclude_labels`: its main metric, which counted those labels too."""
+    if not stated.get("exclude_labels") or stated.get("metric") or stated["label_type"] != "class":
+        return None
+    return "accuracy" if "pool_type" in stated and not stated.get("label_separator") else "f1"
+
+
+def _unwritten_metrics(record: State) -> dict[str, str]:
+    """By task, for the run that a settings.json records."""
+    metrics = {name: _unwritten_metric(stated) for name, stated in record["tasks"].items()}
+    return {name: metric for name, metric in metrics.items() if metric}
 
 
 def _unwritten_params(record: State) -> State:
@@ -346,7 +362,7 @@ def _complete_first_release(stored: State, task: str, rows: list[State]) -> None
     entry["test_remark"] = "scored by 0.1.0: any copies of a text count as independent"
     entry["notices"] = [
         *entry.get("notices", ()),
-        f"{task}: {Notice.FIRST_RELEASE()}",
+        f"{task}: {Notice.COPIES_AS_INDEPENDENT(release='0.1.0')}",
     ]
 
 

@@ -150,6 +150,8 @@ def test_without_disk_space_the_encoder_runs_live_once_for_all_probes(
 
 
 def test_a_disk_that_fills_midway_falls_back_too(start, monkeypatch, caplog):
+    caplog.set_level("INFO", "probing")
+
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -1,5 +1,7 @@
 """Which score leads a task's results, and when there is none."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
@@ -33,7 +35,7 @@ def test_under_softmax_mcc_is_scikit_learns(run, tmp_path):
     words = np.array(["w1", "w2", "w3"])[kinds].tolist()
     records = list(map(tiny.tagged, words, gold.tolist()))
     path = tiny.write_edges(tmp_path / "a.json", records)
-    task = {"kind": "edge", "train": path, "val": path}
+    task = {"kind": "edge", "train": path, "val": path, "overlap": "keep"}
     results = run(tasks={"t": task}, classifier="log_reg", analyses="baselines", layers=[0])
     spans = [[(i, i + 1) for i in range(4)]] * len(words)
     said = np.ravel(results.probe().predict(words, spans))
@@ -78,11 +80,18 @@ def test_jiants_configs_keep_the_f1_of_all_labels(file):
     assert metrics == ["f1"] * 3
 
 
-def test_a_stored_run_of_format_1_keeps_its_main_metric():
+def test_a_stored_run_of_format_1_keeps_its_main_metric(tmp_path):
     edge = {"label_type": "class", "exclude_labels": ["a"], "metric": None}
     tasks = {"e": edge, "s": edge | {"pool_type": "auto"}, "all": edge | {"exclude_labels": []}}
-    upgraded = upgrade.settings({"run": {}, "tasks": tasks})["tasks"]
+    record = {"format_version": 1, "run": {}, "tasks": tasks, "params": {}}
+    upgraded = upgrade.settings(record)["tasks"]
     assert [task["metric"] for task in upgraded.values()] == ["f1", "accuracy", None]
+    (tmp_path / "settings.json").write_text(json.dumps(record | {"tasks": {"e": edge}}))
+    (params := tmp_path / "params.conf").write_text(
+        "input_module = gpt2, target_tasks = e\n"
+        "e { kind = edge, train = a.json, exclude_labels = [a], metric = none }"
+    )
+    assert load_config([params], []).tasks["e"].head.metric == "f1"
 
 
 def test_a_metric_of_one_class_needs_to_be_told_which():

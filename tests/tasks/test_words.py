@@ -53,7 +53,7 @@ def test_predict_prepares_text_as_training_does(tmp_path, kind):
     (path := tmp_path / "data").write_text(data)
     model = {"model": tiny.model("gpt2"), "tokenizer": tokenizer}
     results = probing.run(
-        tasks={"t": task | {"train": path, "val": path}},
+        tasks={"t": task | {"train": path, "val": path, "overlap": "keep"}},
         **{"project_dir": tmp_path, "max_epochs": 3, "cuda": -1},
         **{"write_preds": "val", "cache_dtype": "fp32", **model},
     )
