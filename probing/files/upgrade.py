@@ -47,7 +47,12 @@ _DATA_SETTINGS = {
     **dict.fromkeys(("messages_column", "span_column", "good_column", "bad_column")),
     **{"label_separator": None, "skip_unlabelled": False},
 }
-_PROBE_SETTINGS = {"sites": ["residual"], "solver": "sgd", "behaviours": ["lm"], "src_lang": None}
+_PROBE_SETTINGS: State = {
+    "sites": ["residual"],
+    "solver": "sgd",
+    "behaviours": ["lm"],
+    "src_lang": None,
+}
 _PROBE_SETTINGS |= {"start_token": False}
 _LABELLING_SETTINGS = {
     **dict.fromkeys(("folds", "group_column", "where", "metric", "positive_label", "class_weight")),
