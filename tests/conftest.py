@@ -42,9 +42,10 @@ def bert(tmp_path_factory):
 
 @pytest.fixture
 def defaults(bert, data_dir, tmp_path):
-    """Keywords for a short run of the tiny model."""
+    """Keywords for a short run of the tiny model, with small MLPs and gradient descent."""
     paths = {"input_module": bert, "data_dir": data_dir, "project_dir": tmp_path / "runs"}
-    return {**paths, "max_epochs": 3, "batch_size": 16, "classifier_hid_dim": 16, "cuda": -1}
+    probe = {"classifier": "mlp", "classifier_hid_dim": 16, "solver": "sgd"}
+    return {**paths, **probe, "max_epochs": 3, "batch_size": 16, "cuda": -1}
 
 
 @pytest.fixture

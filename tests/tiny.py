@@ -73,7 +73,7 @@ def load(folder, **settings):
 def task_and_probe(folder, data_dir, name, overrides="", frozen=True):
     """A task, a probe on it with random weights and no dropout, and the encoder."""
     paths = dump({"input_module": str(folder), "data_dir": str(data_dir), "target_tasks": name})
-    quiet = "classifier_dropout=0, classifier_hid_dim=8, encoder_dropout=0"
+    quiet = "classifier=mlp, classifier_dropout=0, classifier_hid_dim=8, encoder_dropout=0"
     config = load_config(["base.conf"], [paths, quiet, overrides.replace("MODEL", str(folder))])
     encoder, view = load_encoder(config.encoder), config.tasks[name].view
     task = build_tasks(config, preflight(config), encoder, {})[name]

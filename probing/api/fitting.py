@@ -47,8 +47,8 @@ def fit(
             resampled together. By default, equal rows do.
         test: True for each row that is held out as the test set.
         val: The same for a validation set. Without one, the other rows are cross-validated.
-        **settings: Config keys, such as `folds` (by default 5), `analyses` and `classifier` (by
-            default `log_reg`). Nothing is written unless `project_dir` is one.
+        **settings: Config keys, such as `folds` (by default 5), `analyses` and `classifier`.
+            Nothing is written unless `project_dir` is one.
 
     Returns:
         The scores, of a task named `vectors`.

@@ -33,8 +33,7 @@ def with_solver(task: TaskConfig, reuses_head: bool) -> TaskConfig:
             )
         solver = "exact"
     if solver == "auto":
-        is_asked = any(group.model_fields_set & {*OF_GRADIENT_DESCENT} for group in task.groups)
-        solver = "sgd" if obstacle or is_asked else "exact"
+        solver = "sgd" if obstacle or _asks_for_descent(task) else "exact"
     l2 = task.training.l2 if solver == "exact" else task.training.l2 or 0.0
     return replace(
         task,
@@ -43,12 +42,11 @@ def with_solver(task: TaskConfig, reuses_head: bool) -> TaskConfig:
     )
 
 
-def unread_keys(task: TaskConfig) -> list[str]:
-    """Those that differ from their defaults, and that the task's solver ignores."""
-    if task.sweep.solver != "exact" or "cumulative" in task.sweep.analyses:
-        return []
-    changed = {key for group in task.groups for key in group.model_dump(exclude_defaults=True)}
-    return [key for key in OF_GRADIENT_DESCENT if key in changed]
+def _asks_for_descent(task: TaskConfig) -> bool:
+    """Only a rate or an optimizer does. A key such as `batch_size` is set to suit a machine, or
+    another task of the run, and must not change the probe."""
+    has_rate = task.training.lr is not None or bool(task.sweep.lr_grid)
+    return has_rate or "optimizer" in task.training.model_fields_set
 
 
 def _obstacle(task: TaskConfig, reuses_head: bool) -> str | None:

@@ -29,7 +29,7 @@ torch."""
 class SolverSettings(Settings):
     solver: Annotated[str, OneOf(SOLVERS, ("auto",))] = "auto"
     """`exact` minimises a linear probe's convex loss, and `sgd` is gradient descent. `auto` is
-    `exact` wherever that can be, unless a key is set that only gradient descent reads."""
+    `exact` wherever that can be, unless `lr`, `lr_grid` or `optimizer` is set."""
     lr_grid: Annotated[tuple[PositiveFloat, ...], AS_SET] = ()
     """Values to try in place of `lr`. Each frozen probe keeps the best on validation."""
     l2_grid: Annotated[tuple[NonNegativeFloat, ...], AS_SET] = ()
@@ -37,7 +37,7 @@ class SolverSettings(Settings):
 
 
 class ClassifierSettings(Settings):
-    classifier: Literal["log_reg", "mlp", "fancy_mlp", "sigmoid_mlp", "mass_mean"] = "mlp"
+    classifier: Literal["log_reg", "mlp", "fancy_mlp", "sigmoid_mlp", "mass_mean"] = "log_reg"
     """Linear; one block of tanh, layer norm and dropout; two such blocks; SentEval's one sigmoid
     hidden layer; or the difference of the class means, with the threshold midway."""
     classifier_hid_dim: int = Field(256, gt=0, le=MAX_WIDTH)
@@ -201,8 +201,7 @@ class SentenceSettings(TextSettings):
 
 
 class VectorsSettings(LabellingSettings):
-    classifier: Literal["log_reg", "mlp", "fancy_mlp", "sigmoid_mlp", "mass_mean"] = "log_reg"
-    """As for text, but linear by default."""
+    """Given vectors are pooled already, so the kind has no keys of its own."""
 
 
 class StructuralSettings(KindSettings, LanguageSettings, StartSettings):

@@ -1,5 +1,6 @@
 """A run's scores as text: what the command line shows at its end, and what `print` gives."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -88,6 +89,9 @@ def _task_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
     scored_splits = [split for split in SPLITS if summary.best_rows(split)]
     if not scored_splits:
         return
+    signature = summary.best_rows(scored_splits[0])[0].get("signature", "")
+    if solver := re.search(r"\|solver:(\w+)", signature):
+        yield f"Solver: {solver[1]}"
     yield from _best_probe_notes(summary, scored_splits)
     if baselines:
         yield f"Baselines, val {summary.metric}: {', '.join(dict.fromkeys(baselines))}"

@@ -39,7 +39,7 @@ def experiment(bert, folder, label, **settings):
         patch.setattr(Encoder, "forward", noisy_layers)
         results = probing.run(
             **{"model": bert, "project_dir": folder, "tasks": {"t": {"kind": "edge", **files}}},
-            **{"layers": "all", "classifier": "log_reg", "max_epochs": 20, "cuda": -1} | settings,
+            **{"layers": "all", "solver": "sgd", "max_epochs": 20, "cuda": -1} | settings,
         )
     return results, records
 

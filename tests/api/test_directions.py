@@ -25,7 +25,8 @@ def logits(probe, network, text=TEXT):
 
 @pytest.mark.parametrize("labels", ["ab", "abc"])
 @pytest.mark.parametrize(
-    "settings", [{}, {"max_epochs": 2}, {"sites": ["heads"]}, {"sites": ["mlp_hidden"]}]
+    "settings",
+    [{}, {"solver": "sgd", "max_epochs": 2}, {"sites": ["heads"]}, {"sites": ["mlp_hidden"]}],
 )
 def test_weight_and_bias_give_the_score(linear, labels, settings):
     rows = decoders.statements(60, labels)

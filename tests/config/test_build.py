@@ -244,7 +244,7 @@ def test_different_experiments_get_different_names():
         ("", "do_full_eval=0, write_preds=1, cuda=-1, load_model=0, cache_dir=c, exp_name=e"),
         ("", "do_target_task_training=0, max_vals=3, weighting_method=uniform, data_dir=d"),
         ("", "seeds=1234, transfer_paradigm=frozen"),
-        ("solver=sgd", "batch_size=64"),
+        ("solver=sgd", "optimizer=adamw"),
         ("pretrain_tasks=generated, do_target_task_training=0", "do_full_eval=0"),
     ],
 )

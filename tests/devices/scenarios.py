@@ -101,7 +101,8 @@ class Bench:
             **{"model": self.model, "tasks": {name: self.blocks[name] for name in tasks.split()}},
             **{"data_dir": self.data, "project_dir": self.folder, "cuda": self.cuda},
             **{"max_epochs": 3, "batch_size": 16, "classifier_hid_dim": 16, "write_preds": "val"},
-            **{"classifier_dropout": 0, "target_train_val_interval": 3},
+            **{"classifier": "mlp", "classifier_dropout": 0},
+            **{"solver": "sgd", "target_train_val_interval": 3},
             **settings,
         }
 
@@ -245,7 +246,6 @@ def _(bench):
     return scores(results)
 
 
-# A linear probe is solved exactly where no key of gradient descent is set.
 EXACT = {"classifier": "log_reg", "solver": "exact", "layers": "all", "l2": 0.01}
 simple("exact sweep", "tags pairs classes values", **EXACT, pool_type="mean")
 simple("exact, l2 chosen", "tags values", 2e-2, **EXACT | {"l2": None}, pool_type="mean")

@@ -71,6 +71,7 @@ def folder(bert, data_dir, tmp_path_factory):
         files[split] = tiny.write_edges(folder / f"{split}.json", records)
     shared = {"input_module": bert, "data_dir": data_dir, "uneven": {"kind": "edge", **files}}
     shared |= {"encoder_dropout": 0, "classifier_dropout": 0, "classifier_hid_dim": 16}
+    shared |= {"classifier": "mlp"}
     shared |= {"write_preds": "val,test", "cuda": -1, "pool_type": "mean", "exp_name": "x"}
     shared |= {"mlm": texts.MLM, "qa": texts.QA, "mt": texts.TRANSLATION}
     one, two = (

@@ -56,11 +56,17 @@ def test_mass_mean_is_the_difference_of_the_means(linear):
 
 @pytest.mark.parametrize(
     ("settings", "solver"),
-    [({}, "exact"), ({"max_epochs": 1}, "sgd"), ({"max_epochs": 1, "solver": "exact"}, "exact")],
+    [
+        ({}, "exact"),
+        ({"batch_size": 64}, "exact"),
+        ({"lr": 0.1, "max_epochs": 1}, "sgd"),
+        ({"lr": 0.1, "solver": "exact"}, "exact"),
+    ],
 )
-def test_the_resolved_solver_is_recorded_and_signed(linear, settings, solver):
+def test_the_resolved_solver_is_recorded_signed_and_shown(linear, settings, solver):
     results = probing.run(**linear, tasks=tiny.sentences(statements(40)), **settings)
     assert f"solver:{solver}" in results.results[0]["signature"].split("|")
+    assert f"Solver: {solver}" in str(results).splitlines()
     again = probing.run(results.folder / "params.conf")
     assert (again.folder, again.results) == (
         results.folder,

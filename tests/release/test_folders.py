@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import probing
-from tests.release.commands import COMMANDS, arguments
+from tests.release import commands
+from tests.release.commands import COMMANDS
 from tests.work import watch_work
 
 
@@ -18,6 +19,11 @@ def root(tmp_path):
     for path in [*root.rglob("*.conf"), *root.rglob("*.json")]:
         path.write_text(path.read_text().replace("SAMPLES", str(root)))
     return root
+
+
+def arguments(name, root):
+    """With the changelog's step back: the `max_epochs` of these commands chooses no solver."""
+    return commands.arguments(name, root) | {"solver": "sgd"}
 
 
 def stored_rows(folder):
