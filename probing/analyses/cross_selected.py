@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from probing.analyses.best_place import Selection, inflation_of
 from probing.analyses.measurements import CrossSelected
 from probing.analyses.merit import best_of, merit_on
-from probing.analyses.selection import Selection, inflation_of
 from probing.analyses.setup import Setup
 from probing.core.intervals import estimate
 from probing.core.job import Predictor

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from probing.analyses.base import Analysis
+from probing.analyses.best_place import Selection
 from probing.analyses.cross_selected import cross_selected
 from probing.analyses.measurements import Measure, Measurements
-from probing.analyses.selection import Selection
 from probing.core.job import Predictor
 from probing.core.scoring import Schema, Values
 from probing.core.work import Outcomes

@@ -8,11 +8,11 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from probing.analyses.base import Analysis
+from probing.analyses.best_place import Selection
 from probing.analyses.breakdowns import Breakdowns
 from probing.analyses.cross_selected import cross_selected
 from probing.analyses.measurements import Measure, Measurements
 from probing.analyses.pictures import pictures
-from probing.analyses.selection import Selection
 from probing.analyses.setup import Setup, first_of_each_label
 from probing.core.job import Predictor, Sample
 from probing.core.site import NOWHERE, Site

@@ -8,7 +8,7 @@ import numpy as np
 
 from probing.analyses import ANALYSES
 from probing.analyses.base import Analysis
-from probing.analyses.selection import Selection
+from probing.analyses.best_place import Selection
 from probing.analyses.setup import Setup
 from probing.analyses.transfer import TransferFrom, check_columns, suits
 from probing.core.job import Predictor
