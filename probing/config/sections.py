@@ -1,6 +1,6 @@
 """The parts of a config that need more than validation: the encoder, and pretraining's block."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from probing.config import keys
 from probing.config.given import Given, renamed, unknown_setting, wins_over
@@ -78,11 +78,17 @@ def read_pretraining(
                 f"the override of {key} is for the target tasks; {block[key].key} stays "
                 f"{block[key].value}"
             )
-    for key, name in () if phases.pretrain_tasks else keys.TARGET_TRAINING_NAMES.items():
+    if not phases.pretrain_tasks:
+        given.remarks.extend(_idle_overrides(given, shared))
+    return validate(TrainingSettings, {**shared, **block})
+
+
+def _idle_overrides(given: Given, shared: Mapping[str, Setting]) -> Iterator[str]:
+    """For a run without pretraining: the overrides that are for that, and seem to be for any."""
+    for key, name in keys.TARGET_TRAINING_NAMES.items():
         entry = shared.get(key)
         if entry and is_override(entry.place) and entry.key not in given.document.referenced:
-            given.remarks.append(
+            yield (
                 f"{entry.key} is for pretraining, which this run doesn't have; target tasks "
                 f"read <task>.{key} or {name}"
             )
-    return validate(TrainingSettings, {**shared, **block})
