@@ -44,6 +44,9 @@ class Preferences(Assessment):
             measure = self._breakdowns.added_to(Measure.of(split, self._label, score, [job]))
             measurements.add(measure._replace(signed=job.behaviour.signed))
 
+    def best_site(self, measurements: Measurements) -> Site:
+        return self._label.site
+
     def outputs(self, outcomes: Outcomes, label: Label, split: str) -> np.ndarray:
         return outcomes[self._passes[split].key].weights["outputs"].numpy()
 
