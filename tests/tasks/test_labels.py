@@ -17,7 +17,7 @@ def on_table(run, tmp_path):
     def run_on(labels, text="owl", **keys):
         rows = (f"{text} {i % len(labels)}\t{labels[i % len(labels)]}\n" for i in range(24))
         (tmp_path / "a.tsv").write_text("text\tlabel\n" + "".join(rows), encoding="utf-8")
-        files = dict.fromkeys(("train", "val"), tmp_path / "a.tsv")
+        files = dict.fromkeys(("train", "val"), tmp_path / "a.tsv") | {"overlap": "keep"}
         return run(tasks={"t": {"kind": "sentence", **files, **keys}}, write_preds="val")
 
     return run_on
@@ -78,7 +78,7 @@ def test_borrowed_probes_score_labels_in_another_case_but_no_others(run):
             "t": {"kind": "sentence", "train": rows("No", "Yes") * 8, "val": rows("No", "Yes")},
             "b": {"kind": "sentence", "test": rows(*labels), "use_classifier": "t"},
         }
-        results = run(tasks=tasks, classifier="log_reg", pool_type="mean")
+        results = run(tasks=tasks, classifier="log_reg", pool_type="mean", overlap="keep")
         return results.rows("b", "test")[0]["metrics"]["accuracy"]
 
     assert scores("no", "YES") == 1
@@ -88,7 +88,7 @@ def test_borrowed_probes_score_labels_in_another_case_but_no_others(run):
 
 def test_unknown_words_are_counted(run, on_table, tmp_path):
     (tmp_path / "a.txt").write_text("แมว N\nowl V\nowl N\nowl V\n\n" * 4, encoding="utf-8")
-    files = dict.fromkeys(("train", "val"), tmp_path / "a.txt")
+    files = dict.fromkeys(("train", "val"), tmp_path / "a.txt") | {"overlap": "keep"}
     results = run(tasks={"t": {"kind": "edge", "format": "bio", "annotation": "tags", **files}})
     assert results.tasks["t"]["splits"]["val"]["unknown_share"] == 0.25
     assert "4 of the 16 words in val (25.0%) are unknown" in notices(results)
