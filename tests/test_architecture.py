@@ -99,3 +99,17 @@ def test_no_two_source_files_share_a_name():
 def test_only_the_upgrade_knows_of_earlier_releases():
     mentioning = {path for path, source in SOURCES.items() if re.search(r"0\.[12]\.0", source)}
     assert mentioning - {"version.py"} == {"files/upgrade.py"}
+
+
+def test_whatever_writes_among_a_users_files_asks_whose_they_are():
+    writes = re.compile(r"\b(replacing|write_text|write_bytes)\(")
+    writers = {path for path, source in SOURCES.items() if writes.search(source)}
+    unguarded = {path for path in writers if "files.ownership" not in SOURCES[path]}
+    in_a_claimed_run = {
+        *("files/archive.py", "experiment/shelves.py", "encoder/saving.py"),
+        *("results/file.py", "results/statistics.py"),
+    }
+    in_the_cache = {"activations/inventory.py", "data/frames.py"}
+    checked_by_its_command = {"shaping/averaging.py"}
+    guard = {"files/atomic.py", "files/ownership.py"}
+    assert unguarded == in_a_claimed_run | in_the_cache | checked_by_its_command | guard
