@@ -10,7 +10,7 @@ from probing.analyses.best_place import Selection, inflation_of
 from probing.analyses.measurements import CrossSelected
 from probing.analyses.merit import best_of, merit_on
 from probing.analyses.setup import Setup
-from probing.core.intervals import estimate
+from probing.core.intervals import Estimate, estimate
 from probing.core.job import Predictor
 from probing.core.scoring import SplitScore
 from probing.core.site import Site
@@ -86,7 +86,7 @@ def cross_select_outputs(
     units = groups_of(targets.unit_keys())
     shares = []
     sites = []
-    estimates = []
+    estimates: list[Estimate] = []
     for part, by_site in outputs.items():
         scores = {site: task.score(targets, logits) for site, logits in by_site.items()}
         others = splitter.may_choose & (parts != part)

@@ -143,7 +143,7 @@ class Setup:
         for split in self.task.scored_splits:
             for prediction in self.predict(predictors, outcomes, split):
                 label, makers, logits = prediction
-                fields = {}
+                fields: dict[str, Any] = {}
                 if makers[0].estimator.makes_probes:
                     fields |= self._training_fields(makers, outcomes, split, logits)
                 if makers[0].reading.mixes:

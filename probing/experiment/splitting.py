@@ -62,7 +62,7 @@ class Splitters:
             ]
             families = [family for family in families if family not in related]
             families.append(sorted([name, *(other for family in related for other in family)]))
-        dealers = {}
+        dealers: dict[str, Dealer] = {}
         for family in (family for family in families if len(family) > 1):
             drops = any(map(self._drops, family))
             dealer = Dealer([trains[name] for name in family], self._folds(family[0]), drops)

@@ -129,7 +129,7 @@ def test_compare(run, capsys):
     status, shown = compare(a.folder, c.folder, "--tolerance", 0.01, "--layers", "0,1")
     assert status == 1
     assert re.search(rf"{task}\.lr +0.02 +1e-06", shown)
-    gap = tiny.scores(c)[1] - tiny.scores(a)[0]
+    gap = tiny.scores(c, "test")[1] - tiny.scores(a, "test")[0]
     assert re.search(rf"c layer 1 - a layer 0 +{gap:+.4f} .* <0\.002", shown)
     assert "a layer 1 - a layer 0" in compare(a.folder, "--layers", "0,1")[1]
     assert compare(a.folder, run(target_tasks="edges-dpr").folder, "--tolerance", 1)[0] == 1
@@ -167,7 +167,8 @@ def test_the_terminal_shows_the_control_and_an_interval(defaults, capsys):
         rf"val control +val selectivity.* {control:.4f} +{real - control:.4f}", shown, re.DOTALL
     )
     low, high = results.rows("edges-dpr", "test")[0]["interval"]
-    assert f"test f1: {low:.4f} to {high:.4f}" in shown
+    score = tiny.scores(results, "test")["top"]
+    assert f"edges-dpr: test f1 {score:.4f} (95% interval {low:.4f} to {high:.4f})" in shown
 
 
 def test_cache_lists_and_prunes_only_its_own(run, tmp_path, capsys):

@@ -89,26 +89,20 @@ def test_the_files_of_a_sweep(run):
     assert len(stored["results"]) == 2 * 2 * 3 * 2
     assert len(list(folder.glob("probes/*/*"))) == 2 * 3 * 2
 
-    best = {}
-    for task, metric in ("edges-spr2", "f1"), (SENTENCES, "accuracy"):
-        rows = [
-            r for r in stored["results"] if (r["task"], r["split"], r["seed"]) == (task, "val", 5)
-        ]
-        best[task] = max(row["metrics"][metric] for row in rows)
+    (best,) = tiny.rows(results, task="edges-spr2", seed=5, layer=results.best_layer("edges-spr2"))
     lines = (folder / "edges-spr2_val.json").read_text().splitlines()
     targets = [target for line in lines for target in json.loads(line)["targets"]]
     gold = [
         [label in t["label"] for label in stored["tasks"]["edges-spr2"]["labels"]] for t in targets
     ]
     predicted = np.array([target["preds"]["proba"] for target in targets]) >= 0.5
-    assert f1_score(gold, predicted, average="micro") == pytest.approx(best["edges-spr2"])
+    assert f1_score(gold, predicted, average="micro") == pytest.approx(best["metrics"]["f1"])
     names = np.array(stored["tasks"]["edges-spr2"]["labels"])
     assert [target["preds"]["label"] for target in targets] == [list(names[p]) for p in predicted]
 
     def best_mean(task, metric):
-        rows = results.rows(task, "val")
-        by_layer = ([r["metrics"][metric] for r in rows if r["layer"] == n] for n in range(3))
-        return max(map(np.mean, by_layer))
+        seeds = stored["tasks"][task]["cross_selected"]["val"]
+        return np.mean([seed["metrics"][metric] for seed in seeds])
 
     f1, accuracy = best_mean("edges-spr2", "f1"), best_mean(SENTENCES, "accuracy")
     line = (folder.parent / "results.tsv").read_text()
@@ -166,6 +160,7 @@ def test_inputs_changed_in_place_give_a_fresh_runs_result(run, tmp_path, change)
     records = [tiny.tagged(tiny.WORDS[i : i + 4], "ABAB" if i % 3 else "BBAA") for i in range(40)]
     files = {s: tiny.write_edges(tmp_path / f"{s}.json", records) for s in ("train", "val", "test")}
     settings = {
+        "overlap": "keep",
         "input_module": model,
         "tasks": {"t": {"kind": "edge", **files}},
         "write_preds": "test",

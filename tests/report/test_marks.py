@@ -78,7 +78,7 @@ def test_a_borrower_with_only_a_test_set_is_shown_at_the_lenders_layer(tmp_path,
     assert (borrower["probes of"], borrower["optimistic"]) == ("pos", "")
     assert own["optimistic"] == "validation"
     assert note in text(page)
-    assert run.summary_line().endswith(f"pos_f1: 0.902, web_test_f1: {score:.3f}")
+    assert run.summary_line().endswith(f"pos_test_f1: 0.892, web_test_f1: {score:.3f}")
     run.save(tmp_path / "results.json")
     for show in lambda: print(summary_text(run, ["web"])), lambda: main(["compare", str(tmp_path)]):
         show()
