@@ -49,7 +49,7 @@ class Logistic(Fit):
             others = others if any((l2 != self.l2).any() for _, l2 in others) else []
             if not others:
                 del held
-            if count > 6 * len(self.held):
+            if self._is_large:
                 at = yield from self._approach(at)
             targets = self.targets(self.rows)
         at, self.converged = yield from self._descend(
@@ -65,13 +65,20 @@ class Logistic(Fit):
         self.at = on_features(at)
         self.without_part = [(on_features(at), l2) for at, l2 in others]
 
+    @property
+    def _is_large(self) -> bool:
+        """Whether a pass over all the rows costs many times one over the held sample."""
+        return len(self.rows) > 6 * len(self.held)
+
     def _on_all_rows(
         self, points: list[Point], final: Tensor, held: Tensor, targets: LabelTable
     ) -> Generator[Visit, None, list[Point]]:
         """Some points of the held sample's path, solved on all the rows. `final` is the minimum
         there for `self.l2`, which is usually a neighbour of theirs, and so a close start."""
         solved = [(final, self.l2)]
-        for on_sample, l2 in points:
+        # On EWT's tags a rough minimum takes half the passes or less, and scores within 0.0005.
+        tolerance = ROUGH if self._is_large else STREAMED
+        for _, l2 in points:
             at = final.clone()
             is_known = torch.zeros_like(l2, dtype=torch.bool)
             for known_at, known_l2 in solved:
@@ -80,9 +87,9 @@ class Logistic(Fit):
             which = (~is_known).any(0).flatten().nonzero()[:, 0]
             if len(which):
                 its_l2, done = l2[:, which], is_known[:, which]
-                self._precondition(on_sample[:, which], its_l2, held, which)
+                self._precondition(final[:, which], its_l2, held, which)
                 at[:, which], _ = yield from self._descend(
-                    at[:, which], its_l2, self.rows, targets, STREAMED, which, done
+                    at[:, which], its_l2, self.rows, targets, tolerance, which, done
                 )
             solved.append((at, l2))
         return solved[1:]
