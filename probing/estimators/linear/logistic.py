@@ -78,7 +78,7 @@ class Logistic(Fit):
         solved = [(final, self.l2)]
         # On EWT's tags a rough minimum takes half the passes or less, and scores within 0.0005.
         tolerance = ROUGH if self._is_large else STREAMED
-        for _, l2 in points:
+        for on_sample, l2 in points:
             at = final.clone()
             is_known = torch.zeros_like(l2, dtype=torch.bool)
             for known_at, known_l2 in solved:
@@ -87,7 +87,7 @@ class Logistic(Fit):
             which = (~is_known).any(0).flatten().nonzero()[:, 0]
             if len(which):
                 its_l2, done = l2[:, which], is_known[:, which]
-                self._precondition(final[:, which], its_l2, held, which)
+                self._precondition(on_sample[:, which], its_l2, held, which)
                 at[:, which], _ = yield from self._descend(
                     at[:, which], its_l2, self.rows, targets, tolerance, which, done
                 )
