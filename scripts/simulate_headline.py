@@ -1,6 +1,6 @@
 """Whether the headline is right where the truth is known, and how wrong the best place's score is.
 
-    python scripts/simulate_headline.py [--repeats 1000] [--places 100] [DESIGN ...]
+    python scripts/simulate_headline.py [--repeats 1000] [--places 100] [--folds 3] [DESIGN ...]
 
 Each repeat draws 200 rows with two classes, and independent vectors at each place. A `null` design
 has nothing to learn. In a `planted` one, a tenth of the places carry the label, more or less
@@ -31,15 +31,17 @@ def draw(
     return vectors, labels
 
 
-def repeat(design: str, places: int, seed: int) -> dict[str, float]:
+def repeat(design: str, places: int, folds: int, seed: int) -> dict[str, float]:
     random = np.random.default_rng(seed)
     shifts = np.zeros(places)
     if design.startswith("planted"):
         carrying = random.choice(places, max(1, places // 10), replace=False)
         shifts[carrying] = np.linspace(0.9, 0.3, len(carrying))
     vectors, labels = draw(random, ROWS, shifts)
-    val = np.arange(ROWS) >= ROWS // 2 if design.endswith("val") else None
-    results = probing.fit(vectors, labels, val=val)
+    if design.endswith("val"):
+        results = probing.fit(vectors, labels, val=np.arange(ROWS) >= ROWS // 2)
+    else:
+        results = probing.fit(vectors, labels, folds=folds)
     headline = results.best()
     truth = 0.5
     if shifts.any():
@@ -62,12 +64,13 @@ def main() -> None:
     parser.add_argument("designs", nargs="*", metavar="DESIGN", help=", ".join(DESIGNS))
     parser.add_argument("--repeats", type=int, default=1000)
     parser.add_argument("--places", type=int, default=100)
+    parser.add_argument("--folds", type=int, default=3)
     args = parser.parse_args()
     if unknown := set(args.designs) - set(DESIGNS):
         parser.error(f"there is no design {min(unknown)}")
     logging.disable(logging.WARNING)
     for design in args.designs or DESIGNS:
-        repeats = [repeat(design, args.places, seed) for seed in range(args.repeats)]
+        repeats = [repeat(design, args.places, args.folds, seed) for seed in range(args.repeats)]
         means = (f"{name} {fmean(each[name] for each in repeats):.3f}" for name in repeats[0])
         print(f"{design}, {args.repeats} repeats: {', '.join(means)}", flush=True)
 
