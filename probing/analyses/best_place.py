@@ -184,7 +184,7 @@ def inflation_of(candidates: Sequence[Estimate]) -> float:
     candidate tends to be chosen by all, and the parts' scores vary together. That adds at most half
     the variance of the difference between two candidates that are close: nothing if one is far
     ahead or they agree, and as much again as the score's own if they are equal and unrelated."""
-    defined = [each for each in candidates if not math.isnan(each.variance)]
+    defined = [x for x in candidates if x.weights.max() < 1 and not math.isnan(x.variance)]
     if not defined:
         return 1.0
     best = max(defined, key=lambda each: each.score)

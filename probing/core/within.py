@@ -14,12 +14,16 @@ from probing.core.metric_names import OF_TWO_CLASSES
 from probing.core.scoring import SplitScore
 from probing.core.sums import standardized_on_both_sides
 from probing.core.targets import Targets
+from probing.errors import UserError
 
 Scorer = Callable[[Targets, np.ndarray], SplitScore]
 
 _CORRELATIONS = ("pearson", "spearman")
 COMPARING = (*OF_TWO_CLASSES, *_CORRELATIONS)
 """The metrics that compare rows' outputs."""
+_MOST_OF_THE_ROWS = 0.9
+_FEWEST_VALUES = 5
+"""A correlation among fewer groups, each with one value, is too low on average."""
 
 
 def score_within(
@@ -32,7 +36,7 @@ def score_within(
     by_size: bool = False,
 ) -> SplitScore:
     """`blocks` has, for each row, the number of the probe that predicted it. They weigh the same,
-    unless `by_size`. One in which a metric is undefined is left out of that metric's mean."""
+    unless `by_size`. A metric is undefined if it is so in more than a trace of them."""
     pooled = score(targets, logits)
     names = [name for name in pooled.metrics if name in COMPARING]
     if blocks is None or not names or len(numbers := np.unique(blocks)) < 2:
@@ -45,9 +49,11 @@ def score_within(
     for name in names:
         values = np.array([each.metrics[name] for each in scores])
         is_defined = ~np.isnan(values)
+        if sizes @ is_defined < _MOST_OF_THE_ROWS * sizes.sum():
+            is_defined[:] = False
         weights = sizes * is_defined / max(1, sizes @ is_defined)
         metrics[name] = float(np.nan_to_num(values) @ weights) if is_defined.any() else np.nan
-        if name == metric and is_defined.any():
+        if name == metric:
             terms = np.zeros(pooled.statistics.shape)
             for block in np.flatnonzero(is_defined):
                 rows = weights[block] * len(targets)
@@ -74,3 +80,25 @@ def is_constant(logits: np.ndarray, blocks: np.ndarray | None) -> bool:
         if np.ptp(own, axis=0).max() > 1e-6 * np.abs(own).max():
             return False
     return len(logits) > len(np.unique(numbers))
+
+
+def check_folds(task: str, metric: str, targets: Targets, folds: np.ndarray) -> None:
+    """Refuse folds within which the main metric can't be computed. `folds` has each row's."""
+    if metric not in COMPARING:
+        return
+    for fold in np.unique(folds):
+        own = targets.take(np.flatnonzero(folds == fold))
+        labels = np.unique(own.gold_rows().numpy(), axis=0, return_inverse=True)[1].ravel()
+        units = len(np.unique(own.kin.units))
+        is_by_unit = len(np.unique(np.stack([own.kin.units, labels]), axis=1).T) == units
+        if not labels.any():
+            lack = "has one label throughout"
+        elif metric in _CORRELATIONS and is_by_unit and units < _FEWEST_VALUES:
+            lack = f"has only {units} independent values"
+        else:
+            continue
+        pooled = "r2" if metric in _CORRELATIONS else "balanced_accuracy"
+        raise UserError(
+            f"{task}: {metric} is computed within each fold, and fold {fold + 1} {lack}; lower "
+            f"`folds`, or set metric = {pooled}"
+        )

@@ -99,6 +99,7 @@ def evaluate(
         "model": model.name if model else GIVEN_VECTORS,
         "weights": model.fingerprint[:8] if model else "",
         "step": _step(model.name, planner) if model else None,
+        "linked_tasks": planner.splitters.linked_to(name),
         "is_target": name in config.phases.target_tasks,
         "devices": assessment.placement.describe(),
         "notices": notices,

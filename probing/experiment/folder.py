@@ -2,7 +2,7 @@
 
 import glob
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -89,12 +89,17 @@ class RunFolder:
     @property
     def subfolders(self) -> list[Path]:
         """Those in which the run replaces and deletes files as it needs to."""
-        names = "probes encoders steps pretrain jobs checkpoints statistics erasers"
+        names = "probes encoders steps pretrain jobs checkpoints statistics erasers rows"
         return [self.root / name for name in names.split()]
 
     @property
     def pretrained(self) -> Path:
         return self.root / "pretrain" / "encoder"
+
+    @property
+    def seen_in_pretraining(self) -> Path:
+        """With a file like `seen_rows` for each task."""
+        return self.root / "pretrain" / "rows"
 
     @property
     def pretraining_steps(self) -> Path:
@@ -200,13 +205,6 @@ class RunFolder:
     def set_aside(self, paths: list[Path], notice: Callable[..., str]) -> None:
         """The `notice` is logged, with the new place as its `folder`."""
         self._move(paths, self._new_aside(notice))
-
-    def delete_weights(self, tasks: Iterable[str]) -> None:
-        for task in tasks:
-            remove(self.target_files(task).probes)
-            remove(self.target_files(task).encoders)
-            remove(self.jobs(task))
-            remove(self.seen_rows(task))
 
     def tidy(self) -> None:
         """Remove what a killed process left half-written, and folders with nothing in them."""

@@ -16,6 +16,7 @@ from probing.analyses.pictures import pictures
 from probing.analyses.setup import Setup, first_of_each_label
 from probing.core.job import Predictor, Sample
 from probing.core.site import NOWHERE, Site
+from probing.core.within import check_folds
 from probing.core.work import Label, Outcomes, Runner, Work
 from probing.experiment.assessment import Assessment
 from probing.probes.saved import SavedProbe
@@ -83,6 +84,8 @@ class FrozenProbes(Assessment):
         setup.recipe.build(setup.readings[0], setup.seeds[0], setup.encoder, frozen=True)
         for seed in setup.seeds if setup.splitter.folds else ():
             setup.splitter.partitions(seed)  # which refuses folds that the data can't fill
+            folds = setup.splitter.parts(seed)
+            check_folds(self.name, self.task.metric, self.task.targets["val"], folds)
         for analysis in self.analyses:
             analysis.check()
         self._breakdowns.check(setup.seeds[0])

@@ -22,13 +22,18 @@ from probing.experiment.evaluate import check_same_training, evaluate
 from probing.experiment.planning import Planner
 from probing.experiment.saved_weights import (
     as_trained,
+    delete_weights,
     find_origins,
     probes_folder,
     starting_point,
 )
 from probing.experiment.scheduler import Scheduler, with_needs
 from probing.experiment.scores import SavedScores
-from probing.experiment.seen_rows import record_seen_rows, refuse_seen_rows
+from probing.experiment.seen_rows import (
+    check_loaded_probes,
+    check_trained_encoder,
+    record_seen_rows,
+)
 from probing.experiment.shelves import FolderShelves
 from probing.files.upgrade import Inheritance
 from probing.probes.saved import SavedProbe
@@ -154,10 +159,12 @@ def _train_and_score(planner: Planner, shelves: FolderShelves, inheritance: Inhe
     phases = config.phases
     world = planner.placement.world
     assessments = planner.assessments()
+    if planner.model:
+        world.on_rank_zero(partial(check_trained_encoder, planner))
     for name, assessment in assessments.items():
         if not planner.origins[name].is_trained_here:
             check_same_training(assessment, planner)
-            world.on_rank_zero(partial(refuse_seen_rows, assessment, planner, assessments))
+            world.on_rank_zero(partial(check_loaded_probes, assessment, planner, assessments))
             assessment.check()
         former_key = inheritance.of_training(
             name, planner.trained_on(name), planner.starts.get(name)
@@ -189,8 +196,8 @@ def _train_and_score(planner: Planner, shelves: FolderShelves, inheritance: Inhe
         chosen = _chosen_elsewhere(assessments[name], planner, outcomes)
         evaluation = evaluate(assessments[name], planner, outcomes, chosen)
         world.on_rank_zero(partial(scores.record, name, evaluation))
-    if deletes:
-        world.on_rank_zero(lambda: config.folder.delete_weights(config.evaluated_tasks))
+    for name in config.evaluated_tasks if deletes else ():
+        world.on_rank_zero(partial(delete_weights, config.folder, name))
 
 
 def _to_train(assessment: Assessment, *, is_scored: bool, deletes: bool) -> list[Work]:

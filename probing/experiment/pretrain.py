@@ -20,6 +20,7 @@ from probing.experiment.fine_tuning import exporting, to_train_on
 from probing.experiment.folder import PRETRAINING
 from probing.experiment.planning import Planner, data_digest
 from probing.experiment.scheduler import Scheduler
+from probing.experiment.seen_rows import SeenRows
 from probing.experiment.shelves import FolderShelves
 from probing.experiment.splitting import scored_rows
 from probing.files.hashing import digest
@@ -88,6 +89,13 @@ class Pretraining:
         if not Scheduler(shelves, world).run(self._heads):
             logger.info("pretraining is already done")
             world.on_rank_zero(shelves.checkpoint(self._heads, PRETRAINING).discard)
+        world.on_rank_zero(self._record_seen_rows)
+
+    def _record_seen_rows(self) -> None:
+        config = self.planner.config
+        for name, splitter in self._splitters.items() if config.pretrains_encoder else ():
+            seen = SeenRows.of(self.planner.tasks[name], splitter, self._trained_on)
+            seen.save(config.folder.seen_in_pretraining / f"{name}.safetensors")
 
     @cached_property
     def key(self) -> str:

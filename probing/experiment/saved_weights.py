@@ -1,6 +1,7 @@
 """Which saved weights a run reads: the encoder that it starts from, and each task's probes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +13,7 @@ from probing.errors import UserError
 from probing.experiment.claim import recorded_tasks
 from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.folder import ProbeFiles, RunFolder
+from probing.files.archive import DamagedArchiveError
 from probing.probes.recipe import Recipe
 from probing.probes.saved import SavedProbe
 from probing.probes.settings import SolverSettings
@@ -61,7 +63,7 @@ class ProbeOrigin:
                 present = ", ".join(file.stem for file in self.files.files()[:20]) or "none"
                 raise UserError(
                     f"{path}: no such probe (there: {present}); train it, or give the `layers`, "
-                    "output mode and seeds that were trained"
+                    "output mode, `folds` and seeds that were trained"
                 )
             saved = probes[name] = SavedProbe.load(path)
             owner.check_structure(path, saved.settings)
@@ -189,3 +191,19 @@ def _pretrained_in(run: RunFolder) -> Path | None:
     for path in sorted(run.root.glob("pretrain/probes/*/*.safetensors"))[:1]:
         SavedProbe.load(path).checked_with(run.pretrained)
     return run.pretrained if (run.pretrained / "config.json").exists() else None
+
+
+def delete_weights(folder: RunFolder, task: str) -> None:
+    """The task's probes, with their encoders and all that made them. Others' files stay."""
+    files = folder.target_files(task)
+    ours = [folder.seen_rows(task), *folder.jobs(task).glob("*.safetensors")]
+    for path in files.files():
+        with suppress(DamagedArchiveError):  # It is no probe.
+            encoder_files = SavedProbe.load(path).encoder_files or ()
+            ours += [path, *(files.encoder(path.stem) / name for name in encoder_files)]
+    for path in ours:
+        path.unlink(missing_ok=True)
+    for top in files.probes, files.encoders, folder.jobs(task):
+        for path in sorted([top, *top.rglob("*")], reverse=True):
+            with suppress(OSError):  # It is a file, or isn't empty.
+                path.rmdir()

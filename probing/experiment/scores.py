@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from probing.data.notices import log_notices
+from probing.errors import UserError
 from probing.experiment.assessment import Assessment
 from probing.experiment.evaluate import Evaluation
 from probing.experiment.folder import RunFolder, is_entry_intact
@@ -52,6 +53,7 @@ class SavedScores:
                 if self._has_changed_in_place(results, name):
                     outdated.append(name)
             elif not self._is_current(results, name):
+                self._require_linked_tasks(results, name)
                 outdated.append(name)
             elif are_intact(
                 self.folder.root, self._files(results, name), results.tasks[name]["checksums"]
@@ -100,6 +102,16 @@ class SavedScores:
     def _is_current(self, results: Results, name: str) -> bool:
         key = results.tasks[name]["key"]
         return key == self._key(results, name) or is_inherited(key, self._former_key(name))
+
+    def _require_linked_tasks(self, results: Results, name: str) -> None:
+        """Scores that may be out of date only because this command names fewer tasks must stay."""
+        linked = results.tasks[name].get("linked_tasks", ())
+        if absent := [x for x in linked if x in results.tasks and x not in self.assessments]:
+            raise UserError(
+                f"{name} was scored in {self.folder.root} together with {', '.join(absent)}, with "
+                "which it shares probes or folds, and alone would lose those scores. Nothing was "
+                "changed; name them all in `target_tasks`, or choose another run_name"
+            )
 
     def _former_key(self, name: str) -> str | None:
         planner = self.planner

@@ -11,6 +11,9 @@ from probing.core.folds import Dealer
 from probing.core.kin import Kin
 from probing.core.splitter import Splitter
 from probing.core.targets import Targets
+from probing.data.array_corpus import ArrayCorpus
+from probing.data.fields import values_of
+from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
 
 
@@ -27,6 +30,9 @@ class Splitters:
 
     def __getitem__(self, name: str) -> Splitter:
         if name not in self._made:
+            for other in self.scored_by(name) if self._drops(name) else ():
+                require_groups(self.tasks[other], self.tasks[name].corpus.group_column, name)
+                require_groups(self.tasks[name], self.tasks[other].corpus.group_column, other)
             self._made[name] = Splitter(
                 name,
                 self.tasks[name].targets,
@@ -37,6 +43,13 @@ class Splitters:
                 dealer=self._dealers.get(name),
             )
         return self._made[name]
+
+    def linked_to(self, name: str) -> list[str]:
+        """The other tasks that have a say in its probes, or whose probes score it."""
+        dealer = self._dealers.get(name)
+        linked = {other for other, theirs in self._dealers.items() if theirs is dealer}
+        linked |= {other for other in self.with_own_probes if name in self.scored_by(other)}
+        return sorted({*linked, *self.scored_by(name)} - {name})
 
     def _drops(self, name: str) -> bool:
         return self.config.tasks[name].sweep.overlap == "drop"
@@ -77,6 +90,22 @@ def scored_rows(tasks: Mapping[str, Any], names: Sequence[str]) -> dict[str, Kin
         for name in sorted(names)
         for split in tasks[name].scored_splits
     }
+
+
+def require_groups(task: Any, column: str | None, other: str) -> None:
+    """Refuse a task whose rows have the column that another's are grouped by, and no groups. The
+    two have probes in common, and nothing would keep a group on one side."""
+    if column is None or task.corpus.group_column or isinstance(task.corpus, ArrayCorpus):
+        return
+    try:
+        values = values_of(next(task.corpus.read(next(iter(task.splits)))), column, "group_column")
+    except UserError:  # Its rows have no such column.
+        return
+    if values:
+        raise UserError(
+            f"{task.name} has the column {column}, by which {other} is grouped, and one's probes "
+            f"score the other; set group_column = {column} for {task.name} too, or overlap = keep"
+        )
 
 
 def _share_groups(one: Targets, other: Targets) -> bool:

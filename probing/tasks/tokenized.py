@@ -187,7 +187,8 @@ class TextTask(LabellingTask[Examples]):
         if not (column and examples.targets.is_labelled):
             return examples
         names = (name for record in self.corpus.read(split) for name in groups_of(record, column))
-        return examples.with_targets(replace(examples.targets, groups=group_keys(names)))
+        groups = group_keys(map(str.casefold, names) if self.corpus.folds_case else names)
+        return examples.with_targets(replace(examples.targets, groups=groups))
 
     @cached_property
     def _memos(self) -> Memos:

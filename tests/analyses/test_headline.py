@@ -191,3 +191,18 @@ def test_a_fine_tuned_part_is_scored_at_the_step_that_the_other_parts_chose(run)
         right += as_test.best()["value"] * len(test)
     assert results.best()["value"] == pytest.approx(right / 40)
     assert results.best()["value"] < results.rows("t", "val")[0]["metrics"]["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "cause"),
+    [
+        (np.arange(6) % 2, {"metric": "auroc"}, "has one label throughout"),
+        (np.arange(12) / 7, {"label_type": "real"}, "has only [23] independent values"),
+    ],
+)
+def test_folds_too_small_for_a_metric_that_compares_rows_are_refused(labels, settings, cause):
+    groups = np.repeat(np.arange(len(labels)), 10)
+    vectors = np.random.default_rng(0).standard_normal((len(groups), 3))
+    with pytest.raises(probing.UserError, match=cause):
+        probing.fit(vectors, labels[groups], groups, **settings)
+    assert probing.fit(vectors, labels[groups], groups, folds=2, **settings).best()["value"]

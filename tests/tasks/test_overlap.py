@@ -192,3 +192,51 @@ def test_real_columns_are_transferred_by_name_and_never_borrowed_out_of_order(me
     tasks["u"] |= {"use_classifier": "t"}
     with pytest.raises(probing.UserError, match="in the same order"):
         probing.run(**mean, tasks=tasks)
+
+
+def test_two_tasks_groups_are_one_whatever_their_case(mean):
+    train = [*noise(40, by="x"), *noise(10, 3, by="apple")]
+    tasks = tiny.sentences(train, val=noise(10, 1, by="z"), group_column="by")
+    tasks["u"] = {"kind": "sentence", "test": noise(9, 2, by="Apple"), "use_classifier": "t"}
+    with pytest.raises(probing.UserError, match="set group_column = by for u too"):
+        probing.run(**mean, tasks=tasks)
+    tasks["u"]["group_column"] = "by"
+    assert probing.run(**mean, tasks=tasks).tasks["t"]["splits"]["train"]["left_out"] == 10
+
+
+def test_an_encoder_is_not_scored_on_the_rows_that_another_run_taught_it(run):
+    taught = noise(16)
+    shaped = run(
+        tasks=tiny.sentences(taught, val=noise(8, 1)), pretrain_tasks="t", target_tasks="t"
+    )
+    tasks = tiny.sentences(noise(16, 2), val=noise(8, 3), test=[*noise(5, 4), *taught[:3]])
+    for start in (
+        {"load_target_train_checkpoint": shaped.folder},
+        {"input_module": shaped.folder / "pretrain/encoder"},
+    ):
+        with pytest.raises(probing.UserError, match=r"3 of the 8 rows of test .* the encoder on t"):
+            run(tasks=tasks, **start)
+    tasks["t"]["test"] = noise(5, 4)
+    assert run(tasks=tasks, **start).rows("t", "test")
+
+
+def test_a_command_with_fewer_tasks_does_not_undo_their_transfer(mean):
+    tasks = tiny.sentences(noise(30), val=noise(10, 1))
+    tasks["u"] = {"kind": "sentence", "train": noise(30, 2), "val": noise(10, 3)}
+    settings = mean | {"tasks": tasks, "analyses": "transfer", "run_name": "both"}
+    both = probing.run(**settings)
+    with pytest.raises(probing.UserError, match="together with u"):
+        probing.run(**settings, target_tasks="t")
+    assert probing.load_results(both.folder) == both
+
+
+@pytest.mark.parametrize("paradigm", ["frozen", "finetune"])
+def test_deleting_the_weights_leaves_the_user_s_files(run, paradigm):
+    tasks = tiny.sentences(noise(16), val=noise(8, 1))
+    settings = {"tasks": tasks, "transfer_paradigm": paradigm, "max_epochs": 1}
+    folder = run(**settings).folder
+    mine = {folder / "probes/t/notes.txt", folder / "probes/t/mine.safetensors"}
+    for path in mine:
+        path.write_text("mine")
+    run(**settings, delete_checkpoints_when_done=1)
+    assert {path for top in ("probes", "encoders") for path in folder.glob(f"{top}/*/*")} == mine
