@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probing.core.intervals import Estimate
+from probing.core.intervals import Estimate, estimate
 from probing.core.scoring import SplitScore
 from probing.core.site import NOWHERE, Site
 from probing.core.targets import groups_of
@@ -115,6 +115,22 @@ class Measurements:
         self.origins[key] = measure.made_by, measure.signed
         if measure.score is not None:
             self.terms[key] = measure.score.statistics
+            if (crossing := self._crossing(measure.split, measure.score)) > 1:
+                row["inflation"] = row.get("inflation", 1.0) * crossing
+
+    def _crossing(self, split: str, score: SplitScore) -> float:
+        """Where groups share texts, rows vary together in both ways. This is how many times the
+        score's variance is that over the groups alone (Cameron, Gelbach and Miller 2011)."""
+        targets = self.task.targets.get(split)
+        if targets is None or not targets.kin.is_chained:
+            return 1.0
+        kin = targets.kin
+        both = np.unique(np.stack([kin.groups, kin.copies]), axis=1, return_inverse=True)[1]
+        by_group, by_text, by_both = (
+            estimate([score.statistics], self.task.metric, units).variance
+            for units in (kin.groups, kin.copies, both.ravel())
+        )
+        return max(1.0, (by_group + by_text - by_both) / by_group) if by_group > 0 else 1.0
 
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
@@ -145,6 +161,7 @@ class Measurements:
         record: Row = {"seed": seed, "n": best["n"], "places": [site.fields() for site in sites]}
         if score is None:
             return record | {"metrics": dict.fromkeys(best["metrics"])}
+        inflation *= self._crossing(split, score)
         record |= {"metrics": defined(score.metrics), "inflation": inflation}
         if not has_one_class(best):
             add_interval(record, score.statistics, self.task.metric, self.groups[split])

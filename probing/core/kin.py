@@ -100,12 +100,16 @@ class Kin:
         """For each row, a key of what is dealt and resampled as one: its family. But where copies
         chain many groups together, as when each text has several annotators, too few families are
         left. Then it is the row's group, and whoever deals must leave the copies out."""
+        return self.groups if self.is_chained else self.families
+
+    @cached_property
+    def is_chained(self) -> bool:
+        """Whether its `units` share texts."""
         if self.families is self.groups:
-            return self.groups
+            return False
         largest_family = np.unique(self.families, return_counts=True)[1].max()
         largest_group = np.unique(self.groups, return_counts=True)[1].max()
-        is_chained = largest_family > max(_LARGEST_UNIT * len(self), 2 * largest_group)
-        return self.groups if is_chained else self.families
+        return bool(largest_family > max(_LARGEST_UNIT * len(self), 2 * largest_group))
 
 
 def _first_equal(keys: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -206,3 +206,15 @@ def test_folds_too_small_for_a_metric_that_compares_rows_are_refused(labels, set
     with pytest.raises(probing.UserError, match=cause):
         probing.fit(vectors, labels[groups], groups, **settings)
     assert probing.fit(vectors, labels[groups], groups, folds=2, **settings).best()["value"]
+
+
+def test_an_interval_allows_for_texts_that_many_groups_share():
+    """Ten annotators agree on each of 40 texts, which are therefore all the evidence."""
+    vectors, labels = problem(6, rows=100, places=1)
+    rows = np.concatenate([np.arange(60), np.repeat(np.arange(60, 100), 10)])
+    annotators = np.concatenate([100 + np.arange(60), np.random.default_rng(0).choice(50, 400)])
+    shared, once = (
+        probing.fit(vectors[x], labels[x], groups, test=x >= 60).best()["interval"]
+        for x, groups in ((rows, annotators), (np.arange(100), None))
+    )
+    assert shared == pytest.approx(once, abs=0.04)
