@@ -65,6 +65,24 @@ def quote(text: str) -> str:
     return '"' + text.translate(str.maketrans(escapes)) + '"'
 
 
+def doubtful_escape(quoted: str) -> str | None:
+    """The first of `\\t`, `\\n` and `\\r` in a quoted string that looks like a Windows path."""
+    single = quoted.replace("\\\\", "")
+    control = re.search(r"\\[tnr](?=\w)", single)
+    starts_as_path = re.match(r'"(?:[A-Za-z]:|\.\.?)\\', single)
+    has_folder = re.search(r"\\(?![tnr]|u[0-9a-fA-F]{4})\w", single)
+    return control[0] if control and (starts_as_path or has_folder) else None
+
+
+def with_code_points(quoted: str) -> str:
+    """The same string, with its tabs and line ends in a form that no path has."""
+    return re.sub(
+        r"\\(.)",
+        lambda match: f"\\u{ord(_ESCAPES[match[1]]):04x}" if match[1] in "tnr" else match[0],
+        quoted,
+    )
+
+
 def _unquote(quoted: str) -> str:
     def unescape(match: re.Match[str]) -> str:
         if match["units"]:
@@ -202,12 +220,11 @@ class _Lexer:
 
     def _unquoted(self, quoted: str) -> str:
         """The string's text, unless it is a Windows path whose `\\t` would become a tab."""
-        single = quoted.replace("\\\\", "")
-        if control := re.search(r"\\[tnr](?=\w)", single):
-            problem = f"in {quoted}, {control[0]} is a control character; write a path with /"
-            starts_as_path = re.match(r'"(?:[A-Za-z]:|\.\.?)\\', single)
-            if starts_as_path or re.search(r"\\(?![tnr]|u[0-9a-fA-F]{4})\w", single):
-                self._fail(problem)
+        if escape := doubtful_escape(quoted):
+            self._fail(
+                f"in {quoted}, {escape} is a control character; write a path with /, "
+                f"or that character as {with_code_points(escape)}"
+            )
         return _unquote(quoted)
 
     def _include(self) -> None:

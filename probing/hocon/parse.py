@@ -11,7 +11,14 @@ from pyhocon.config_tree import ConfigQuotedString, ConfigSubstitution, ConfigVa
 
 from probing.hocon.document import Assignment, Block, Document, KeyPath, Reference, merge
 from probing.hocon.files import ConfigText, find_configs, place_of, read_source
-from probing.hocon.lexer import Key, StrictText, quote, split_path
+from probing.hocon.lexer import (
+    Key,
+    StrictText,
+    doubtful_escape,
+    quote,
+    split_path,
+    with_code_points,
+)
 
 
 def read(
@@ -94,5 +101,8 @@ def _literal(value: Any) -> str:
         return repr(value).lower()
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_literal, value))}]"
+    quoted = quote(str(value))
+    if doubtful_escape(quoted):
+        quoted = with_code_points(quoted)
     unwritable = "[\0-\x1f\ud800-\udfff\ufffd]"
-    return re.sub(unwritable, lambda match: f"\\u{ord(match[0]):04x}", quote(str(value)))
+    return re.sub(unwritable, lambda match: f"\\u{ord(match[0]):04x}", quoted)

@@ -211,6 +211,11 @@ def test_dump_reads_back(tree):
     assert parse(dump(tree)) == tree
 
 
+@pytest.mark.parametrize("text", ["Q:\nIs {text} so?", ".\t0", "C:\\new\nline", '..\\"\rx'])
+def test_dump_reads_back_a_text_that_starts_as_a_path_does(text):
+    assert parse(dump({text: [text]})) == {text: [text]}
+
+
 def test_dump_is_plain_hocon():
     tree = {"a": 1e-06, "b": [0, -1], "c": True, "d": {"e": "007", "f": 'é\\"${x}'}, "g": None}
     assert ConfigFactory.parse_string(dump(tree)) == tree
