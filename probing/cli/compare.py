@@ -10,7 +10,12 @@ from probing.core.site import Site
 from probing.errors import UserError
 from probing.report.table import CROSS_SELECTED, UNDEFINED, caveat, shown_p
 from probing.results.comparison import Comparison
-from probing.results.differences import compare_scores, differing_settings, layer_name
+from probing.results.differences import (
+    compare_scores,
+    differing_settings,
+    layer_name,
+    unlike_metrics,
+)
 from probing.results.file import Results
 from probing.results.gather import gather_runs
 from probing.results.summary import finite
@@ -58,6 +63,8 @@ def run(args: argparse.Namespace) -> int:
         return 0
     _show_settings(comparison.names, runs)
     widest, unmatched = compare_scores(runs)
+    for task, metrics in unlike_metrics(runs).items():
+        print(f"The runs define {task}'s {', '.join(metrics)} differently, so that isn't compared.")
     if unmatched:
         print(
             f"{len(unmatched)} scores can't be compared, as a run lacks that layer, seed or "

@@ -100,7 +100,7 @@ def config(path: Path, text: str) -> str:
     if path.name != "params.conf":
         return text
     try:
-        record = json.loads(path.with_name("settings.json").read_bytes())
+        record = _record_beside(path)
         if record["format_version"] != 1:
             return text
         former = _unwritten_params(record)
@@ -108,6 +108,7 @@ def config(path: Path, text: str) -> str:
             former[f"{json.dumps(name)}.metric"] = metric
     except (OSError, ValueError, KeyError, TypeError):  # It is no run's, or that is refused later.
         return text
+    text = _with_line_ends_spelt_out(text)
     unstated = [key for key in former if not re.search(rf"(?m)^{re.escape(key)}\b", text)]
     return text + "".join(f"\n{key} = {json.dumps(former[key])}" for key in unstated)
 
@@ -200,6 +201,26 @@ class Inheritance:
 def is_inherited(key: str, former_key: str | None) -> bool:
     """Whether a stored key is that former key. A probe's goes on with a digest of its weights."""
     return former_key is not None and key.startswith(former_key) and not key.endswith(_UNCHECKED)
+
+
+def _record_beside(params: Path) -> State:
+    """A run's settings.json. If that is lost, results.json has its tasks' settings too."""
+    if (record := params.with_name("settings.json")).exists():
+        return dict(json.loads(record.read_bytes()))
+    stored = json.loads(params.with_name("results.json").read_bytes())
+    tasks = {name: entry["settings"] for name, entry in stored["tasks"].items()}
+    return {"format_version": stored["format_version"], "tasks": tasks}
+
+
+def _with_line_ends_spelt_out(text: str) -> str:
+    """Format 1 wrote a template such as `"Q:\\nIs"` in a way that is now taken for a Windows path,
+    and refused."""
+    codes = {"\\t": "\\u0009", "\\n": "\\u000a", "\\r": "\\u000d"}
+
+    def spelt_out(string: re.Match[str]) -> str:
+        return re.sub(r"\\.", lambda escape: codes.get(escape[0], escape[0]), string[0])
+
+    return re.sub(r'"(?:[A-Za-z]:|\.\.?)\\(?:\\|[tnr"])(?:[^"\\\n]|\\.)*"', spelt_out, text)
 
 
 def _coded_across_groups(task_settings: State) -> bool:
@@ -343,6 +364,8 @@ def _entry(entry: State, rows: list[State]) -> None:
         entry["settings"] |= {"label_case": "keep", "missing_labels": []}
     if "mask_rest_of_word" in entry["settings"]:
         entry["settings"] |= {"prompt_column": None, "where": None, "group_column": None}
+    if entry.get("loss") == "softmax" and any("mcc" in row["metrics"] for row in rows):
+        entry["metric_variants"] = {"mcc": "over all cells"}
     entry.setdefault("checksums", {})
     entry["model_key"] = bytes_checksum(os.fsencode(entry.get("model", "")))
 

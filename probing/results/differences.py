@@ -45,7 +45,9 @@ def compare_scores(runs: Sequence[Results]) -> tuple[Gap | None, list[str]]:
     alone has an undefined score.
 
     Seeds are paired in their order, so that runs which differ in their seed can be compared.
+    The `unlike_metrics` are left out.
     """
+    unlike = unlike_metrics(runs)
     tables = [_by_place(run) for run in runs]
     widest, unmatched = None, []
     for place in dict.fromkeys(place for table in tables for place in table):
@@ -54,13 +56,24 @@ def compare_scores(runs: Sequence[Results]) -> tuple[Gap | None, list[str]]:
             unmatched.append(place)
             continue
         # A code's length is compared as its compression, which is on a score's scale.
-        for metric in sorted(rows[0]["metrics"].keys() - {"codelength_bits"}):
+        left_out = {"codelength_bits", *unlike.get(rows[0]["task"], ())}
+        for metric in sorted(rows[0]["metrics"].keys() - left_out):
             values = [row["metrics"][metric] for row in rows if metric in row["metrics"]]
             if None in values:
                 unmatched += [place] if len(set(values)) > 1 else []
             elif widest is None or max(values) - min(values) > widest.size:
                 widest = Gap(max(values) - min(values), f"{metric} of {place}")
     return widest, unmatched
+
+
+def unlike_metrics(runs: Sequence[Results]) -> dict[str, list[str]]:
+    """By task, the metrics that the runs define in different ways."""
+    unlike = {}
+    for name in runs[0].tasks:
+        entries = [run.tasks[name] for run in runs if name in run.tasks]
+        if metrics := differing([entry.get("metric_variants", {}) for entry in entries]):
+            unlike[name] = list(metrics)
+    return unlike
 
 
 def layer_name(layer: int | str) -> str:

@@ -34,6 +34,11 @@ def metrics(rows):
     return {(row["task"], row["condition"], row["layer"]): row["metrics"] for row in rows}
 
 
+def but_mcc(rows):
+    """Saved rows keep an `mcc` that is defined otherwise."""
+    return {key: values | {"mcc": None} for key, values in metrics(rows).items()}
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_field_of_every_row_opens(name, root):
     folder = root / "runs/my-experiment" / name
@@ -60,22 +65,22 @@ def test_its_command_gives_what_a_new_folder_gets_and_keeps_the_old_scores(name,
 def test_a_trained_encoder_is_not_trained_again(root, monkeypatch):
     stored = stored_rows(root / "runs/my-experiment/tuned")
     done = watch_work(monkeypatch)
-    assert metrics(probing.run(**arguments("tuned", root)).results) == metrics(stored)
+    assert but_mcc(probing.run(**arguments("tuned", root)).results) == but_mcc(stored)
     assert done == []
 
 
 def test_a_probe_without_a_checksum_is_not_trusted(root):
     path = root / "runs/my-experiment/borrowed/probes/t/layer1_seed1234.safetensors"
-    before = metrics(probing.load_results(path.parents[2]).results)
+    before = but_mcc(probing.load_results(path.parents[2]).results)
     path.write_bytes(path.read_bytes()[:-150] + bytes(150))
-    assert metrics(probing.run(**arguments("borrowed", root)).results) == before
+    assert but_mcc(probing.run(**arguments("borrowed", root)).results) == before
 
 
 def test_another_run_scores_its_probes_as_they_are(root):
     folder = root / "runs/my-experiment/borrowed"
     only_scoring = {"load_eval_checkpoint": folder, "do_target_task_training": 0, "run_name": "new"}
     scored = probing.run(**arguments("borrowed", root) | only_scoring)
-    assert metrics(scored.results) == metrics(stored_rows(folder))
+    assert but_mcc(scored.results) == but_mcc(stored_rows(folder))
     assert not any("other training" in notice for notice in scored.tasks["t"]["notices"])
 
 

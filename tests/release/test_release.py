@@ -16,9 +16,12 @@ from probing.encoder.encoder import Encoder
 from probing.encoder.tokenizer import load_tokenizer
 from probing.experiment.folder import is_entry_intact
 from probing.files import upgrade
+from probing.hocon.parse import read
 from probing.probes.saved import SavedProbe
+from probing.results.differences import compare_scores
 from probing.training.learner import Learner
 from scripts.record_release import FOLDER, ROOT_MARK, interface, sign_again
+from tests.hocon.test_hocon import plain
 from tests.work import forbid_work
 
 
@@ -90,6 +93,18 @@ def test_a_finished_run_is_not_repeated(finished, monkeypatch):
     assert not (finished / "superseded").exists()
 
 
+def mcc_of_classes(row):
+    """Gorodkin's formula, from a saved row's scores by label. Its own `mcc` is over all cells."""
+    gold, recall, precision = (
+        np.array([label[key] for label in row["per_label"].values()])
+        for key in ("n", "recall", "precision")
+    )
+    hits, n = gold * recall, row["n"]
+    predicted = hits / precision
+    spread = np.sqrt((n**2 - predicted @ predicted) * (n**2 - gold @ gold))
+    return (hits.sum() * n - predicted @ gold) / spread
+
+
 @pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
 def test_old_probes_are_scored_anew_without_training(finished, monkeypatch):
     before = probing.load_results(finished)
@@ -97,7 +112,8 @@ def test_old_probes_are_scored_anew_without_training(finished, monkeypatch):
     forbid_work(monkeypatch)
     for _ in range(2):  # The second finds today's results beside the old probes.
         after = probing.run(finished / "params.conf")
-        assert [row["metrics"] for row in after.results] == [r["metrics"] for r in before.results]
+        for new, old in zip(after.results, before.results, strict=True):
+            assert new["metrics"] == old["metrics"] | {"mcc": pytest.approx(mcc_of_classes(old))}
     assert not (finished / "superseded").exists()
 
 
@@ -118,8 +134,9 @@ def test_old_files_do_not_stand_for_what_has_changed(samples, finished, change):
     before = probing.load_results(finished)
     after = probing.run(finished / "params.conf", overrides)
     fresh = probing.run(finished / "params.conf", overrides, run_name="fresh")
-    scores = [[row["metrics"] for row in each.results] for each in (before, after, fresh)]
-    assert scores[0] != scores[1] == scores[2]
+    assert [row["metrics"] for row in after.results] == [row["metrics"] for row in fresh.results]
+    # Not by `mcc`, which differs in any case.
+    assert [row["f1"] for row in before.table()] != [row["f1"] for row in after.table()]
 
 
 @pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
@@ -167,7 +184,21 @@ def test_an_old_run_is_compared_with_a_new_one(finished, capsys):
     (row,) = probing.compare(finished, new)
     assert (row["difference"], row["p"]) == (0, 1)
     assert main(["compare", str(finished), str(new.folder), "--tolerance", "1e-6"]) == 0
-    assert "solver" not in capsys.readouterr().out  # nor any other setting that wasn't recorded
+    said = capsys.readouterr().out
+    assert "solver" not in said  # nor any other setting that wasn't recorded
+    assert "The runs define tags's mcc differently" in said
+
+
+def test_runs_that_define_mcc_alike_are_compared_by_it(finished):
+    one, other = probing.load_results(finished), probing.load_results(finished)
+    other.results[0]["metrics"]["mcc"] -= 0.25
+    assert compare_scores([one, other])[0].size == pytest.approx(0.25)
+
+
+def test_an_old_template_is_not_taken_for_a_path(finished):
+    with (finished / "params.conf").open("a") as file:
+        file.write("\n" r'template = "Q:\nIs \\n\t{text}"')
+    assert plain(read([finished / "params.conf"]))["template"] == "Q:\nIs \\n\t{text}"
 
 
 @pytest.mark.parametrize("samples", ["0.2.0"], indirect=True)
