@@ -144,8 +144,9 @@ def test_without_disk_space_the_encoder_runs_live_once_for_all_probes(
     assert caplog.text.count("the disk had no room") == 1
     assert caplog.text.count("will run live") == 1
     assert not list(tmp_path.glob("small/_cache/*/*.safetensors"))
-    # One epoch, four validations, two scored splits, and the best probe's errors.
-    assert len(encoded) == 60 + 4 * 20 + 2 * 20 + 20
+    # One epoch, four validations, two scored splits, and the best probe's errors. Cross-selection
+    # reads val to choose, for the one part without which a probe stops elsewhere, and to score.
+    assert len(encoded) == 60 + 4 * 20 + 2 * 20 + 20 + 3 * 20
     assert [r["metrics"] for r in live.results] == [r["metrics"] for r in stored.results]
 
 

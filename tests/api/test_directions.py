@@ -13,7 +13,7 @@ TEXT = "abc B def"
 
 def trained(linear, family="llama", rows=ROWS, **settings):
     given = {"model": decoders.model(family), "tokenizer": decoders.tokenizer()}
-    keywords = linear | given | {"tasks": tiny.sentences(rows, val=rows)} | settings
+    keywords = linear | given | {"tasks": tiny.sentences(rows, val=rows, overlap="keep")} | settings
     probe = probing.load_probe(probing.run(**keywords).folder, "t", cuda=-1, **given)
     return probe, given["model"], keywords
 

@@ -59,9 +59,11 @@ def test_print_gives_the_summary_without_colour_codes(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     run = generated_run(tasks=["pos", "[bold]ner"], analyses=[])
     lines = [" ".join(line.split()) for line in str(run).splitlines()]
-    assert lines[0] == "pos (* best on validation)"
+    assert lines[0] == (
+        "pos: test f1 0.8920 ± 0.0020 (95% interval 0.8820 to 0.9020); the best layer is 3"
+    )
+    assert "pos (* best on validation)" in lines
     assert "3 * 0.9020 ± 0.0020 0.8920 ± 0.0020" in lines
-    assert "95% interval of the best probe's test f1: 0.8820 to 0.9020" in lines
     assert "[bold]ner (* best on validation)" in lines
     assert "\x1b" not in str(run)
     assert "\n" not in repr(run)
@@ -82,6 +84,8 @@ def test_best_is_chosen_on_validation_and_reported_on_test():
         "value": pytest.approx(0.892),
         "interval": pytest.approx((0.882, 0.902)),
         "split": "test",
+        "cross_selected": False,
+        "optimistic": False,
     }
 
 
@@ -125,7 +129,7 @@ def test_compare_gives_mcnemars_test_of_the_best_layers(first, second, capsys):
     # Wald's interval for paired proportions, with a continuity correction:
     half_width = 1.96 * ((30 / TEXTS - 0.05**2) / TEXTS) ** 0.5 + 1 / TEXTS
     assert row == {
-        **{"task": "t", "metric": "accuracy", "split": "val", "optimistic": True, "remark": ""},
+        **{"task": "t", "metric": "accuracy", "split": "test", "optimistic": False, "remark": ""},
         **{"run": "b", "layer": 0, "value": 0.75},
         **{"reference_run": "a", "reference_layer": 1, "reference_value": 0.7},
         "difference": pytest.approx(0.05),
@@ -133,6 +137,8 @@ def test_compare_gives_mcnemars_test_of_the_best_layers(first, second, capsys):
         "high": pytest.approx(0.05 + half_width, abs=0.002),
         "p": pytest.approx(binomtest(10, 30).pvalue, abs=0.02),
     }
+    on_val = row | {"split": "val", "optimistic": True}
+    assert probing.compare(first, second, split="val") == [on_val]
     assert pd.DataFrame([row])["p"].dtype == float
     assert main(["compare", str(first.folder), str(second.folder)]) == 0
     cells = f"b layer 0 - a layer 1 +0.0500 {row['low']:+.4f} to {row['high']:+.4f} {row['p']:.3f}"

@@ -42,7 +42,9 @@ def test_missing_validation_set_is_a_seeded_share_with_no_text_on_both_sides(tmp
     train, val = texts(opened, "train"), texts(opened, "val")
     assert opened.splits == ("train", "val")
     assert "a seeded 10% of the training set" in opened.notices[0]
-    assert len(val) == 30 and sorted(train + val) == sorted(sentences)
+    # A tenth of each class is 15 rows, which takes 8 texts with their copies.
+    assert sorted(int(text.split()[1]) % 2 for text in val) == [0] * 16 + [1] * 16
+    assert sorted(train + val) == sorted(sentences)
     assert not set(train) & set(val)
     assert texts(corpus(tmp_path, "sentence", train="all.tsv"), "val") == val
     assert opened.digest("train") != opened.digest("val")

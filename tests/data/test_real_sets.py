@@ -47,7 +47,6 @@ def test_edge_counts(path, annotation, sentences, targets):
         ("rusenteval/gapping.txt", "val", 1_649),
         ("xprobe_en/*/va.txt", "val", 8 * 10_000 + 4_998),
         ("glue/WNLI/train.tsv", "train", 635),
-        ("glue/WNLI/test.tsv", "test", 146),
         ("glue/QNLI/dev.tsv", "val", 5_732),
     ],
 )
@@ -55,11 +54,17 @@ def test_sentence_counts(path, split, sentences):
     assert sum(1 for _ in records(path, "sentence", split)) == sentences
 
 
+def test_an_unlabelled_test_set_needs_no_key():
+    settings = DataSettings(train="glue/WNLI/train.tsv", test="glue/WNLI/test.tsv")
+    test = open_corpus("real", "sentence", settings, shared_data()).read("test")
+    assert [(record.label, bool(record.pair)) for record in test] == [(None, True)] * 146
+
+
 def test_dependencies_equal_jiants_conversion_which_lost_two_sentences():
     stem = "edge_json/ud_ewt_2.2/en_ewt-ud-dev"
     ours, theirs = (
-        Counter((r.words, r.targets) for r in records(f"{stem}.{ending}", annotation="deprel"))
-        for ending in ("conllu", "json")
+        Counter((r.words, r.targets) for r in records(f"{stem}.{ending}", annotation=annotation))
+        for ending, annotation in (("conllu", "deprel"), ("json", None))
     )
     [(words, targets)] = theirs - ours
     # jiant's script read a double backslash as a single one.

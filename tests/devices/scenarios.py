@@ -83,7 +83,8 @@ def write_data(folder):
         "values": block("sentence", "values.csv", label_type="real"),
         "mlm": block("mlm", "txt", max_seq_len=24, next_sentence=1, overlap="keep"),
         "qa": block("qa", "json", max_seq_len=12),
-        "mt": {"kind": "translation"} | {s: [f"{s}.src", f"{s}.tgt"] for s in _SIZES},
+        "mt": {"kind": "translation", "overlap": "keep"}
+        | {s: [f"{s}.src", f"{s}.tgt"] for s in _SIZES},
     }
 
 
@@ -312,7 +313,7 @@ def prepare(folder):
     tiny.tokenizer().save_pretrained(folder / "mlm")
     words = generator.choice(tiny.WORDS, (30, 7)).tolist()
     trees = [(each, random_heads(generator, 7), ["X"] * 7) for each in words]
-    blocks["trees"] = write_trees(folder / "trees.conllu", trees)["t"]
+    blocks["trees"] = write_trees(folder / "trees.conllu", trees)["t"] | {"overlap": "keep"}
     chats = [
         {"messages": [{"role": "user", "content": row["text"]}], "label": row["label"]}
         for row in decoders.statements(30, "NVA")
@@ -321,7 +322,8 @@ def prepare(folder):
     return blocks | {
         "depths": blocks["trees"] | {"annotation": "depth"},
         "folded": {"kind": "sentence", "train": "train.classes.csv", "folds": 3},
-        "chats": {"kind": "sentence", "train": chats, "val": chats, "pool_over": "user"},
+        "chats": {"kind": "sentence", "train": chats, "val": chats, "overlap": "keep"}
+        | {"pool_over": "user"},
         "agree": {"kind": "pairs", "val": pairs},
     }
 

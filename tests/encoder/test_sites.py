@@ -91,5 +91,6 @@ def test_a_signal_planted_in_one_head_is_found_there_alone(linear):
 
 
 def test_ranges_and_negative_layers(linear):
-    results = probing.run(**linear, tasks=tiny.sentences(ROWS, val=ROWS), layers="0-1,-1")
+    tasks = tiny.sentences(ROWS, val=ROWS, overlap="keep")
+    results = probing.run(**linear, tasks=tasks, layers="0-1,-1")
     assert list(tiny.scores(results, metric="accuracy")) == [0, 1, 3]

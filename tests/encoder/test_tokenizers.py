@@ -92,7 +92,8 @@ def saved(make, folder, **languages):
 def sentence_task(folder, **settings):
     rows = (f"{text},{i % 2}\n" for i, text in enumerate(SOURCES))
     (path := folder / "texts.csv").write_text("text,label\n" + "".join(rows))
-    task = {"kind": "sentence", "train": path, "val": path, "pool_type": "mean", **settings}
+    task = {"kind": "sentence", "train": path, "val": path, "overlap": "keep"}
+    task |= {"pool_type": "mean", **settings}
     return {"model": folder, "tasks": {"t": task}, "project_dir": folder / "runs", "cuda": -1}
 
 

@@ -20,8 +20,9 @@ from tests.decoders import statements
 
 
 def fitted(linear, train, **settings):
-    """The probe on layer 2, its vectors and their labels."""
-    keywords = linear | {"tasks": tiny.sentences(train, val=train[:9]), "layers": [2]} | settings
+    """The probe on layer 2 that is fitted on all the rows, their vectors and their labels."""
+    tasks = tiny.sentences(train, val=train[:9])
+    keywords = linear | {"tasks": tasks, "layers": [2], "overlap": "keep"} | settings
     probe = probing.load_probe(probing.run(**keywords).folder, "t", cuda=-1)
     vectors = probing.get_vectors("t", **keywords)
     return probe, vectors.layers[2].astype(np.float64), vectors.labels

@@ -85,7 +85,8 @@ def test_a_special_token_in_a_message_stays_text(linear):
     parts = "<s>user\na<", "e>b<e>\n<s>assistant\nc<e>\n"
     states = decoders.states(decoders.model(), [i for x in parts for i in tokenizer(x).input_ids])
     assert vectors(linear, rows)[0] == pytest.approx(states[:, -1], abs=1e-4)
-    notices = probing.run(**linear, tasks=tiny.sentences(rows, val=rows)).tasks["t"]["notices"]
+    tasks = tiny.sentences(rows, val=rows, overlap="keep")
+    notices = probing.run(**linear, tasks=tasks).tasks["t"]["notices"]
     assert any("<e>, which is read as plain text" in notice for notice in notices)
 
 

@@ -9,6 +9,7 @@ from probing import UserError
 from tests import tiny
 
 TRAIN = [tiny.tagged(["cat", "run"], "NV"), tiny.tagged(["walk", "dog"], "VN")] * 8
+VAL = [tiny.tagged(["dog", "run"], "NV")]
 
 
 @pytest.fixture
@@ -33,12 +34,15 @@ def test_a_target_far_beyond_the_models_limit_is_scored(edges):
     assert results.tasks["t"]["splits"]["val"]["windowed"] == 1
 
 
-def test_texts_that_training_has_too_are_reported(edges, caplog):
+def test_texts_that_training_has_too_are_left_out_of_it_and_reported(edges, caplog):
     new = tiny.tagged(["dog", "run"], "NV")
     others = [tiny.tagged(["dog", "run", f"w{n}"], "NVN") for n in range(4)]
     assert edges([new, *others]).tasks["t"]["notices"] == []
     (notice,) = edges([new, new, new, *others, TRAIN[0]]).tasks["t"]["notices"]
-    assert notice == "t: 1 of the 8 texts in val (12.5%) are in train too"
+    assert notice == (  # That text is in train 8 times, with 2 targets.
+        "t: 16 of the 32 rows of train are copies of scored rows or are in their groups, and so "
+        "neither fit nor choose the probes that score those"
+    )
     assert notice in caplog.text
 
 
@@ -76,7 +80,7 @@ def test_predictions_keep_the_users_records_in_order(edges):
         (TRAIN, TRAIN, {"label_type": "real"}, "'N' is not a finite number"),
         (TRAIN, TRAIN, {"layers": [3]}, "layers has 3, but the model's last layer is 2"),
         (TRAIN, TRAIN, {"transformers_max_layer": 5}, "last layer is 2"),
-        (TRAIN, TRAIN, {"classifier_span_pooling": "no.such.Class"}, "can't be imported"),
+        (TRAIN, VAL, {"classifier_span_pooling": "no.such.Class"}, "can't be imported"),
         (
             TRAIN,
             [{"text": "a b", "targets": [{"span1": [0, 1], "span2": [1, 2], "label": "N"}]}],
@@ -103,7 +107,7 @@ def test_pairs_and_an_unlabelled_test_set(run, tmp_path):
     rows = [f"{a}\t{b}\t{b}" for a in ("cat", "dog") for b in ("red", "blue")] * 8
     (tmp_path / "train.tsv").write_text("\n".join(["sentence1\tsentence2\tlabel", *rows]))
     (tmp_path / "test.tsv").write_text("sentence1\tsentence2\ncat\tblue\ncat\tred\n")
-    files = {"train": "train.tsv", "val": "train.tsv", "test": "test.tsv"}
+    files = {"train": "train.tsv", "val": "train.tsv", "test": "test.tsv", "overlap": "keep"}
     results = run(
         tasks={"t": {"kind": "sentence", **files}},
         **{
@@ -121,7 +125,7 @@ def test_pairs_and_an_unlabelled_test_set(run, tmp_path):
 
 def test_real_values_on_any_scale(edges):
     train = [tiny.tagged(["cat", "dog", "run"], [1e6 + 10, 1e6 + 20.5, 1e6 + 60])] * 16
-    results = edges(train[:2], train, label_type="real", max_epochs=200)
+    results = edges(train[:2], train, label_type="real", max_epochs=200, overlap="keep")
     metrics = results.results[0]["metrics"]
     assert metrics["pearson"] > 0.999
     assert metrics["mse"] < 5

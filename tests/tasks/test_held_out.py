@@ -94,8 +94,16 @@ def test_one_text_in_both_held_out_splits_chooses_nothing(build, tmp_path, kind)
 
 
 @pytest.mark.parametrize("task", [texts.QA, texts.TRANSLATION], ids=lambda t: t["kind"])
-def test_every_kind_refuses_a_test_set_that_is_another_split(bert, data_dir, task):
-    model = texts.NEW_TRANSFORMER | {"tokenizer": "MODEL"} if task is texts.TRANSLATION else {}
+def test_every_kind_refuses_a_test_set_that_is_another_split(bert, data_dir, tmp_path, task):
+    model = {}
+    if task is texts.TRANSLATION:
+        model = texts.NEW_TRANSFORMER | {"tokenizer": "MODEL"}
+        # The shared files' splits have sentences in common, which would be refused first.
+        for split, first in ("train", 0), ("val", 10):
+            paths = [tmp_path / f"{split}.{side}" for side in ("src", "tgt")]
+            for path in paths:
+                path.write_text("".join(f"w{n} w{n + 1}\n" for n in range(first, first + 8)))
+            task = task | {split: paths}
     for other in "train", "val":
         settings = dump(model | {"t": task | {"test": task[other]}})
         targets = tiny.task_and_probe(bert, data_dir, "t", settings)[0].targets

@@ -18,6 +18,7 @@ def start(run, tmp_path):
     rows = [f"{text},{label}" for text, label in zip(TEXTS, LABELS, strict=True)]
     (tmp_path / "a.csv").write_text("\n".join(["text,label", *rows]))
     task = {"kind": "sentence", "train": tmp_path / "a.csv", "val": tmp_path / "a.csv"}
+    task["overlap"] = "keep"
     quick = {"classifier": "log_reg", "lr": 0.1, "max_epochs": 6}
     return lambda **settings: run(tasks={"t": task}, **quick | settings)
 

@@ -51,7 +51,7 @@ def test_vectors_built_from_the_trees_give_them_back(linear, tmp_path, annotatio
             row[[j for j in ancestors(heads, i) if heads[j]]] = 1
         sentences.append((words, heads, ["X"] * 9))
     tasks = write_trees(tmp_path / "a.conllu", sentences)
-    tasks["t"]["annotation"] = annotation
+    tasks["t"] |= {"annotation": annotation, "overlap": "keep"}
     given = {"model": network, "tokenizer": tiny.tokenizer()}
     results = probing.run(**linear | given, tasks=tasks, layers=[0], analyses=["baselines"])
     metric = "uuas" if annotation == "distance" else "root_accuracy"
