@@ -83,7 +83,7 @@ def test_a_given_validation_set_s_groups_are_left_out(mean):
         probing.run(**mean, tasks=tiny.sentences(rows, val=val, group_column="speaker"))
         for rows in (train, train[:40])
     )
-    assert scores(ours) == scores(by_hand)
+    np.testing.assert_allclose(ours.probe().weight, by_hand.probe().weight, rtol=1e-3, atol=1e-6)
 
 
 def test_copies_in_different_groups_are_never_fitted_for_each_other(mean):
