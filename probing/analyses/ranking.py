@@ -42,14 +42,14 @@ class Ranking(Analysis):
         for seed in self.setup.seeds:
             for partition in self.setup.splitter.partitions(seed):
                 for reading in self.setup.readings if partition.scored else ():
-                    yield from self._refits(reading, seed, partition)
+                    yield from self._refits(reading, seed, partition.without_parts)
 
     def rows(self, jobs: Sequence[Job], outcomes: Outcomes) -> Iterator[Measure]:
         for measure in self.setup.measure(jobs, outcomes):
             label = measure.label
             if label.condition == _TOP:
                 # With folds each has its own order, and the row lists that of all the rows.
-                on_all_rows = self.setup.splitter.partitions(label.seed)[0]
+                on_all_rows = self.setup.splitter.partitions(label.seed)[0].without_parts
                 order = outcomes[self._orders[label.site, on_all_rows].key].weights["order"]
                 top = order[: dict(label.details)["k"]].tolist()
                 measure = measure._replace(fields={"features": top})

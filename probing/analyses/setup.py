@@ -1,7 +1,7 @@
 """One task's plain probes as an analysis sees them, and the way to make more like them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
@@ -104,7 +104,7 @@ class Setup:
             solver = "sgd"
         if label.condition != PLAIN and fields.get("series") != MAIN_SERIES:
             # Only plain probes are cross-selected, and others in their series share their batches.
-            partition = replace(partition, parts=None)
+            partition = partition.without_parts
         return Job.of(
             partition,
             self.features(change),

@@ -61,6 +61,10 @@ class Partition:
     """If the rows that choose are scored too: the part, from 0, that each of them is in. A plain
     probe's outcome then also has what would have been chosen without each part."""
 
+    @cached_property
+    def without_parts(self) -> "Partition":
+        return self if self.parts is None else replace(self, parts=None)
+
 
 class Trial(NamedTuple):
     """A division of some folds' own training rows, by which those folds choose a place."""
