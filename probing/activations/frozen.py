@@ -25,6 +25,7 @@ from probing.core.site import LEXICAL, Site, whole_sites
 from probing.data.notices import log_notices
 from probing.devices.cpu import thread_pool
 from probing.devices.placement import Placement
+from probing.encoder.arithmetic import EQUAL_ATTENTION
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts, concatenate, sorted_batches
 from probing.encoder.lazy import derived
@@ -113,6 +114,13 @@ class Activations:
     def fingerprint(self) -> str:
         return self.encoder.fingerprint()
 
+    @property
+    def arithmetic(self) -> str:
+        """All that decides its vectors beside the fingerprint."""
+        attention = self.encoder.attention
+        unusual = "" if attention in EQUAL_ATTENTION else f", {attention}"
+        return self.placement.arithmetic + unusual
+
     @cached_property
     def _forward(self) -> Forward:
         return Forward(self.encoder.loaded, self.placement, self.dtype, self.residence)
@@ -138,8 +146,8 @@ class Activations:
 
     @cached_property
     def _store(self) -> Store:
-        key = digest(self.fingerprint, self.placement.precision, self.dtype)
-        return Store(self.cache_dir / key, self.name)
+        key = digest(self.fingerprint, self.arithmetic, self.dtype)
+        return Store(self.cache_dir / key, self.name, self.encoder.batching)
 
     def under(self, change: EncoderChange | None) -> "Activations":
         """Those of the changed encoder."""
@@ -234,10 +242,12 @@ class Activations:
         asked = [selections.index(request.selection) for request in missing]
         wants = np.zeros((len(distinct), len(selections)), bool)
         wants[places, np.repeat(asked, [len(request.texts) for request in missing])] = True
-        patterns, groups = np.unique(wants, axis=0, return_inverse=True)
+        # The store trusts no chunk with texts on both sides of a switch.
+        sides = self.encoder.batching.sides(texts.lengths[distinct])
+        patterns, groups = np.unique(np.column_stack([wants, sides]), axis=0, return_inverse=True)
 
         plans = []
-        for number, pattern in enumerate(patterns):
+        for number, pattern in enumerate(patterns[:, :-1]):
             group = texts.take(distinct[groups.ravel() == number])
             merged = _merge([s for s, wanted in zip(selections, pattern, strict=True) if wanted])
             sizes = self._forward.bytes_per_text(group.lengths, merged)

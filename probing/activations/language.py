@@ -21,6 +21,7 @@ from probing.core.edit import Edit
 from probing.core.ragged import length_mask, within_budget
 from probing.core.site import RESIDUAL
 from probing.devices.placement import Placement
+from probing.encoder.arithmetic import coarse_products
 from probing.encoder.editing import hook
 from probing.encoder.encoder import Encoder
 from probing.encoder.head import with_head
@@ -46,11 +47,18 @@ class LanguageModel:
         self._residence = residence
         self._tap = encoder.tap
         self._width = encoder.width
+        parameters = encoder.model.num_parameters()
+        has_room = not is_spread(encoder) and fits_in_fp32(parameters, placement.device)
+        deciding = [coarse] if (coarse := coarse_products(placement.device)) else []
+        if has_room and encoder.unrounded:  # widening its weights wouldn't undo their rounding
+            encoder = encoder.unrounded()
+            deciding.append(encoder.fingerprint(unique=False))
+        self.batching = encoder.batching
         self._encoder = own = sharing_weights(
             encoder, encoder.tokenizer, encoder.pieces, own_parameters=True
         )
         self.notices: list[str] = []
-        if not is_spread(own) and fits_in_fp32(own.model.num_parameters(), placement.device):
+        if has_room:
             own.float()
         if (dtype := own.model.dtype) != torch.float32:
             self.notices.append(
@@ -60,7 +68,7 @@ class LanguageModel:
         self.head_digest = digest_of(weight.float() for _, weight in weights_of(model))
         if not is_spread(model):
             model.to(dtype)
-        self.key = digest(self.head_digest, str(dtype))
+        self.key = digest(self.head_digest, str(dtype), *deciding)
         """With the encoder's fingerprint, all that decides its scores."""
         self._head_parts = list(model.children())
         setattr(model, model.base_model_prefix, own.model)
@@ -83,19 +91,19 @@ class LanguageModel:
         self._is_placed = False
 
     def agree(self, shortcut: Cloze, plain: Cloze) -> bool:
-        """Whether the model takes rows with two endings, and gives them the plain rows' scores."""
-        if self._encoder.batching.together != "all":
-            return False
+        """Whether the model takes rows with two endings, and gives them the scores that the plain
+        rows have, each alone."""
         try:
             found = self.log_probabilities(shortcut)
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
             return False
-        return np.allclose(found, self.log_probabilities(plain), **_TOLERANCE)
+        return np.allclose(found, self.log_probabilities(plain, alone=True), **_TOLERANCE)
 
-    def log_probabilities(self, cloze: Cloze) -> np.ndarray:
-        """The untouched model's, for each slot, in nats."""
+    def log_probabilities(self, cloze: Cloze, *, alone: bool = False) -> np.ndarray:
+        """The untouched model's, for each slot, in nats. If `alone`, each row has its own pass."""
         sums = np.zeros(cloze.slots)
-        for rows in self.batches(cloze, np.arange(len(cloze.ids))):
+        every = np.arange(len(cloze.ids))
+        for rows in every[:, None] if alone else self.batches(cloze, every):
             slots, values = self.answer(cloze, rows, ())
             np.add.at(sums, slots, values[0])
         return sums
@@ -118,7 +126,7 @@ class LanguageModel:
         reads = {"rows": wanted[0], "positions": wanted[1], "which": which, "gold": gold}
         tensors = {key: torch.tensor(each).long().flatten() for key, each in reads.items()}
         run = partial(self._run, self._inputs(cloze, rows), self._placement.move(tensors))
-        with self._encoder.batching.guarding(self._encoder.model):
+        with self.batching.guarding(self._encoder.model):
             passes = [run(None), *(self._edited(run, *edit) for edit in edits)]
         self._kept.clear()
         values = torch.stack(passes).cpu().numpy()
@@ -134,13 +142,13 @@ class LanguageModel:
         """Those questions, the longest first. The batches that remain after an interruption are
         the ones that would have come anyway."""
         placement = self._placement
-        together = self._encoder.batching.together
+        together = self.batching.together
         lengths = cloze.ids.lengths
         pieces = placement.encode_tokens or (_GPU_PIECES if placement.gpus else _CPU_PIECES)
         order = rows[np.argsort(-lengths[rows], kind="stable")]
-        alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)
+        kinds = self.batching.kinds(lengths[order])
+        parts = np.split(order, np.flatnonzero(np.diff(kinds)) + 1)
         budget = 1 if together == "none" else pieces
-        parts = [order] if together == "all" else alike
         return [batch for part in parts for batch in within_budget(lengths, part, budget)]
 
     def _inputs(self, cloze: Cloze, rows: np.ndarray) -> Batch:

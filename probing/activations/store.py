@@ -14,6 +14,7 @@ from probing.activations.chunk import Chunk, Selection
 from probing.activations.inventory import CHUNK_SUFFIX, mark_used
 from probing.core.site import Site
 from probing.data.notices import log_notices
+from probing.encoder.batching import Batching
 from probing.files.archive import DamagedArchiveError
 from probing.files.atomic import PARTIAL, remove
 from probing.notice_table import Notice
@@ -71,10 +72,11 @@ class StoredVectors:
 
 
 class Store:
-    def __init__(self, folder: Path, model_name: str) -> None:
+    def __init__(self, folder: Path, model_name: str, batching: Batching | None = None) -> None:
         """`model_name` is only for people to read; the folder's name is what identifies it."""
         self.folder = folder
         self._model_name = model_name
+        self._batching = batching or Batching()
         self._chunks: dict[Path, Chunk] = {}
         self._trusted: set[Path] = set()
 
@@ -89,7 +91,7 @@ class Store:
         chunk_of, row_of = np.full(len(keys), -1, np.int32), np.zeros(len(keys), np.int64)
         for path in sorted(self.folder.glob(f"*{CHUNK_SUFFIX}")):
             chunk = self._open(path)
-            if chunk is None or chunk.covering(wanted) is None:
+            if chunk is None or chunk.covering(wanted) is None or self._is_mixed(chunk):
                 continue
             # Equal texts stand together in `ordered`: fill in the first, and copy it below.
             places = np.searchsorted(ordered, chunk.keys).clip(max=len(keys) - 1)
@@ -140,6 +142,12 @@ class Store:
             except FileNotFoundError:
                 pass  # another process dropped it
         return self._chunks.get(path)
+
+    def _is_mixed(self, chunk: Chunk) -> bool:
+        """Whether it has texts on both sides of a switch. Only 0.2.0 and earlier wrote such chunks,
+        and let those texts share a pass."""
+        batching = self._batching
+        return bool(batching.switches) and len(np.unique(batching.sides(chunk.lengths))) > 1
 
     def _is_sound(self, chunk: Chunk) -> bool:
         if chunk.path in self._trusted or chunk.is_intact():

@@ -396,12 +396,13 @@ class TrainedProbe:
 
 
 def _as_trained(encoder: Encoder, saved: SavedProbe, path: Path) -> Encoder:
-    """The encoder, in the number type and with the numbering of layers that the probe was trained
-    on, if it is the probe's."""
-    if saved.described_encoder and encoder.fingerprint(unique=False) == saved.described_encoder:
-        log_notices([Notice.UNCHECKED_HOOKS()])
-        return encoder
-    for candidate in encoder, encoder.numbered_as_transformers():
+    """The encoder, in the number type and with the numbering of layers and the attention that the
+    probe was trained on, if it is the probe's."""
+    for candidate in encoder, encoder.numbered_as_transformers(), encoder.attending_as_given():
+        described = saved.described_encoder
+        if described and candidate.fingerprint(unique=False) == described:
+            log_notices([Notice.UNCHECKED_HOOKS()])
+            return candidate
         if candidate.fingerprint() == saved.encoder:
             return candidate
     if encoder.alterations.code or saved.described_encoder:
@@ -410,11 +411,11 @@ def _as_trained(encoder: Encoder, saved: SavedProbe, path: Path) -> Encoder:
             f"({', '.join(encoder.alterations.code) or 'it has none'}); give the model as it was"
         )
     dtype = encoder.model.dtype
-    if (
-        dtype != torch.float32
-        and (wide := deepcopy(encoder).float()).fingerprint() == saved.encoder
-    ):
-        return wide
+    if dtype != torch.float32:
+        wide = deepcopy(encoder).float()
+        for candidate in wide, wide.attending_as_given():
+            if candidate.fingerprint() == saved.encoder:
+                return candidate
     raise UserError(
         f"{path} was trained on other weights than this model's, which are {dtype}. If it is the "
         "run's checkpoint, load it in the type that the run had (dtype=torch.float32, unless the "

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from probing.core.world import SOLO, World, joined
 from probing.devices.memory import explaining_memory
 from probing.devices.settings import DeviceSettings
+from probing.encoder.arithmetic import coarse_products
 from probing.encoder.inputs import Batch
 from probing.encoder.spread import Spread, is_spread, move_around
 from probing.errors import UserError
@@ -67,6 +68,12 @@ class Placement:
         kind = "mps" if self.is_mps else "cuda"
         return torch.device(kind, self.gpus[0]) if self.gpus else torch.device("cpu")
 
+    @property
+    def arithmetic(self) -> str:
+        """For keys: the precision, and that of fp32 products if the caller has lowered it."""
+        coarse = coarse_products(self.device)
+        return f"{self.precision}, {coarse} products" if coarse else self.precision
+
     def alone(self) -> "Placement":
         """For work that isn't split: one device of this process."""
         return replace(self, gpus=self.gpus[:1], world=SOLO)
@@ -93,7 +100,12 @@ class Placement:
             return batch
         if self.is_mps:
             batch = {k: v.float() if v.dtype == torch.float64 else v for k, v in batch.items()}
-        return {key: value.to(self.device, non_blocking=True) for key, value in batch.items()}
+        return {key: self.send(value) for key, value in batch.items()}
+
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A copy on the device. Apple's GPU is waited for, since it would read the source later,
+        when that may have been freed."""
+        return tensor.to(self.device, non_blocking=not self.is_mps)
 
     def fetch(self, tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
         """Begin a copy to the host. What this returns waits for it, and gives it."""
@@ -169,7 +181,8 @@ def spread_of(settings: DeviceSettings, placement: Placement, folder: Path) -> S
     def plain(text: str) -> str | int:
         return int(text) if text.isdecimal() else text
 
-    limits = {plain(key): plain(size) for key, size in (settings.max_memory or {}).items()}
+    # In capitals, as accelerate takes a small b for bits.
+    limits = {plain(key): plain(size.upper()) for key, size in (settings.max_memory or {}).items()}
     if not limits:  # only the GPUs that `cuda` names
         usable = ("mps",) if placement.is_mps else ("cpu", *placement.gpus)
         limits = {key: size for key, size in get_max_memory().items() if key in usable}

@@ -44,7 +44,7 @@ class DeviceSettings(Settings):
     def _read_limits(cls, value: Any) -> Any:
         limits = flattened(value, "{ 0 = 20GiB, cpu = 60GiB }")
         for device, size in (limits or {}).items():
-            is_size = re.fullmatch(r"\d+|[\d.]+[KMG]i?B", str(size), re.IGNORECASE)
+            is_size = re.fullmatch(r"\d+|(\d+\.?\d*|\.\d+)[KMG]i?B", str(size), re.IGNORECASE)
             if not (is_size and re.fullmatch(r"\d+|cpu|mps|disk", device)):
                 raise ValueError("should give a GPU's id or cpu a size, such as 20GiB or 500MB")
         return limits

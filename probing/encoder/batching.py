@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -18,14 +19,31 @@ class Batching:
     """Which texts may share a forward pass."""
     rebuilds: bool = False
     """Whether a pass may replace the model's modules, as BigBird's does on a short text."""
+    switches: tuple[int, ...] = ()
+    """The model runs in another way if a pass is longer than one of these, so texts on the two
+    sides of one never share a pass."""
+
+    def sides(self, lengths: np.ndarray) -> np.ndarray:
+        """For each length, how many of the `switches` it is beyond."""
+        return np.searchsorted(self.switches, lengths)
+
+    def kinds(self, lengths: np.ndarray) -> np.ndarray:
+        """A number for each length. Texts whose numbers differ never share a pass."""
+        return self.sides(lengths) if self.together == "all" else lengths
+
+    def takes_whole(self, width: int) -> bool:
+        """Whether any batch that is padded to this width can be one pass."""
+        return self.together == "all" and all(width <= switch for switch in self.switches)
 
     def groups(self, mask: torch.Tensor) -> list[tuple[torch.Tensor, int]]:
         """The rows of each pass, and their length. The longest come first, so that a model that
         rebuilds itself for short texts need be put back only once."""
-        lengths = mask.sum(dim=1).clamp(min=1)
+        lengths = mask.sum(dim=1).clamp(min=1).cpu().numpy()
+        kinds = self.kinds(lengths)
         found = []
-        for length in lengths.unique().flip(0).tolist():
-            rows = (lengths == length).nonzero()[:, 0]
+        for kind in np.unique(kinds)[::-1]:
+            rows = torch.from_numpy(np.flatnonzero(kinds == kind)).to(mask.device)
+            length = int(lengths[kinds == kind].max())
             parts = rows.split(1) if self.together == "none" else [rows]
             found += [(part, length) for part in parts]
         return found
@@ -34,9 +52,9 @@ class Batching:
         self, model: nn.Module, run: Callable[[Batch], list[torch.Tensor]], inputs: Batch
     ) -> list[torch.Tensor]:
         """What `run` returns, [batch, pieces, width] each. It calls `model`."""
-        if self.together == "all":
-            return run(inputs)
         mask = inputs["attention_mask"]
+        if self.takes_whole(mask.shape[1]):
+            return run(inputs)
         groups = self.groups(mask)
         with self.guarding(model):
             parts = [run(select(inputs, *group)) for group in groups]

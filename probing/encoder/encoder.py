@@ -1,6 +1,6 @@
 """A pretrained model as a source of layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -14,6 +14,7 @@ from torch import nn
 from probing.core.site import HEADS, LEXICAL, RESIDUAL, Site
 from probing.encoder import sublayers, towers
 from probing.encoder.alterations import Alterations, process_wide_patches
+from probing.encoder.arithmetic import has_soft_cap, keep_soft_cap
 from probing.encoder.editing import residual_tap
 from probing.encoder.inputs import Batch
 from probing.encoder.memo import Memos
@@ -67,7 +68,12 @@ class Encoder(nn.Module):
             )
         self.origins = origins
         """Newest first; none for a model from scratch that nothing has trained yet."""
+        self.unrounded: Callable[[], Encoder] | None = None
+        """If its weights were rounded to half precision on loading, this loads them in fp32."""
         self.model = model.eval()
+        self._given_attention = model.config._attn_implementation
+        self._is_capped = has_soft_cap(model)
+        keep_soft_cap(model)
         for _, table in fixed_tables(model):
             table.requires_grad_(False)
         self.tokenizer = tokenizer
@@ -87,6 +93,11 @@ class Encoder(nn.Module):
     def loaded(self) -> "Encoder":
         """Itself. A `LazyEncoder` gives the one that it stands for."""
         return self
+
+    @property
+    def attention(self) -> str:
+        """transformers' name for the code that computes it."""
+        return self.model.config._attn_implementation
 
     @property
     def tower_name(self) -> str:
@@ -127,6 +138,15 @@ class Encoder(nn.Module):
         number_as_transformers(encoder.backbone)
         encoder._found = replace(self._found, stops_early=False, is_renumbered=False)
         encoder._residual_taps = {}
+        return encoder
+
+    def attending_as_given(self) -> "Encoder":
+        """The same model with the attention that it came with, even if that leaves out its cap."""
+        if not self._is_capped:
+            return self
+        encoder = self.copy()
+        encoder.model.set_attn_implementation(self._given_attention)
+        encoder._is_capped = False
         return encoder
 
     def _with_pieces(self, pieces: PieceEncoder) -> "Encoder":
@@ -226,6 +246,8 @@ class Encoder(nn.Module):
             altered.append("unpadded")
         if self._found.is_renumbered:
             altered.append("renumbered")
+        if self._is_capped:
+            altered.append("capped")
         return digest_of(chain([config, vars(self.windows)], weights, altered))
 
     def inputs(self, batch: Batch) -> Batch:

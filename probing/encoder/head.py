@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from probing.encoder.arithmetic import keep_soft_cap
 from probing.encoder.batching import gather, select
 from probing.encoder.encoder import Encoder, anchor_replica, in_pooler
 from probing.encoder.inputs import Batch
@@ -27,6 +28,7 @@ class PretrainedHead(TaskModule):
         super().__init__()
         with quiet():
             self.model, missing = with_head(auto, encoder)
+        keep_soft_cap(self.model)
         self.batching = encoder.batching
         # A pooler is kept with the head, as a saved encoder may go without one.
         shared = {id(p) for name, p in encoder.model.named_parameters() if not in_pooler(name)}
@@ -60,7 +62,7 @@ class PretrainedHead(TaskModule):
         """With `wanted`, a mask over the positions, logits over the vocabulary are worked out only
         there, as [wanted, vocabulary], if the texts can share a pass."""
         anchor_replica(self.model)
-        if self.batching.together != "all":
+        if not self.batching.takes_whole(inputs["input_ids"].shape[1]):
             return self._run_in_groups(inputs, options)
         token = _wanted.set(wanted)
         try:
@@ -69,7 +71,7 @@ class PretrainedHead(TaskModule):
             _wanted.reset(token)
 
     def _run_in_groups(self, inputs: Batch, options: dict[str, Any]) -> Any:
-        """All of the model's logits, from passes without padding."""
+        """All of the model's logits, from a pass for each group of texts that can share one."""
         groups, outputs = self.batching.groups(inputs["attention_mask"]), []
         targets = {key: each for key, each in options.items() if isinstance(each, torch.Tensor)}
         with self.batching.guarding(self.model):

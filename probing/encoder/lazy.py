@@ -11,6 +11,7 @@ import huggingface_hub
 import torch
 
 from probing.encoder.alterations import Alterations, patches_of
+from probing.encoder.batching import Batching
 from probing.encoder.encoder import Encoder
 from probing.encoder.loading import IN_MEMORY, device_memory, load_encoder
 from probing.encoder.memo import Memos
@@ -33,6 +34,9 @@ class LazyEncoder:
         self._fingerprint, self._load, self.memos = facts["fingerprint"], load, memos
         self.depth, self.widths, self.notices = facts["depth"], facts["widths"], facts["notices"]
         self.windows, self.alterations = Windows(**facts["windows"]), Alterations()
+        self.attention = facts["attention"]
+        together, rebuilds, *switches = facts["batching"]
+        self.batching = Batching(together, rebuilds, tuple(switches))
 
     def fingerprint(self, *, unique: bool = True) -> str:
         return self._fingerprint
@@ -106,7 +110,9 @@ def _remember(encoder: Encoder, memos: Memos) -> Encoder:
         facts = {key: getattr(encoder, key) for key in ("depth", "widths", "notices")}
         facts |= {"fingerprint": encoder.fingerprint(), "windows": vars(encoder.windows)}
         facts["classes"] = [(kind.__module__, kind.__name__) for kind in kinds]
-        facts["attention"] = encoder.model.config._attn_implementation
+        facts["attention"] = encoder.attention
+        batching = encoder.batching
+        facts["batching"] = [batching.together, batching.rebuilds, *batching.switches]
         memos.keep(facts, "encoder")
         encoder.memos = memos
     return encoder

@@ -79,6 +79,8 @@ def load_encoder(
         encoder = Encoder(model, tokenizer, [origin])
     encoder.alterations.described += [apart] if apart else []
     encoder.notices += notices
+    if dtype != torch.float32:
+        encoder.unrounded = lambda: load_encoder(settings)
     if frozen_precision == "auto" and dtype != torch.float32:
         encoder.notices.append(Notice.WEIGHTS_IN_BF16())
     return encoder

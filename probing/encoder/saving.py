@@ -62,6 +62,8 @@ def load_weights(encoder: Encoder, saved: SavedWeights, folder: Path) -> Encoder
             "as `tokenizer` too"
         )
     encoder = deepcopy(encoder)
+    if unrounded := encoder.unrounded:
+        encoder.unrounded = lambda: load_weights(unrounded(), saved, folder)
     encoder.origins = [origins.saved(str(folder.resolve())), *encoder.origins]
     for module, weights in (encoder.model, saved.model), (encoder.backbone, saved.backbone):
         if _shapes(module.state_dict()) == _shapes(weights) and _heads(encoder) == saved.heads:

@@ -1,11 +1,12 @@
 """What a model is like, found by a few passes over tiny texts, so no list of models is needed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from probing.encoder import sites, towers
+from probing.encoder.arithmetic import coarse_products, rotary_switches
 from probing.encoder.batching import Batching, restored, select
 from probing.encoder.inputs import Batch
 from probing.encoder.library import one_line
@@ -85,6 +86,9 @@ def _examine(model: Any, name: str, tokenizer: Any, pieces: PieceEncoder, rebuil
         batching = Batching("one length", rebuilt())
     else:
         batching = _batching(tower, long, padded, length, causal)
+    # No tiny text reaches these, so they are read from the config.
+    switches = rotary_switches(towers.text_config(config))
+    batching = replace(batching, switches=tuple(each for each in switches if each < limit))
     steps = towers.lexical_steps(tower, short["input_ids"])
     widths = [s.shape[-1] for s in (*expected, towers.lexical(tower, steps, short["input_ids"]))]
     stops_early = sites.install_hooks(tower, short, expected)
@@ -122,7 +126,7 @@ def _batching(
     """`padded` has the states of `inputs`, whose second row has `length` pieces, then padding."""
     dtype = towers.word_embeddings(tower).weight.dtype
     tolerance, layers = _TOLERANCE, len(padded)
-    if dtype.itemsize < 4 or torch.backends.cuda.matmul.fp32_precision == "tf32":
+    if dtype.itemsize < 4 or coarse_products(inputs["input_ids"].device):
         # Coarse rounding grows with depth, and would be taken for an effect of padding.
         if causal:
             return Batching()

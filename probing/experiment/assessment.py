@@ -90,7 +90,7 @@ class Assessment(ABC):
         fingerprint = self.model and self.model.fingerprint
         splits = {split: examples.digest() for split, examples in self.task.splits.items()}
         head = self.head.model_dump(mode="json", exclude={"breakdowns"})
-        return digest(self.config.kind, fingerprint, self.placement.precision, splits, head)
+        return digest(self.config.kind, fingerprint, self.placement.arithmetic, splits, head)
 
     @cached_property
     def key(self) -> str:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from probing.activations.cloze import Cloze, Question, continuations, masked
+from probing.activations.cloze import Cloze, Question, continuations, left_to_right, masked
 from probing.core.ragged import RaggedBuilder, common_length
 from probing.core.scoring import Schema, SplitScore
 from probing.data.corpus import Corpus
 from probing.data.fields import groups_of
 from probing.data.records import SentenceRecord
+from probing.encoder.batching import Batching
 from probing.encoder.chat import TODAY, Markup
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
@@ -30,8 +31,9 @@ from probing.training.task import ScoredTask
 if TYPE_CHECKING:  # transformers' models are slow to import
     from probing.activations.language import LanguageModel
 
-_TRIED = 4
-"""So many of the longest pairs show whether the model can take both sentences in one row."""
+_EXTREME, _DRAWN = 2, 4
+"""How many pairs of each extreme, and how many at random, show whether the model can take both
+sentences in one row."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,7 @@ class Preference(Behaviour):
     def questions(self, model: "LanguageModel") -> Cloze:
         pairs = self.pairs
         if self.mask_id is None:
-            longest = pairs.take(np.argsort(-pairs.lengths, kind="stable")[:_TRIED])
-            joined = model.agree(_endings(longest, True, True), _endings(longest, False, True))
-            return _endings(pairs, joined, self.whole)
+            return _endings(pairs, model.batching, _can_join(pairs, model), self.whole)
         firsts, _ = self._distinct_sentences
         questions = (
             question
@@ -258,12 +258,44 @@ class PairsTask(ScoredTask[Pairs]):
         return pieces.encode_with_words(text)
 
 
-def _endings(pairs: Pairs, joined: bool, whole: bool) -> Cloze:
+def _can_join(pairs: Pairs, model: "LanguageModel") -> bool:
+    """Whether a sample of the pairs scores the same with both endings in one row as apart."""
+    batching = model.batching
+    if not batching.takes_whole(int((pairs.good.lengths + pairs.bad.lengths).max())):
+        return False
+    sample = pairs.take(_audited(pairs))
+    joined = _endings(sample, batching, joined=True, whole=True)
+    return model.agree(joined, _endings(sample, batching, joined=False, whole=True))
+
+
+def _audited(pairs: Pairs) -> np.ndarray:
+    """The shortest pair, the longest ones, some at random, and those in which one ending has the
+    most chances to leak into the other, as it does through a convolution or a recurrent layer.
+
+    A sentence's last piece is never an input. So long pairs may have no ending to leak, and would
+    pass in any model.
+    """
+    shared = np.array(
+        [common_length(pairs.good.ids[i], pairs.bad.ids[i]) for i in range(len(pairs))]
+    )
+    first, second = ((side.lengths - shared - 1).clip(min=0) for side in (pairs.good, pairs.bad))
+    by_chances = np.argsort(first * second, kind="stable")
+    by_length = np.argsort(pairs.lengths, kind="stable")
+    drawn = np.random.default_rng(0).permutation(len(pairs))[:_DRAWN]
+    return np.unique([by_length[0], *by_length[-_EXTREME:], *by_chances[-_EXTREME:], *drawn])
+
+
+def _endings(pairs: Pairs, batching: Batching, joined: bool, whole: bool) -> Cloze:
     questions = []
     for i in range(len(pairs)):
         good = pairs.good.ids[i].tolist()
         bad = pairs.bad.ids[i].tolist()
         assert pairs.good.type_ids is not None
         start = int((pairs.good.type_ids[i] < 0).sum())
-        questions += continuations(good, bad, 3 * i, joined=joined, whole=whole, start=start)
+        if batching.switches and max(len(good), len(bad)) > batching.switches[0] and good != bad:
+            # A sentence's whole length decides how even the common prefix is read.
+            for slot, ids in enumerate((good, bad), 3 * i):
+                questions.append(left_to_right(ids, slot, start)._replace(ids=ids))
+        else:
+            questions += continuations(good, bad, 3 * i, joined=joined, whole=whole, start=start)
     return Cloze.of(questions, 3 * len(pairs))

@@ -50,7 +50,7 @@ class Recipe:
         grids = self.solving.lr_grid, self.solving.l2_grid
         start = self.start and digest(*self.start.weights.values())
         schema = dict(self.task.schema)
-        numerics = self.view.dropout, self.placement.precision
+        numerics = self.view.dropout, self.placement.arithmetic
         return digest(self.structure, schema, head, numerics, training, grids, start)
 
     def build(self, reading: Reading, seed: int, encoder: Any, *, frozen: bool) -> TaskModule:

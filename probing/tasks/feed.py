@@ -62,7 +62,7 @@ class VectorFeed(HeadFeed):
         batch = self.placement.move(batch)
         for part in self._vectors:
             vectors = part.read(texts.ravel(), positions.ravel())
-            vectors = vectors.to(self.placement.device, non_blocking=True).unflatten(0, texts.shape)
+            vectors = self.placement.send(vectors).unflatten(0, texts.shape)
             for site, its_vectors in zip(part.sites, vectors.unbind(dim=2), strict=True):
                 batch[site.name] = its_vectors
         return batch

@@ -59,7 +59,7 @@ class PooledFeatures(HeadFeatures):
     @cached_property
     def key(self) -> str:  # type: ignore[override]
         run = self.unchanged
-        encoder = run.fingerprint, repr(self.change), run.placement.precision, run.dtype
+        encoder = run.fingerprint, repr(self.change), run.arithmetic, run.dtype
         examples = self.examples
         targets = examples.texts.keys, examples.spans, examples.targets.offsets
         return digest(encoder, self.task.pooling, self.pooling.name, *targets)

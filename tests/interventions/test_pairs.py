@@ -7,6 +7,8 @@ import torch
 import transformers as hf
 
 import probing
+from probing.activations.language import LanguageModel
+from probing.encoder import loading
 from tests import decoders, tiny
 
 PAIRS = [
@@ -68,6 +70,62 @@ def test_a_masked_model_sums_each_piece_masked_in_turn(linear, tmp_path, rest_of
 
 def test_half_precision_leaves_the_scores_alone(linear):
     assert scored(linear, precision="bf16")[1] == scored(linear)[1]
+
+
+@torch.no_grad()
+def alone(network, pairs):
+    """Each sentence's score, by transformers."""
+    tokenizer = decoders.tokenizer(adds_start=True)
+    sentences = [torch.tensor([tokenizer(text).input_ids]) for pair in pairs for text in pair]
+    return [-float(network(ids, labels=ids).loss) * (ids.shape[1] - 1) for ids in sentences]
+
+
+def scores_of(linear, pairs, **settings):
+    rows = [{"sentence_good": good, "sentence_bad": bad} for good, bad in pairs]
+    return scored(linear, block={"val": rows}, **settings)[1]
+
+
+def test_no_ending_leaks_into_the_other_through_a_convolution(linear):
+    """Only one pair has two endings. It is neither long nor short, nor drawn at random."""
+    pairs = [(f"{'o' * size}a", f"{'o' * size}b") for size in range(1, 40)]
+    pairs[7] = ("we sing it", "we hum it")
+    torch.manual_seed(0)
+    config = hf.Lfm2Config(**decoders.GATED, layer_types=["conv", "full_attention", "conv"])
+    network = hf.Lfm2ForCausalLM(config).eval()
+    found = scores_of(linear, pairs, model=network, tokenizer=decoders.tokenizer())
+    assert found == pytest.approx(alone(network, pairs), abs=1e-3)
+
+
+@pytest.mark.parametrize("broken_beyond", [30, 1000])
+def test_a_shortcut_is_left_if_it_fails_for_long_rows(linear, monkeypatch, broken_beyond):
+    pairs = [(f"{'o' * size} up a", f"{'o' * size} on") for size in range(1, 20)]
+    pairs[7] = ("o" * 40 + "a", "o" * 40 + "b")
+    inputs, were_joined = LanguageModel._inputs, []
+
+    def broken(self, cloze, rows):
+        given = inputs(self, cloze, rows)
+        were_joined.append("position_ids" in given)
+        if were_joined[-1]:
+            given["position_ids"].clamp_(max=broken_beyond)
+        return given
+
+    monkeypatch.setattr(LanguageModel, "_inputs", broken)
+    assert scores_of(linear, pairs) == pytest.approx(alone(decoders.model(), pairs), abs=1e-3)
+    assert were_joined[-1] == (broken_beyond == 1000)
+
+
+def test_a_sentence_keeps_the_rotary_frequencies_of_its_own_length(linear):
+    """With its start token, a sentence of 32 letters is the first beyond the switch."""
+    pairs = [("a cat", "an owl"), ("o" * 31, "o" * 30 + "ab"), ("so " * 14 + "on", "so it is")]
+    network = decoders.switching()
+    found = scores_of(linear, pairs, model=network, tokenizer=decoders.tokenizer())
+    assert found == pytest.approx(alone(network, pairs), abs=1e-3)
+
+
+def test_weights_that_were_rounded_on_loading_are_read_again(linear, monkeypatch):
+    monkeypatch.setattr(loading, "_LARGE", 1)
+    expected = alone(decoders.model(), PAIRS)
+    assert scored(linear, precision="bf16")[1] == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_model_without_its_head_is_refused(linear, bert):
