@@ -275,9 +275,8 @@ def _audited(pairs: Pairs) -> np.ndarray:
     A sentence's last piece is never an input. So long pairs may have no ending to leak, and would
     pass in any model.
     """
-    shared = np.array(
-        [common_length(pairs.good.ids[i], pairs.bad.ids[i]) for i in range(len(pairs))]
-    )
+    sentences = ((pairs.good.ids[i].tolist(), pairs.bad.ids[i].tolist()) for i in range(len(pairs)))
+    shared = np.array([common_length(good, bad) for good, bad in sentences])
     first, second = ((side.lengths - shared - 1).clip(min=0) for side in (pairs.good, pairs.bad))
     by_chances = np.argsort(first * second, kind="stable")
     by_length = np.argsort(pairs.lengths, kind="stable")
