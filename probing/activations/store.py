@@ -144,8 +144,8 @@ class Store:
         return self._chunks.get(path)
 
     def _is_mixed(self, chunk: Chunk) -> bool:
-        """Whether it has texts on both sides of a switch. Only 0.2.0 and earlier wrote such chunks,
-        and let those texts share a pass."""
+        """Whether it has texts on both sides of a switch. Nothing in a chunk shows that those had
+        separate passes, so its short texts' vectors may be wrong."""
         batching = self._batching
         return bool(batching.switches) and len(np.unique(batching.sides(chunk.lengths))) > 1
 
