@@ -114,6 +114,7 @@ class Notice(Enum):
     )
     SPELT_SPECIAL_TOKEN = "{place} has the special token {token}, which is read as plain text"
     DATED_TEMPLATE = "the chat template asks for today's date, and is told {date:%Y-%m-%d}"
+    EARLIER_REASONING = "the chat template leaves out the reasoning of earlier turns, as in {place}"
     READ_AS_THE_SOURCE = "{source}'s probes read its texts by their own {keys}"
 
     # Solvers

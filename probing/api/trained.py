@@ -18,6 +18,7 @@ from probing.core.edit import AffineEdit
 from probing.core.scoring import positive_class
 from probing.core.site import LEXICAL, Site, whole_sites
 from probing.data.corpus import GivenCorpus
+from probing.data.formats.chats import as_chat
 from probing.data.notices import log_notices
 from probing.data.opening import open_corpus
 from probing.devices.placement import Placement
@@ -336,6 +337,10 @@ class TrainedProbe:
             spans = kind.default_spans(sentences, schema)
         # Records need a label, which takes no part in the logits.
         records = kind.make_records(sentences, spans, (self.labels or ["0"])[0])
+        records = [
+            as_chat(each, each.messages, {}, config.data) if getattr(each, "messages", 0) else each
+            for each in records
+        ]
         head: Any = config.head.model_copy(update={"exclude_labels": ()})
         pool_over = getattr(head, "pool_over", "auto")
         if by_piece and not any(has_pieces_for(pool_over, record) for record in records):

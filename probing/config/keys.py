@@ -29,7 +29,7 @@ TARGET_TRAINING_NAMES = {
     "training_data_fraction": "target_train_data_fraction",
 }
 PRETRAINING_BLOCK = "pretraining"
-BLOCK_VALUED = ("where", "device_map", "max_memory")
+BLOCK_VALUED = ("where", "roles", "template_args", "device_map", "max_memory")
 """The keys whose value may be a block."""
 OF_DATA = frozenset(
     {"where", "group_column", "folds", "template", "label_type", "missing_labels"}

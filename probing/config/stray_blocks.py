@@ -14,7 +14,8 @@ _TEMPLATE_WORDS = ("tmpl", "template")
 
 def refuse_stray_blocks(given: Given, tasks: Collection[str]) -> None:
     """`tasks` are the run's."""
-    meant = [*tasks, keys.PRETRAINING_BLOCK, GROUPS, *keys.BLOCK_VALUED]
+    meant = [*tasks, keys.PRETRAINING_BLOCK, GROUPS]
+    meant += [key for key in keys.BLOCK_VALUED if key not in keys.block_only_keys()]
     for name in given.other_names():
         entry = given.document.entry(name)
         if not (entry and isinstance(entry.value, dict)) or given.defines(name):

@@ -8,7 +8,8 @@ from probing.data.settings import DataSettings
 from probing.errors import UserError
 
 _OF_FILES = ("train", "val", "test", "file", "val_fraction", "encoding")
-_READ_FOR_PAIRS = (*PAIR_KEYS, "header", "delimiter", "quoting", "label_case")
+_OF_A_PROMPT = ("roles", "template_args")
+_READ_FOR_PAIRS = (*PAIR_KEYS, *_OF_A_PROMPT, "header", "delimiter", "quoting", "label_case")
 _NOT_TEXT = ("parquet", "shards")
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
-from probing.errors import UserError
+from probing.data.messages import Message
 
 Span = tuple[int, int]
 """A half-open range of words, from 0."""
@@ -84,33 +84,6 @@ class EdgeRecord:
         return {**record, "info": self.info} if self.info else record
 
 
-Message = dict[str, Any]
-"""It has a `role` and a `content`, and whatever else a chat template may read."""
-
-
-def chat_in(value: Any, place: str) -> tuple[Message, ...]:
-    messages = list(value) if isinstance(value, list | tuple) else []
-    for each in messages or [value]:
-        is_message = isinstance(each, Mapping) and isinstance(each.get("role"), str)
-        if not (messages and is_message and isinstance(each.get("content"), str)):
-            raise UserError(
-                f"{place}: a chat has {repr(each)[:80]}; give a list of messages, each with a "
-                "`role` and a `content` that are texts"
-            )
-        role = each["role"].strip().casefold()
-        if role != each["role"] and role in ("system", "user", "assistant"):
-            raise UserError(
-                f"{place}: a message's role is {each['role']!r}, which neither a chat template nor "
-                f"`pool_over` takes for {role!r}; spell it so"
-            )
-    # A table gives every message the keys that any has.
-    return tuple({k: v for k, v in each.items() if v is not None} for each in messages)
-
-
-def chat_text(messages: Iterable[Message]) -> str:
-    return "\n".join(f"{each['role']}: {each['content']}" for each in messages)
-
-
 @dataclass(frozen=True, slots=True)
 class SentenceRecord:
     text: str
@@ -135,6 +108,8 @@ class SentenceRecord:
     """Its group's name, if its own cell spells that in another case than an earlier row's."""
     number: int = field(default=-1, compare=False)
     """Its place among its file's records, from 0."""
+    template_args: dict[str, Any] | None = None
+    """The chat template's variables, such as `tools`, for its chat or its prompt."""
 
     @property
     def labels(self) -> tuple[str, ...]:

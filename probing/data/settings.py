@@ -1,6 +1,9 @@
 """Settings that say where a task's data is and how to read it."""
 
+import ast
 import io
+import json
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -11,6 +14,21 @@ from probing.errors import did_you_mean
 from probing.hocon.schema import Settings, flattened
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+def _typed(value: Any) -> Any:
+    """A config's values are all text, and to a template the text `false` is true."""
+    if isinstance(value, dict):
+        return {name: _typed(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return json.loads(value.lower() if value.lower() in ("true", "false") else value)
+    with suppress(ValueError, SyntaxError, TypeError):  # Python's dict in a list comes as its repr.
+        return ast.literal_eval(value) if value.startswith("{'") else value
+    return value
 
 
 class RowSettings(Settings):
@@ -72,9 +90,15 @@ class DataSettings(RowSettings):
     from the file."""
     pair_column: str | None = None
     """The column of a pair's second sentence."""
-    messages_column: str | None = None
-    """The column of a chat: a list of `{role, content}`. Unset: one named `messages`, in a table
-    with no text."""
+    messages_column: str | list[str] | None = None
+    """The column of a chat, a list of `{role, content}`; or several, which are joined in order.
+    Unset: the text's column if it holds chats, or `prompt` and `completion`."""
+    roles: dict[str, str] | None = None
+    """A block that renames a chat's roles, as in `roles { developer = system }`. `human`, `gpt`,
+    `model` and `observation` need none."""
+    template_args: dict[str, Any] | None = None
+    """A block of variables for the chat template, as in `template_args { enable_thinking = false
+    }`. They come before a row's `tools` and `chat_template_kwargs`."""
     span_column: str | None = None
     """For `pool_over = span`: the column of a half-open range of the text's characters, `[3,
     9]`."""
@@ -110,12 +134,38 @@ class DataSettings(RowSettings):
     def _accept_positions(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value
 
-    @field_validator("label_column")
+    @field_validator("label_column", "messages_column")
     @classmethod
-    def _check_label_columns(cls, value: str | list[str] | None) -> str | list[str] | None:
+    def _check_columns(
+        cls, value: str | list[str] | None, info: ValidationInfo
+    ) -> str | list[str] | None:
         if isinstance(value, list) and not 0 < len(set(value)) == len(value):
             raise ValueError("should list one or more columns, each once")
-        return value[0] if isinstance(value, list) and len(value) == 1 else value
+        is_one = isinstance(value, list) and len(value) == 1 and info.field_name == "label_column"
+        return value[0] if value and is_one else value
+
+    @field_validator("roles", mode="before")
+    @classmethod
+    def _flatten_roles(cls, value: Any) -> Any:
+        return flattened(value, "roles { gpt = assistant }")
+
+    @field_validator("template_args", mode="before")
+    @classmethod
+    def _type_template_args(cls, value: Any) -> Any:
+        """Lists and blocks are kept as JSON, which a config file can hold at any depth."""
+        if not flattened(value, "template_args { enable_thinking = false }"):
+            return None
+        typed = {name: _typed(each) for name, each in value.items()}
+        return {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in typed.items()}
+
+    @property
+    def chat_variables(self) -> dict[str, Any]:
+        return {name: _typed(value) for name, value in (self.template_args or {}).items()}
+
+    @property
+    def messages_columns(self) -> list[str]:
+        given = self.messages_column
+        return [given] if isinstance(given, str) else given or []
 
     @property
     def label_columns(self) -> list[str]:

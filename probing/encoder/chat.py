@@ -2,23 +2,19 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
-from datetime import datetime
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from probing.core.ragged import common_length
-from probing.data.records import Message
+from probing.data.messages import Message, words_of
+from probing.encoder.chat_marks import Range
+from probing.encoder.chat_template import ChatTemplate, Rendered
 from probing.encoder.pieces import PieceEncoder
 from probing.errors import UserError
-
-Range = tuple[int, int]
-TODAY = datetime(2025, 1, 1)
-"""What a template is told, if it asks: a text that changed daily would change the scores."""
-_MARK = "\U0010fffd"
 
 
 class Markup:
@@ -33,49 +29,27 @@ class Markup:
         is_word = tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id)
         self.special_ids = self._specials.keys() - ({tokenizer.unk_token_id} if is_word else set())
         """Without the unknown token, which stands for a word."""
-        self.was_dated = False
+        self.template = ChatTemplate(tokenizer)
 
     def special_token_in(self, text: str) -> str | None:
         return found[0] if (found := self._pattern.search(text)) else None
 
-    def render(self, messages: Sequence[Message], place: str) -> str:
-        """With the generation prompt, if the last turn is the user's."""
-        if not self._tokenizer.chat_template:
-            raise UserError(
-                f"{place}: it is a chat, and the tokenizer has no chat template; use a chat model, "
-                "or write the chats out as texts"
-            )
-        try:
-            return self._tokenizer.apply_chat_template(
-                list(messages),
-                tokenize=False,
-                add_generation_prompt=messages[-1]["role"] == "user",
-                strftime_now=self._today,
-            )
-        except (TemplateError, ValueError, TypeError) as error:
-            raise UserError(f"{place}: the model's chat template refuses it: {error}") from error
-
-    def content_range(self, messages: Sequence[Message], i: int, text: str, place: str) -> Range:
-        """Where in `text`, their rendering, the ith message's content stands. A template may trim
-        or rewrite it, and the same words may stand elsewhere, so it isn't searched for: it is what
-        differs when a mark takes its place."""
-        marked = self.render(
-            [*messages[:i], {**messages[i], "content": _MARK}, *messages[i + 1 :]], place
-        )
-        if _MARK not in marked:  # the template leaves it out
-            return 0, 0
-        before, after = marked.partition(_MARK)[0], marked.rpartition(_MARK)[2]
-        start = common_length(text, before)
-        return start, len(text) - common_length(text[start:][::-1], after[::-1])
+    def spelt_in(self, messages: Sequence[Message], rendered: Rendered) -> list[Range]:
+        """The ranges of a chat in which a special token is a message's, and so is text."""
+        spells = any(self.special_token_in(words_of(message)) for message in messages)
+        return rendered.quoted() if spells else []
 
     def encode(self, text: str, spelt: Sequence[Range] = ()) -> tuple[list[int], list[Range]]:
         """The pieces, with none added, and each one's characters. Within the ranges `spelt`, a
         special token is spelt out as text."""
         encoding = self._parser.encode(text, add_special_tokens=False)
         ids, offsets = [], []
-        for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+        inside = overlapping(encoding.offsets, spelt)
+        for piece, (start, end), is_text in zip(
+            encoding.ids, encoding.offsets, inside, strict=True
+        ):
             is_special = piece in self._specials and self._specials[piece] in text[start:end]
-            if is_special and any(start < last and first < end for first, last in spelt):
+            if is_special and is_text:
                 own, ranges = self._pieces.encode_with_offsets(text[start:end])
                 ids += own
                 offsets += [(start + first, start + last) for first, last in ranges]
@@ -98,6 +72,10 @@ class Markup:
         plain = {"padding": None, "truncation": None, "post_processor": None}
         return Tokenizer.from_str(json.dumps(json.loads(backend.to_str()) | plain))
 
-    def _today(self, form: str) -> str:
-        self.was_dated = True
-        return TODAY.strftime(form)
+
+def overlapping(offsets: Sequence[Range], ranges: Sequence[Range]) -> list[bool]:
+    """For each piece, whether it shares a character with any of the ranges."""
+    wanted = sorted((first, last) for first, last in ranges if first < last)
+    firsts = [first for first, _ in wanted]
+    reach = [0, *accumulate((last for _, last in wanted), max)]  # of the first so many ranges
+    return [start < reach[bisect_left(firsts, end)] for start, end in offsets]

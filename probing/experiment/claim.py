@@ -35,7 +35,7 @@ def refuse_other_settings(folder: RunFolder, identity: Identity, is_decoder: boo
         if name in earlier["tasks"] and (name in begun or folder.holds(name)):
             recorded = earlier["tasks"][name]
             if not is_decoder:
-                recorded = _without_first_position(recorded, settings)
+                recorded = _without_decoders_keys(recorded, settings)
             changes += [f"{name}.{each}" for each in _changes(recorded, settings)]
     if changes:
         raise UserError(
@@ -108,11 +108,14 @@ def _earlier(folder: RunFolder) -> dict[str, Any] | None:
     raise UserError(f"{path} is damaged; delete it, and it is written again")
 
 
-def _without_first_position(recorded: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    """A task's recorded settings, less those that decide only about a decoder's first position."""
+def _without_decoders_keys(recorded: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """A task's recorded settings, less those that decide only about a decoder's first position or
+    its rendered chats."""
     idle = {"start_token", "edit_first_position"}
     if {recorded.get("pool_over"), now.get("pool_over")} == {"all", "auto"}:
         idle.add("pool_over")
+    if {recorded.get("special_tokens"), now.get("special_tokens")} == {"text", "auto"}:
+        idle.add("special_tokens")
     return {key: value for key, value in recorded.items() if key not in idle}
 
 

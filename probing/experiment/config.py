@@ -18,7 +18,7 @@ from probing.hocon.schema import Settings
 from probing.shaping.settings import MixtureSettings
 from probing.training.settings import KindSettings, TrainingSettings
 
-_REMEMBERED = ("start_token", "pool_over", "long_texts")
+_REMEMBERED = ("start_token", "pool_over", "long_texts", "special_tokens")
 
 
 @dataclass(frozen=True)

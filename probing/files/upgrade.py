@@ -45,6 +45,7 @@ _SECONDS_TO_COPY = 1
 _RUN_SETTINGS = {"adapter": None}
 _DATA_SETTINGS = {
     **dict.fromkeys(("messages_column", "span_column", "good_column", "bad_column")),
+    **dict.fromkeys(("roles", "template_args")),
     **{"label_separator": None, "skip_unlabelled": False},
 }
 _PROBE_SETTINGS: State = {
@@ -65,6 +66,7 @@ _UNWRITTEN_PARAMS = {
     "start_token": False,
     "pool_over": "all",
     "long_texts": "cut",
+    "special_tokens": "text",
     "accept_checkpoint": True,
     "overlap": "keep",
 }

@@ -16,7 +16,8 @@ from probing.data.corpus import Corpus
 from probing.data.fields import groups_of
 from probing.data.records import SentenceRecord
 from probing.encoder.batching import Batching
-from probing.encoder.chat import TODAY, Markup
+from probing.encoder.chat import Markup
+from probing.encoder.chat_template import TODAY
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.errors import UserError
@@ -220,10 +221,12 @@ class PairsTask(ScoredTask[Pairs]):
             prompt_ids = self._encoder.pieces.encode_bare(prompt) if prompt else []
             encoded = [self._pieces(prompt + sentence) for sentence in sentences]
         else:
-            prompt_ids, *replies = after_chat(self._markup, prompt, ("", *sentences), record.place)
+            prompt_ids, *replies = after_chat(self._markup, prompt, ("", *sentences), record)
             encoded = [(ids, list(range(len(ids)))) for ids in replies]
             start = []  # The template writes all that a chat begins with.
-            if self._markup.was_dated:
+            if place := self._markup.template.dropped_reasoning:
+                self.notify(Notice.EARLIER_REASONING(place=place))
+            if self._markup.template.was_dated:
                 self.notify(Notice.DATED_TEMPLATE(date=TODAY))
         # A piece may join the prompt's end to a sentence. Both are then scored from that piece on.
         given = min(common_length(prompt_ids, ids) for ids, _ in encoded)

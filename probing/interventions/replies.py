@@ -2,21 +2,18 @@
 
 from collections.abc import Sequence
 
-from probing.data.records import Message
+from probing.data.messages import Message
+from probing.data.records import SentenceRecord
 from probing.encoder.chat import Markup
 
 
 def after_chat(
-    markup: Markup, messages: Sequence[Message], replies: Sequence[str], place: str
+    markup: Markup, messages: Sequence[Message], replies: Sequence[str], record: SentenceRecord
 ) -> list[list[int]]:
     """For each reply, the chat's pieces and then its own, with nothing to end its turn. A special
     token that a message or a reply spells is read as text."""
-    chat = markup.render(messages, place)
-    spelt = [
-        markup.content_range(messages, number, chat, place)
-        for number, message in enumerate(messages)
-        if markup.special_token_in(message["content"])
-    ]
+    rendered = markup.template.render(messages, record.template_args, record.place)
+    chat, spelt = rendered.text, markup.spelt_in(messages, rendered)
     return [
         markup.encode(chat + reply, [*spelt, (len(chat), len(chat + reply))])[0]
         for reply in replies

@@ -174,8 +174,9 @@ class SentenceSettings(TextSettings):
     those of `span_column`'s range."""
     template: str | None = None
     """Text around each row's, such as `"Claim: {text} True or false?"`. `{pair}` is the second."""
-    special_tokens: Literal["text", "parse"] = "text"
-    """With `parse`, a special token that is spelt in a text is read as that token."""
+    special_tokens: Literal["auto", "text", "parse"] = "auto"
+    """With `parse`, a special token that is spelt in a text is read as that token, and with `text`
+    as its characters. `auto` parses just the texts that the model's chat template has written."""
     d_proj: int = Field(0, ge=0, le=MAX_WIDTH)
     """The width of a linear projection between a frozen encoder and an MLP; 0 for none."""
     max_seq_len: int | None = Field(None, gt=0)

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from probing.data.records import Message, SentenceRecord
-from probing.encoder.chat import Markup, Range
+from probing.data.records import SentenceRecord
+from probing.encoder.chat import Markup, overlapping
+from probing.encoder.chat_marks import Range
 from probing.encoder.encoder import Encoder
 from probing.encoder.pieces import Encoded
 from probing.errors import UserError
@@ -61,19 +62,25 @@ class Prompts:
     def encode(self, records: Sequence[SentenceRecord]) -> Iterator[Prompt]:
         settings = self._settings
         texts = [self._texts(record) for record in records]
-        is_plain = settings.special_tokens == "text" and settings.pool_over != "span"
+        is_plain = settings.special_tokens != "parse" and settings.pool_over != "span"
         firsts, seconds = zip(*texts, strict=True)
         batch = []
         if is_plain:
             batch = self._pieces.encode_texts(firsts, seconds, self.limit, keep_end=self.keeps_end)
         for i, (record, (text, pair)) in enumerate(zip(records, texts, strict=True)):
-            if settings.special_tokens == "text" and not self.spelt:
-                token = self.markup.special_token_in(f"{text} {pair}")
-                self.spelt = (token, record.place) if token else None
+            token = self.markup.special_token_in(f"{text} {pair}")
             if record.messages:
-                yield self._chat(record.messages, record.place)
+                yield self._chat(record)
+            elif token and settings.special_tokens == "auto" and self.markup.template.wrote(text):
+                if self._strips and settings.template is None:
+                    text = self.markup.template.with_ending(text)
+                yield self._text(record, text, pair, None, parses=True)
+                continue
             else:
-                yield self._text(record, text, pair, batch[i] if is_plain else None)
+                parses = settings.special_tokens == "parse"
+                yield self._text(record, text, pair, batch[i] if is_plain else None, parses=parses)
+            if token and settings.special_tokens != "parse":
+                self.spelt = self.spelt or (token, record.place)
 
     def check_cuts(self, share: float) -> None:
         """Once a split is encoded, of which that share was cut: refuse a loss of ends that nothing
@@ -107,7 +114,13 @@ class Prompts:
         ), None
 
     def _text(
-        self, record: SentenceRecord, text: str, pair: str | None, encoded: Encoded | None
+        self,
+        record: SentenceRecord,
+        text: str,
+        pair: str | None,
+        encoded: Encoded | None,
+        *,
+        parses: bool,
     ) -> Prompt:
         over, pieces, pooled = self._settings.pool_over, self._pieces, None
         if over in ROLES:
@@ -116,7 +129,6 @@ class Prompts:
                 "it"
             )
         if encoded is None:
-            parses = self._settings.special_tokens == "parse"
             split = self.markup.encode if parses else pieces.encode_with_offsets
             ids, offsets = split(text)
             # A text that was rendered by a template already has its start token.
@@ -126,7 +138,7 @@ class Prompts:
             second = None if pair is None else split(pair)[0]
             encoded = pieces.frame(ids[begun:], second, self.limit, keep_end=self.keeps_end)
             if over == "span":
-                inside = _overlapping(offsets[begun:], [self._span(record)])
+                inside = overlapping(offsets[begun:], [self._span(record)])
                 kept = pieces.room(self.limit, pair=False) if pair is None else 0
                 if encoded.truncated and any(inside[kept:]):
                     raise _too_long(record.place, self.limit)
@@ -151,20 +163,17 @@ class Prompts:
         start, end = (min(max(each - lead, 0), len(text)) + shift for each in record.span)
         return start, end
 
-    def _chat(self, messages: Sequence[Message], place: str) -> Prompt:
-        markup, over, text = (
-            self.markup,
-            self._settings.pool_over,
-            self.markup.render(messages, place),
-        )
-        is_text = self._settings.special_tokens == "text"
-        spelt = [
-            i for i, m in enumerate(messages) if is_text and markup.special_token_in(m["content"])
-        ]
-        own = [i for i, message in enumerate(messages) if message["role"] == over]
-        ranges = {i: markup.content_range(messages, i, text, place) for i in {*spelt, *own}}
-        ids, offsets = markup.encode(text, [ranges[i] for i in spelt])
-        pooled = _overlapping(offsets, [ranges[i] for i in own]) if over in ROLES else None
+    def _chat(self, record: SentenceRecord) -> Prompt:
+        markup, over, place = self.markup, self._settings.pool_over, record.place
+        messages = record.messages or ()
+        rendered = markup.template.render(messages, record.template_args, place)
+        parses = self._settings.special_tokens == "parse"
+        spelt = [] if parses else markup.spelt_in(messages, rendered)
+        ids, offsets = markup.encode(rendered.text, spelt)
+        pooled = None
+        if over in ROLES:
+            own = [each for each in rendered.passages() if messages[each.message]["role"] == over]
+            pooled = overlapping(offsets, [each for passage in own for each in passage.extent])
         limit = self._chat_limit
         if len(ids) > limit and (pooled is None or any(pooled[limit:])):
             raise _too_long(place, limit)
@@ -203,8 +212,3 @@ def _too_long(place: str, limit: int) -> UserError:
         f"{place}: it is over the limit of {limit} pieces, and cutting it would lose some that the "
         "probe reads; shorten or remove it, or raise max_seq_len if that is set"
     )
-
-
-def _overlapping(offsets: Sequence[Range], ranges: Sequence[Range]) -> list[bool]:
-    wanted = [(first, last) for first, last in ranges if first < last]
-    return [any(start < last and first < end for first, last in wanted) for start, end in offsets]

@@ -15,8 +15,9 @@ from probing.core.kin import copy_keys
 from probing.core.ragged import Ragged, RaggedBuilder
 from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
-from probing.data.records import SentenceRecord, chat_in, chat_text, text_of
-from probing.encoder.chat import TODAY
+from probing.data.messages import chat_in, chat_text, words_of
+from probing.data.records import SentenceRecord, text_of
+from probing.encoder.chat_template import TODAY
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces
 from probing.encoder.view import pool
@@ -180,7 +181,9 @@ class SentenceTask(TextTask):
             token, place = prompts.spelt
             self.notify(Notice.SPELT_SPECIAL_TOKEN(place=place, token=token))
             self._has_spelt_token = True
-        if prompts.markup.was_dated:
+        if place := prompts.markup.template.dropped_reasoning:
+            self.notify(Notice.EARLIER_REASONING(place=place))
+        if prompts.markup.template.was_dated:
             self.notify(Notice.DATED_TEMPLATE(date=TODAY))
         notes |= self.count_unknown_pieces(split, pieces, encoder)
         return Examples.of(pieces, targets, gold, names, notes, copies=np.concatenate(copies))
@@ -212,7 +215,7 @@ def _pooled_content(record: SentenceRecord, pool_over: str) -> str:
             messages = [message for message in record.messages if message["role"] == pool_over]
         else:
             messages = [message for message in record.messages if message["role"] != "system"]
-        return " ".join(message["content"] for message in messages)
+        return " ".join(map(words_of, messages))
     if pool_over == "span" and record.span:
         return record.text[slice(*record.span)]
     return record.text

@@ -46,6 +46,7 @@ MLP = SGD | {"classifier": "mlp"}
 ERASURE = {"analyses": ["erasure"], "layers": [1]}
 HELD_OUT = {"val": "none"}
 TABLE = {"train": "a.csv", "val": "b.csv"}
+CHATS = {"text_column": "chat"}
 ODD = {"header": 0, "delimiter": "comma", "quoting": 0, "val": "odd.csv"}
 ODD_SENTENCES = ODD | {"train": "odd.csv", "overlap": "keep", "text_column": 0, "label_column": 1}
 ODD_PAIRS = ODD | {"good_column": 0, "bad_column": 1}
@@ -90,6 +91,8 @@ CASES = {
     "text_column": Case("other"),
     "pair_column": Case("other"),
     "messages_column": Case("chat", {"text_column": "none"}),
+    "roles": Case({"user": "system"}, CHATS),
+    "template_args": Case({"tools": [{"type": "function"}]}, CHATS),
     "span_column": Case("late", {"pool_over": "span", "span_column": "early"}),
     "good_column": Case("padded"),
     "bad_column": Case("topic"),

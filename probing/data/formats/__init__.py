@@ -11,7 +11,8 @@ _DIALECT = ("delimiter", "quoting")
 _ONE_LABEL = ("skip_unlabelled", "missing_labels", "label_case", "decimal_mark")
 _LABELS = (*_ONE_LABEL, "label_separator")
 PAIR_KEYS = ("good_column", "bad_column", "prompt_column")
-_FIELDS = (*_COLUMNS, "pair_column", "messages_column", "span_column", *PAIR_KEYS)
+_CHATS = ("messages_column", "roles", "template_args")
+_FIELDS = (*_COLUMNS, "pair_column", *_CHATS, "span_column", *PAIR_KEYS)
 LAYOUT_KEYS = (*_FIELDS, "header", *_DIALECT, *_LABELS)
 """The keys that only some formats have a use for."""
 

@@ -1,44 +1,96 @@
-"""A cell that holds a chat: a list of messages, or that list as a table saves it."""
+"""A row that holds a chat: its cells of messages, and what else it has for the chat template."""
 
-import ast
-import json
-import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from probing.data.formats.datafile import DataFile
-from probing.data.records import Message, chat_in
+from probing.data.formats.nested_cells import holds_chat, looks_like_chat, mentions_role, unpacked
+from probing.data.messages import Message, chat_in, chat_text, with_roles
+from probing.data.records import SentenceRecord
+from probing.data.settings import DataSettings
 from probing.data.textfile import shown
 
 MESSAGES = "messages"
-_LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
-_ROLE = re.compile(r"""["']role["']\s*:""")
+TWO_HALVES = ("prompt", "completion")
+"""The columns between which trl's data sets divide a chat."""
+_TOOLS, _KWARGS = TEMPLATE_COLUMNS = ("tools", "chat_template_kwargs")
 
 
-def chat_of(column: str, cell: Any, file: DataFile, line: int) -> tuple[Message, ...] | None:
-    """None if the cell of the text's column is a plain text, as one named `messages` may be."""
+def with_chat(
+    record: SentenceRecord, cells: Sequence[tuple[str, Any]], file: DataFile, line: int
+) -> SentenceRecord:
+    """`cells` are those of the chat's columns, each with its name."""
+    messages = [each for name, cell in cells for each in listed_chat(name, cell, file, line)]
+    return as_chat(record, messages, template_args(record, file, line), file.settings)
+
+
+def as_chat(
+    record: SentenceRecord,
+    messages: Sequence[Message],
+    args: dict[str, Any],
+    settings: DataSettings,
+) -> SentenceRecord:
+    """`args` are the row's own variables for the template. The task's come before them."""
+    chat = with_roles(messages, settings.roles, record.place)
+    heeded = {name: value for name, value in args.items() if name not in settings.chat_variables}
+    variables = heeded | settings.chat_variables
+    return replace(record, text=chat_text(chat, heeded), messages=chat, template_args=variables)
+
+
+def is_chat(column: str, cell: Any, file: DataFile, line: int) -> bool:
+    """Whether the cell of the text's column is a chat. One named `messages` may be a plain text."""
     settings = file.settings
     is_named = column.casefold() == MESSAGES
     if settings.messages_column or (is_named and looks_like_chat(cell)):
-        return listed_chat(column, cell, file, line)
-    if is_named and not settings.text_column and _ROLE.search(str(cell)):
+        return True
+    if holds_chat(cell) and not settings.good_column and settings.format != "word-table":
+        return True
+    if is_named and not settings.text_column and mentions_role(cell):
         raise file.error(
             line,
             f"{column} is {shown(cell)}, which is like a chat but no list of messages; mend it, or "
             "set `text_column` to read it as plain text",
         )
-    return None
+    return False
 
 
-def looks_like_chat(cell: Any) -> bool:
-    return isinstance(cell, list) or (isinstance(cell, str) and bool(_LIST_OF_OBJECTS.match(cell)))
+def refuse_idle_keys(record: SentenceRecord, file: DataFile, line: int) -> None:
+    if record.messages or isinstance(record.prompt, tuple):
+        return
+    for key in "roles", "template_args":
+        if getattr(file.settings, key):
+            raise file.error(line, f"`{key}` is for chats, and this row has none; remove the key")
 
 
 def listed_chat(column: str, cell: Any, file: DataFile, line: int) -> tuple[Message, ...]:
-    if isinstance(cell, str):
-        try:  # pandas writes a list as Python does, and others as JSON
-            cell = json.loads(cell) if re.match(r'[\s\[{]*"', cell) else ast.literal_eval(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    wanted = "a list of {role, content}"
+    return chat_in(_value(column, cell, wanted, file, line), file.place(line))
+
+
+def template_args(record: SentenceRecord, file: DataFile, line: int) -> dict[str, Any]:
+    """The row's own."""
+    row = record.original or {}
+    args: dict[str, Any] = {}
+    if row.get(_KWARGS):
+        given = _value(_KWARGS, row[_KWARGS], "an object", file, line) or {}
+        if not isinstance(given, Mapping):
+            raise file.error(line, f"{_KWARGS} is {shown(given)}; give an object")
+        args |= {str(name): value for name, value in given.items() if value is not None}
+    if row.get(_TOOLS) and _TOOLS not in file.settings.chat_variables:
+        tools = _value(_TOOLS, row[_TOOLS], "a list of JSON schemas", file, line) or []
+        if not isinstance(tools, list) or not all(isinstance(each, Mapping) for each in tools):
             raise file.error(
-                line, f"{column} is {shown(cell)}; give a list of {{role, content}} in JSON"
-            ) from None
-    return chat_in(cell, file.place(line))
+                line,
+                f"{_TOOLS} is {shown(tools)}; give a list of JSON schemas, or set "
+                "template_args { tools = [] } to go without",
+            )
+        args |= {_TOOLS: tools} if tools else {}
+    return args
+
+
+def _value(column: str, cell: Any, wanted: str, file: DataFile, line: int) -> Any:
+    try:
+        return unpacked(cell, drops_nulls=file.settings.format == "parquet")
+    except ValueError:
+        raise file.error(line, f"{column} is {shown(cell)}; give {wanted} in JSON") from None

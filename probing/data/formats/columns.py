@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from probing.data.formats.chats import MESSAGES
+from probing.data.formats.chats import MESSAGES, TWO_HALVES
 from probing.data.formats.datafile import DataFile
+from probing.data.formats.nested_cells import holds_chat
 from probing.data.textfile import shown
 from probing.errors import did_you_mean
 from probing.notice_table import Notice
@@ -51,7 +52,7 @@ def names_given(file: DataFile) -> set[str]:
     settings = file.settings
     values = (
         settings.text_column,
-        settings.messages_column,
+        *settings.messages_columns,
         settings.pair_column,
         settings.good_column,
         settings.bad_column,
@@ -68,8 +69,10 @@ def header_score(cells: Sequence[str], file: DataFile) -> int:
     return len({plain(cell) for cell in cells if len(cell) < 100} & (_KNOWN | names_given(file)))
 
 
-def named_columns(names: Sequence[str], file: DataFile, line: int) -> Columns:
-    """The task block's choice, completed from the usual names."""
+def named_columns(
+    names: Sequence[str], file: DataFile, line: int, first_row: Sequence[Any] = ()
+) -> Columns:
+    """The task block's choice, completed from the usual names, and from where the chats are."""
     text, pair, label = (
         chosen_column(key, names, file, line)
         for key in ("text_column", "pair_column", "label_column")
@@ -90,6 +93,12 @@ def named_columns(names: Sequence[str], file: DataFile, line: int) -> Columns:
         text, pair = map(position, both) if both else (None, None)
     if text is None:
         text = next((position(name) for name in (*_TEXTS, MESSAGES) if name in plain_names), None)
+    if text is None:
+        chats = {
+            plain_names[i] for i, cell in enumerate(first_row[: len(names)]) if holds_chat(cell)
+        }
+        if chats == set(TWO_HALVES) or len(chats) == 1:
+            text = position(TWO_HALVES[0] if len(chats) > 1 else chats.pop())
     if label is None and file.settings.label_column is None:
         label = next((position(name) for name in LABEL_NAMES if name in plain_names), None)
     # Two columns of which one is known leave no doubt about the other.
@@ -110,6 +119,27 @@ def named_columns(names: Sequence[str], file: DataFile, line: int) -> Columns:
     return Columns(text, pair, label)
 
 
+def chat_columns(
+    names: Sequence[str], text: int, rows: Sequence[Sequence[Any]], file: DataFile, line: int
+) -> list[int]:
+    """The columns that are joined, if a row holds a chat. `rows` are the table's first."""
+    given = file.settings.messages_column
+    if isinstance(given, list):
+        return [_position_of(name, "messages_column", names, file, line) for name in given]
+    first, second = TWO_HALVES
+    others = [i for i, name in enumerate(names) if plain(name) == second and i != text]
+    rest = [i for i in others if any(holds_chat(row[i]) for row in rows if i < len(row))]
+    if plain(names[text]) != first or not rest:
+        return [text]
+    if given or file.settings.text_column:
+        raise file.error(
+            line,
+            f"the chats go on in {second!r}, which would be left unread; set messages_column = "
+            f"[{first}, {second}], or [{first}] to read only that",
+        )
+    return [text, *rest]
+
+
 def minimal_pair(names: Sequence[str], file: DataFile, line: int) -> Columns:
     good, bad = (chosen_column(key, names, file, line) for key in ("good_column", "bad_column"))
     if good is None or good == bad:
@@ -123,6 +153,12 @@ def chosen_column(key: str, names: Sequence[str], file: DataFile, line: int) -> 
     if value is None:
         return None
     value = value[0] if isinstance(value, list) else value  # the others are read by their names
+    if key == "label_column" and file.split == "test":
+        return _found(value, key, names, file, line)
+    return _position_of(value, key, names, file, line)
+
+
+def _found(value: str, key: str, names: Sequence[str], file: DataFile, line: int) -> int | None:
     if names.count(value) == 1:
         return names.index(value)
     if _POSITION.fullmatch(value):
@@ -134,8 +170,12 @@ def chosen_column(key: str, names: Sequence[str], file: DataFile, line: int) -> 
                 line, f"`{key}` is {value!r}, which two columns are called; rename one"
             )
         return matches[0]
-    if key == "label_column" and file.split == "test":
-        return None
+    return None
+
+
+def _position_of(value: str, key: str, names: Sequence[str], file: DataFile, line: int) -> int:
+    if (found := _found(value, key, names, file, line)) is not None:
+        return found
     among = shown(list(names)) if any(names) else f"{len(names)} columns with no header"
     hint = did_you_mean(value, names) or "; give a name, or a position from 0"
     raise file.error(line, f"`{key}` is {value!r}, which is not among {among}{hint}")

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from probing.data.formats.blocks import Row
-from probing.data.formats.chats import chat_of
+from probing.data.formats.chats import is_chat, refuse_idle_keys, with_chat
 from probing.data.formats.columns import (
     Columns,
+    chat_columns,
     chosen_column,
     header_score,
     minimal_pair,
@@ -24,7 +25,7 @@ from probing.data.formats.dialect import (
 from probing.data.formats.label_cells import cell_label
 from probing.data.formats.pair_prompts import prompt_column, with_prompt
 from probing.data.formats.unread_columns import refuse_rivals
-from probing.data.records import SentenceRecord, chat_text
+from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
 from probing.notice_table import Notice
 
@@ -40,6 +41,7 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
     titles = names or [""] * max(map(len, sample))
     whole_rows = [cells for cells in sample if len(cells) > columns.text]
     prompt = prompt_column(titles, columns, whole_rows, file, 1)
+    chats = chat_columns(titles, columns.text, whole_rows, file, 1)
     label_title = "" if columns.label is None else titles[columns.label]
     for line, cells in rows:
         text = cells[columns.text]
@@ -47,12 +49,13 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
         label_cell = None if columns.label is None else cells[columns.label]
         label, parts = cell_label(label_cell, label_title, file, line)
         original = dict(zip(names, cells, strict=True)) if names else None
-        if chat := chat_of(titles[columns.text], text, file, line):
-            text = chat_text(chat)
-        record = SentenceRecord(text, label, file.place(line), pair, original, parts, chat)
+        record = SentenceRecord(text, label, file.place(line), pair, original, parts)
+        if is_chat(titles[columns.text], text, file, line):
+            record = with_chat(record, [(titles[i], cells[i]) for i in chats], file, line)
         if prompt is not None and pair is not None:
             cell = cells[prompt] if prompt < len(cells) else ""
             record = with_prompt(record, cell, (text, pair), file, line)
+        refuse_idle_keys(record, file, line)
         yield record
 
 
@@ -70,7 +73,8 @@ def open_table(file: DataFile) -> tuple[list[str], Columns, list[list[str]], Ite
         if start:
             file.remark(sample[0][0], Notice.TITLE_ROWS(), start)
         line, names = sample[start][0], trimmed(sample[start][1])
-        sample, width, columns = sample[start + 1 :], len(names), named_columns(names, file, line)
+        sample, width = sample[start + 1 :], len(names)
+        columns = named_columns(names, file, line, sample[0][1] if sample else ())
 
     def checked() -> Iterator[Row]:
         for line, cells in chain(sample, rows):

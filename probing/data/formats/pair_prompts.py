@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from probing.data.formats.chats import listed_chat, looks_like_chat
+from probing.data.formats.chats import listed_chat, template_args
 from probing.data.formats.columns import Columns, chosen_column, plain
 from probing.data.formats.datafile import DataFile
+from probing.data.formats.nested_cells import looks_like_chat
 from probing.data.formats.values import UNSPACED
+from probing.data.messages import with_roles
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
 
@@ -62,12 +64,14 @@ def with_prompt(
 ) -> SentenceRecord:
     """`written` are the two sentences as the file has them, with any spaces before them."""
     if looks_like_chat(cell):
-        chat = listed_chat("the prompt", cell, file, line)
+        messages = listed_chat("the prompt", cell, file, line)
+        chat = with_roles(messages, file.settings.roles, record.place)
         if chat[-1]["role"] != "user":
             raise file.error(
                 line, "the sentences reply to the prompt's last turn; end it with the user's"
             )
-        return replace(record, prompt=chat)
+        args = template_args(record, file, line) | file.settings.chat_variables
+        return replace(record, prompt=chat, template_args=args)
     if not isinstance(cell, str) or not cell.strip():
         raise file.error(
             line,

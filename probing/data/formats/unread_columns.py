@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from probing.data.formats.chats import MESSAGES
-from probing.data.formats.columns import LABEL_NAMES, PAIR_NAMES, Columns, plain
+from probing.data.formats.chats import MESSAGES, TEMPLATE_COLUMNS
+from probing.data.formats.columns import LABEL_NAMES, PAIR_NAMES, Columns, chat_columns, plain
 from probing.data.formats.datafile import DataFile
+from probing.data.formats.nested_cells import holds_chat
 from probing.data.formats.values import UNSPACED, whole_number
 from probing.data.textfile import shown
 
@@ -28,6 +29,10 @@ def refuse_rivals(
         return
     named = (*(settings.where or ()), settings.group_column, settings.span_column)
     used = {plain(name) for name in named if name}
+    has_chats = any(holds_chat(row[columns.text]) for row in rows if columns.text < len(row))
+    if has_chats:
+        joined = [names[i] for i in chat_columns(names, columns.text, rows, file, line)]
+        used |= {*map(plain, (*joined, *TEMPLATE_COLUMNS))}
     unread = {
         name: [row[i] for row in rows if i < len(row) and row[i] not in ("", None)]
         for i, name in enumerate(names)
@@ -47,7 +52,7 @@ def refuse_rivals(
         if columns.pair is None:
             texts = [name for name, cells in unread.items() if _is_text(name, cells)]
             remedy = "set `pair_column` to read a pair of texts, or `text_column` to read one"
-            if plain(names[columns.text]) == MESSAGES:
+            if has_chats or plain(names[columns.text]) == MESSAGES:
                 remedy = "set `messages_column` to read the chat alone, or `text_column`"
                 texts = _not_in_chats(texts, unread, [row[columns.text] for row in rows])
             refuse(texts, "text", columns.text, remedy)
