@@ -105,7 +105,14 @@ class SavedScores:
 
     def _require_linked_tasks(self, results: Results, name: str) -> None:
         """Scores that may be out of date only because this command names fewer tasks must stay."""
-        linked = results.tasks[name].get("linked_tasks", ())
+        entry = results.tasks[name]
+        task = self.assessments[name].task
+        model = self.assessments[name].model
+        data = {split: task.corpus.digest(split) for split in task.splits}
+        is_same_data = data == {split: each["data"] for split, each in entry["splits"].items()}
+        if not is_same_data or entry["weights"] != (model.fingerprint[:8] if model else ""):
+            return
+        linked = entry.get("linked_tasks", ())
         if absent := [x for x in linked if x in results.tasks and x not in self.assessments]:
             raise UserError(
                 f"{name} was scored in {self.folder.root} together with {', '.join(absent)}, with "
