@@ -133,6 +133,7 @@ def _dropped(config: Any, model: Any, unexpected: set[str]) -> list[Departure]:
         for key in unexpected
         if (key.startswith(parts) or (headless and not key.startswith(_LANGUAGE_HEADS)))
         and not (in_pooler(key) or key.removeprefix(prefix) in worked_out)
+        and ".lm_head." not in key  # LLaVA saves its head under its language model's name.
         and not key.endswith((".attn.bias", ".masked_bias", ".position_ids"))  # old constants
     )
     if not dropped:

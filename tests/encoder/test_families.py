@@ -222,6 +222,14 @@ def test_the_length_limit_is_the_models_own(model_type, sizes):
     assert Encoder(build(model_type, sizes), tiny.tokenizer()).windows.size == 700
 
 
+def test_a_head_that_is_saved_inside_a_tower_is_no_dropped_weight(tmp_path):
+    sizes = {"vision_config": VISION, "text_config": LLAMA}
+    whole = hf.LlavaForConditionalGeneration(build("llava", sizes).config)
+    whole.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    assert not tiny.load(tmp_path).notices
+
+
 @pytest.mark.parametrize("model_type", ["mamba", "falcon_mamba", "rwkv"])
 def test_layer_0_is_the_embeddings_where_transformers_lists_a_block_first(model_type):
     model = build(model_type, IDS | {"hidden_size": 16, "num_hidden_layers": 3})
