@@ -72,7 +72,7 @@ def cross_selected(
             (prediction,) = selection.setup.predict(makers, outcomes, split)
             score = scorer.score(prediction._replace(logits=convert(prediction.logits)), split)
             shares.append(Share(rows, score, prediction.blocks(split)))
-            inflation = max(inflation, prediction.inflation(split))
+            inflation = max(inflation, prediction.inflation)
         yield CrossSelected(seed, joined(task, targets, shares), sites, inflation)
 
 

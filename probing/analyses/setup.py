@@ -177,8 +177,8 @@ class Setup:
             fields = score.details | fields
         if is_constant(logits, blocks):
             fields["constant"] = True
-        if (inflation := prediction.inflation(split)) > 1:
-            fields["inflation"] = inflation
+        if prediction.inflation > 1:
+            fields["inflation"] = prediction.inflation
         return Measure.of(split, label, score, makers, **fields)._replace(blocks=blocks)
 
     def _training_fields(

@@ -31,17 +31,16 @@ class Prediction(NamedTuple):
     def blocks(self, split: str) -> np.ndarray | None:
         """For each of those rows, the number of the fold's probe that predicted it; None if they
         all have the same."""
-        names = list(dict.fromkeys(predictor.name for predictor in self.predictors))
-        if len(names) == 1:
+        if len(self.predictors) == 1:
             return None
         subsets = [predictor.scored[split].subset for predictor in self.predictors]
-        numbers = [names.index(predictor.name) for predictor in self.predictors]
-        by_probe = [np.full(len(s.rows), n) for s, n in zip(subsets, numbers, strict=True)]
+        by_probe = [np.full(len(subset.rows), number) for number, subset in enumerate(subsets)]
         return in_order(by_probe, subsets)
 
-    def inflation(self, split: str) -> float:
+    @property
+    def inflation(self) -> float:
         """The `Estimate.inflation` of its score."""
-        return 1.0 if self.blocks(split) is None else _OF_FOLDS
+        return 1.0 if len(self.predictors) == 1 else _OF_FOLDS
 
 
 def predict(

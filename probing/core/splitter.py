@@ -123,10 +123,11 @@ class Splitter:
         """`choosing`, as a mask of the validation rows."""
         return np.isin(self.whole("val").rows, self.choosing.rows)
 
+    @cached_property
     def left_out(self) -> dict[str, int]:
         """By split, how many of its rows are relatives of scored rows, and so fit or choose
         nothing."""
-        everything = replace(self, training_texts=None)
+        everything = self if self.training_texts is None else replace(self, training_texts=None)
         used = {"train": everything.training}
         if "val" in self.targets and not self.folds:
             used["val"] = self.choosing
@@ -144,7 +145,7 @@ class Splitter:
     def key(self, seeds: Sequence[int]) -> str | None:
         """A digest of how it divides the rows; None if it takes the splits as they were given."""
         is_linked = self.drops and self._kin["val"].is_related_to(self.foreign.values()).any()
-        if not (self.folds or is_linked or any(self.left_out().values())):
+        if not (self.folds or is_linked or any(self.left_out.values())):
             return None
         partitions = [partition for seed in seeds for partition in self.partitions(seed)]
         return digest(*(digest(each.fit.key, each.choose.key, each.parts) for each in partitions))

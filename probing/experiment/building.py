@@ -29,7 +29,7 @@ def build_tasks(
         schema = tasks[owner.name].schema if owner.name in tasks else schemas.get(owner.name)
         build = KINDS[task_config.kind].task_class
         settings = task_config.head.borrowing(owner.head)
-        corpora[name].keeps_overlap = task_config.sweep.overlap == "keep"
+        corpora[name].keeps_overlap = not task_config.drops_overlap
         try:
             task = tasks[name] = build(name, corpora[name], settings, encoder, schema)
         finally:  # What the readers left out may explain an error.

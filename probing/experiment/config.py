@@ -80,6 +80,10 @@ class TaskConfig:
         return KINDS[self.kind].head_in_model
 
     @property
+    def drops_overlap(self) -> bool:
+        return self.sweep.overlap == "drop"
+
+    @property
     def frozen(self) -> bool:
         return self.sweep.transfer_paradigm != "finetune"
 

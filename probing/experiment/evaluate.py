@@ -136,7 +136,7 @@ def _splits(task: Any, planner: Planner) -> dict[str, dict[str, Any]]:
     """What results.json says of each."""
     splits = {split: task.describe(split) for split in task.splits}
     if task.targets and planner.has_own_probes(task.name):
-        for split, count in planner.splitters[task.name].left_out().items():
+        for split, count in planner.splitters[task.name].left_out.items():
             splits[split]["left_out"] = count
     return splits
 
@@ -146,7 +146,7 @@ def _overlap_notices(name: str, planner: Planner) -> Iterator[str]:
         return
     splitter = planner.splitters[name]
     if splitter.drops:
-        for split, count in splitter.left_out().items():
+        for split, count in splitter.left_out.items():
             if count:
                 total = len(splitter.targets[split])
                 yield f"{name}: {Notice.LEFT_OUT(count=count, total=total, split=split)}"

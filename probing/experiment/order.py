@@ -117,7 +117,7 @@ def _cross_selects(name: str, planner: Planner) -> bool:
         return False
     task = planner.config.tasks[name]
     has_test = "test" in planner.tasks[name].scored_splits
-    return task.frozen and task.trains and task.sweep.overlap == "drop" and not has_test
+    return task.frozen and task.trains and task.drops_overlap and not has_test
 
 
 def _rehearse(planner: Planner) -> None:

@@ -200,7 +200,7 @@ class Pretraining:
                 name,
                 tasks[name].targets,
                 training_texts=self._texts(name),
-                drops=config.tasks[name].sweep.overlap == "drop",
+                drops=config.tasks[name].drops_overlap,
                 foreign=scored_rows(tasks, alike),
             )
         return splitters

@@ -70,7 +70,7 @@ def check_loaded_probes(assessment: Assessment, planner: Planner, planned: Colle
     owner = assessment.owner
     origin = planner.origins[assessment.name]
     task = assessment.task
-    if not (origin.is_target and task.targets and assessment.config.sweep.overlap == "drop"):
+    if not (origin.is_target and task.targets and assessment.config.drops_overlap):
         return
     trained_on = cast(SavedProbe, assessment.probes[0].given).trained_on
     if owner in planned and planner.trained_on(owner) == trained_on:
@@ -105,7 +105,7 @@ def check_trained_encoder(planner: Planner) -> None:
         for name in config.evaluated_tasks:
             task = planner.tasks[name]
             is_guarded = config.tasks[name].needs_model and task.targets
-            if is_guarded and config.tasks[name].sweep.overlap == "drop":
+            if is_guarded and config.tasks[name].drops_overlap:
                 for split in task.scored_splits if suits(seen.schema, task.schema) else ():
                     _refuse_relatives(
                         task,

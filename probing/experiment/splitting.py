@@ -52,7 +52,7 @@ class Splitters:
         return sorted({*linked, *self.scored_by(name)} - {name})
 
     def _drops(self, name: str) -> bool:
-        return self.config.tasks[name].sweep.overlap == "drop"
+        return self.config.tasks[name].drops_overlap
 
     def _folds(self, name: str) -> int:
         return (self.tasks[name].corpus.folds or 0) if name in self.with_own_probes else 0
