@@ -1,6 +1,5 @@
 """Encoders from the Hub, from a folder, from scratch or from memory."""
 
-import json
 import os
 from copy import deepcopy
 from pathlib import Path
@@ -181,22 +180,3 @@ def device_memory(device: torch.device) -> float:
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return float("inf")
-
-
-def has_own_tokenizer(encoder: Encoder, settings: EncoderSettings) -> bool:
-    if not settings.input_module.startswith(IN_MEMORY):
-        return settings.tokenizer == "auto"
-    try:
-        with quiet():
-            own = transformers.AutoTokenizer.from_pretrained(
-                encoder.model.name_or_path, local_files_only=True, trust_remote_code=False
-            )
-    except (OSError, ValueError, ImportError):
-        return False
-    return _behaviour(own) == _behaviour(encoder.tokenizer)
-
-
-def _behaviour(tokenizer: Any) -> Any:
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        return type(tokenizer), tokenizer.get_vocab()
-    return json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
