@@ -6,7 +6,6 @@ from typing import Any
 
 from probing import progress
 from probing.api.keywords import Files, configure
-from probing.experiment.order import run_experiment
 from probing.experiment.preflight import preflight
 from probing.results.file import Results
 
@@ -42,6 +41,9 @@ def run(
     loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings)
     loaded = replace(loaded, force=force)
     corpora = preflight(loaded)
+    # Only now, since it imports torch, and a mistake should be reported at once.
+    from probing.experiment.order import run_experiment
+
     with progress.bars():
         results = run_experiment(loaded, corpora, encoder)
     if encoder is not None:

@@ -8,10 +8,13 @@ from typing import Any
 from probing.config.build import load_config, load_folders
 from probing.data.frames import is_table, save_table
 from probing.data.locate import SPLITS
+from probing.data.nesting import is_deeper
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
 from probing.hocon.files import Argument
+from probing.hocon.lexer import MAX_DEPTH
 from probing.hocon.parse import dump
+from probing.hocon.schema import MAX_LISTED
 
 Files = str | Path | Sequence[str | Path]
 
@@ -92,6 +95,10 @@ def _with_tables_saved(
 
 def _as_override(keyword: str, key: str, value: Any) -> Argument:
     """`key = value`, as config text whose faults are laid to `keyword`."""
+    if is_deeper(value, MAX_DEPTH):
+        raise UserError(
+            f"the keyword {keyword} is nested over the limit of {MAX_DEPTH} levels; flatten it"
+        )
     return Argument.named(keyword, dump(_plain({key: value})), is_keyword=True)
 
 
@@ -99,6 +106,8 @@ def _plain(value: Any) -> Any:
     """Paths, ranges and NumPy's values as what a config file would hold."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, range) and value[MAX_LISTED:]:
+        raise UserError(f"{value} is over the limit of {MAX_LISTED:,} items; shorten it")
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):

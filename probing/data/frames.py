@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from probing.data.limits import MAX_NESTING
 from probing.data.settings import DataSettings
 from probing.errors import UserError
 from probing.files.atomic import write_text
@@ -35,6 +36,10 @@ def save_table(table: Any, name: str, cache_dir: Path) -> Path:
         rows = next(filter(None, ways), lambda: table)()
     try:
         text = "".join(json.dumps(dict(row), default=_plain) + "\n" for row in rows)
+    except RecursionError:
+        raise UserError(
+            f"{name} has a row that is nested over the limit of {MAX_NESTING} levels; flatten it"
+        ) from None
     except (TypeError, ValueError) as error:
         raise UserError(f"{name} is not a table of plain values ({error})") from error
     if not text:

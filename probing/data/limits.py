@@ -1,9 +1,11 @@
 """Bounds on input, far above real use, so that a wrong or damaged file is refused quickly."""
 
 MAX_LINE = 16 * 2**20
-"""Characters in a line, or in a JSON record."""
+"""Characters in a line, or in a JSON record; and bytes in a row of Parquet."""
 MAX_NESTING = 500
 """Levels of brackets in a tree or a JSON record."""
+MAX_CHAT_NESTING = 100
+"""Levels of lists and objects in a chat, or in its tools, which a template walks by recursion."""
 MAX_WORDS = 100_000
 """Words in a sentence."""
 MAX_MENTIONS = 1_000

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from probing.data.limits import MAX_CHAT_NESTING
+from probing.data.nesting import is_deeper
 from probing.errors import UserError
 
 Message = dict[str, Any]
@@ -19,9 +21,18 @@ _USUAL_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "obse
 
 def chat_in(value: Any, place: str) -> tuple[Message, ...]:
     """The messages in transformers' layout, under the roles that they were written with."""
+    check_nesting(value, place)
     if not isinstance(value, list | tuple) or not value:
         raise _no_message(value, place)
     return tuple(_message(each, place) for each in value)
+
+
+def check_nesting(value: Any, place: str) -> None:
+    """For a chat, or anything else that its template is given."""
+    if is_deeper(value, MAX_CHAT_NESTING):
+        raise UserError(
+            f"{place}: the chat is nested over the limit of {MAX_CHAT_NESTING} levels; flatten it"
+        )
 
 
 def with_roles(

@@ -9,6 +9,7 @@ from probing.data.detect import detect_format
 from probing.data.file_corpus import FileCorpus, Part
 from probing.data.formats import FORMATS, TWO_FILES
 from probing.data.formats.json_objects import json_objects
+from probing.data.formats.parquet import check_start
 from probing.data.formats.squad import check_size
 from probing.data.frames import table_name
 from probing.data.generated import GeneratedCorpus
@@ -139,7 +140,7 @@ def _part(name: str, split: str, records: str, settings: DataSettings, paths: li
             f"{name}: {first.name} is {format_name}, which {fault}; "
             f"set `annotation` to one of {', '.join(chosen.annotations)}"
         )
-    for file in (first, *others) if format_name not in ("shards", "parquet") else ():
+    for file in (first, *others) if format_name != "shards" else ():
         _refuse_oversized(file, format_name, is_first=file is first)
     settled = {"format": format_name, "annotation": record_kind.annotation or annotation}
     return Part(paths, settings.model_copy(update=settled))
@@ -147,6 +148,9 @@ def _part(name: str, split: str, records: str, settings: DataSettings, paths: li
 
 def _refuse_oversized(file: TextFile, format_name: str, *, is_first: bool) -> None:
     """The limits that a file's size or its start can show, before it is hashed or a model loads."""
+    if format_name == "parquet":
+        check_start(file)
+        return
     file.check_expansion()
     if format_name == "squad":
         check_size(file)

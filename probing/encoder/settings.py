@@ -7,7 +7,15 @@ from pydantic import Field, field_validator, model_validator
 
 from probing.core.site import POINTS, RESIDUAL
 from probing.data.limits import MAX_COUNT, MAX_POSITIONS, MAX_WIDTH
-from probing.hocon.schema import DISTINCT, OneOf, Settings, is_none, split_list
+from probing.hocon.schema import (
+    DISTINCT,
+    MAX_LISTED,
+    OneOf,
+    Settings,
+    check_length,
+    is_none,
+    split_list,
+)
 
 GIVEN_VECTORS = "given-vectors"
 """What stands for the model of a task that has none."""
@@ -84,11 +92,12 @@ class ViewSettings(Settings):
                 layers.append(item)
                 continue
             first, last = map(int, ends.groups())
-            if not 0 <= last - first <= MAX_COUNT or (first < 0) != (last < 0):
+            if last < first or (first < 0) != (last < 0):
                 raise ValueError(
                     f"should have ranges that run upward, as 4-8 and -3--1, not {item}"
                 )
-            layers += range(first, last + 1)
+            layers += range(first, last + 1)[: MAX_LISTED + 1]
+            check_length(layers)
         return layers
 
     @model_validator(mode="after")

@@ -18,6 +18,7 @@ KeyPath = tuple[str, ...]
 MAX_CHAIN = 100
 MAX_SUBSTITUTIONS = 10_000
 MAX_SUBSTITUTED = 1_000_000
+_LONGEST_SHOWN = 300
 """Characters, or items of lists and blocks."""
 
 
@@ -54,6 +55,8 @@ class Setting:
 
     def error(self, problem: str) -> UserError:
         shown = "{...}" if isinstance(self.value, dict) else repr(self.value)
+        if len(shown) > _LONGEST_SHOWN:
+            shown = f"{shown[:_LONGEST_SHOWN]}..."
         return UserError(f"{self.place}: {self.key} = {shown} {problem}")
 
 

@@ -1,12 +1,15 @@
 """The base of every group of typed settings, which reads values from the text a user typed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sized
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from probing.errors import did_you_mean
+
+MAX_LISTED = 2**11
+"""Items in a list each of which gets probes of its own, such as layers or seeds."""
 
 
 class Settings(BaseModel):
@@ -68,20 +71,31 @@ def _parts(annotation: Any) -> Iterator[Any]:
         yield from _parts(argument)
 
 
+def check_length(items: Sized) -> None:
+    if len(items) > MAX_LISTED:
+        raise ValueError(f"should be within the limit of {MAX_LISTED:,} items")
+
+
 def _distinct(numbers: tuple[Any, ...]) -> tuple[Any, ...]:
     if not numbers:
         raise ValueError("should not be an empty list")
+    check_length(numbers)
     for number in numbers:
         if numbers.count(number) > 1:
             raise ValueError(f"should list {number} only once")
     return numbers
 
 
+def _as_set(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    check_length(values)
+    return tuple(sorted(set(values)))
+
+
 # The upper bound is that of NumPy's and scikit-learn's seeds.
 Natural = Annotated[int, Field(ge=0, lt=2**32)]
 DISTINCT = AfterValidator(_distinct)
 DistinctNaturals = Annotated[tuple[Natural, ...], DISTINCT]
-AS_SET = AfterValidator(lambda values: tuple(sorted(set(values))))
+AS_SET = AfterValidator(_as_set)
 """For a list whose order and repeats mean nothing."""
 
 

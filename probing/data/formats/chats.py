@@ -6,7 +6,7 @@ from typing import Any
 
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.nested_cells import holds_chat, looks_like_chat, mentions_role, unpacked
-from probing.data.messages import Message, chat_in, chat_text, with_roles
+from probing.data.messages import Message, chat_in, chat_text, check_nesting, with_roles
 from probing.data.records import SentenceRecord
 from probing.data.settings import DataSettings
 from probing.data.textfile import shown
@@ -86,6 +86,7 @@ def template_args(record: SentenceRecord, file: DataFile, line: int) -> dict[str
                 "template_args { tools = [] } to go without",
             )
         args |= {_TOOLS: tools} if tools else {}
+    check_nesting(args, record.place)
     return args
 
 

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from probing.data.limits import MAX_LINE, MAX_NESTING
+from probing.data.nesting import is_deeper
 from probing.data.textfile import CHUNK, TextFile, shown
 from probing.errors import UserError, did_you_mean
 
@@ -89,15 +90,8 @@ def _refusal(error: json.JSONDecodeError, start: int, file: TextFile, line: int)
 
 def _check(record: dict[str, Any], source: str, file: TextFile, line: int) -> None:
     """Refuse what parses but could not be tokenized or written out again."""
-    if source.count("[") + source.count("{") > MAX_NESTING:
-        level: list[Any] = [record]
-        for _ in range(MAX_NESTING):
-            inside = (each.values() if isinstance(each, dict) else each for each in level)
-            level = [each for values in inside for each in values if isinstance(each, dict | list)]
-            if not level:
-                break
-        else:
-            raise file.error(line, _TOO_DEEP)
+    if source.count("[") + source.count("{") > MAX_NESTING and is_deeper(record, MAX_NESTING):
+        raise file.error(line, _TOO_DEEP)
     if _SURROGATE.search(source):
         try:
             json.dumps(record, ensure_ascii=False).encode()

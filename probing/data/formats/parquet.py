@@ -5,15 +5,36 @@ from typing import Any
 
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.jsonl import sentences_in
+from probing.data.limits import FREE_EXPANSION, MAX_EXPANSION, MAX_LINE
 from probing.data.records import SentenceRecord
+from probing.data.textfile import TextFile
 from probing.errors import UserError
+
+_ROWS_AT_ONCE = 16
+"""Few, since a long cell that is stored once may stand in every row."""
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
-    return sentences_in(enumerate(_rows(file), 1), file)
+    return sentences_in(_rows(file), file)
 
 
-def _rows(file: DataFile) -> Iterator[dict[str, Any]]:
+def check_start(file: TextFile) -> None:
+    """Refuse a file whose index is over a limit, or whose first rows are, or can't be read."""
+    next(_rows(file), None)
+
+
+def _rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    for first, batch in _batches(file):
+        try:
+            rows = batch.to_pylist()
+        except (OverflowError, ValueError):
+            _refuse_unreadable_cell(batch, first, file)
+            raise
+        yield from enumerate(rows, first)
+
+
+def _batches(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """Each with the number of its first row."""
     try:
         import pyarrow.parquet
     except ImportError as error:
@@ -21,10 +42,58 @@ def _rows(file: DataFile) -> Iterator[dict[str, Any]]:
             f"{file.path}: Parquet needs pyarrow; install lm-probing with the extra `parquet`"
         ) from error
     try:
+        allowed = max(FREE_EXPANSION, MAX_EXPANSION * file.path.stat().st_size)
         with pyarrow.parquet.ParquetFile(file.path) as table:
-            for batch in table.iter_batches(1024):
-                yield from batch.to_pylist()
+            if _unpacked_size(table.metadata) > allowed:
+                raise _grows_too_much(file)
+            first = 1
+            size = 0
+            for batch in table.iter_batches(_ROWS_AT_ONCE, use_threads=False):
+                batch_size = batch.nbytes
+                if batch_size > MAX_LINE:
+                    _refuse_long_row(batch, first, file)
+                size += batch_size
+                if size > allowed:
+                    raise _grows_too_much(file)
+                yield first, batch
+                first += len(batch)
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(
             f"{file.path}: not a whole Parquet file ({error}); save or copy it again"
         ) from error
+
+
+def _unpacked_size(metadata: Any) -> int:
+    """The least that the file's values take, in bytes, by its index."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+    return sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
+
+
+def _grows_too_much(file: TextFile) -> UserError:
+    return UserError(
+        f"{file.path}: the file grows to over {MAX_EXPANSION} times its compressed size, which is "
+        "the limit; if it is sound, save it as JSON Lines"
+    )
+
+
+def _refuse_long_row(batch: Any, first: int, file: TextFile) -> None:
+    for row in range(len(batch)):
+        if batch.slice(row, 1).nbytes > MAX_LINE:
+            raise file.error(
+                first + row, f"the row is over the limit of {MAX_LINE:,} bytes; split it"
+            )
+
+
+def _refuse_unreadable_cell(batch: Any, first: int, file: TextFile) -> None:
+    """Python has no value for some cells, such as a date after the year 9999."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        for row, cell in enumerate(column):
+            try:
+                cell.as_py()
+            except (OverflowError, ValueError) as error:
+                raise file.error(
+                    first + row,
+                    f"{name} has a value of type {column.type} that can't be read ({error}); mend "
+                    "it, or remove the column",
+                ) from None
