@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 
 from probing.activations import packed
@@ -24,8 +23,8 @@ from probing.devices.placement import Placement
 from probing.encoder.arithmetic import coarse_products
 from probing.encoder.editing import hook
 from probing.encoder.encoder import Encoder
-from probing.encoder.head import with_head
 from probing.encoder.inputs import Batch, Texts
+from probing.encoder.language_head import language_head
 from probing.encoder.library import quiet
 from probing.encoder.loading import fits_in_fp32
 from probing.encoder.sites import blocks_of
@@ -64,14 +63,15 @@ class LanguageModel:
             self.notices.append(
                 Notice.HALF_PRECISION_SCORES(dtype=str(dtype).removeprefix("torch."))
             )
-        self._model = model = _head(encoder)
+        head = language_head(encoder)
+        self._model = model = head.model
         self.head_digest = digest_of(weight.float() for _, weight in weights_of(model))
         if not is_spread(model):
             model.to(dtype)
         self.key = digest(self.head_digest, str(dtype), *deciding)
         """With the encoder's fingerprint, all that decides its scores."""
         self._head_parts = list(model.children())
-        setattr(model, model.base_model_prefix, own.model)
+        head.put_on(own)
         model.eval()
         if not placement.gpus and packed.suits(encoder) and not is_spread(model):
             packed.replace_kernels(model)
@@ -82,7 +82,8 @@ class LanguageModel:
         self._kept: dict[int, Any] = {}
         self._replayed: int | None = None
         """How many blocks give their kept outputs; None while those are kept."""
-        self._replays: bool | None = None
+        self._replays: dict[int, bool] = {}
+        """By a number of blocks: whether the rest run rightly on those blocks' kept outputs."""
         for number, block in enumerate(blocks_of(own.backbone, own.depth)):
             block.forward = partial(self._block, number, block.forward)
 
@@ -172,12 +173,12 @@ class LanguageModel:
         below = site.depth if site.point == RESIDUAL else site.depth - 1
         change = edit if site.head is None else partial(self._at_head, edit)
         with hook(self._encoder.model, self._tap(site), change, spares_first=spares_first):
-            if self._replays is None and below:  # some blocks pass on more than their output
+            if below and below not in self._replays:  # some blocks pass on more than their output
                 try:
-                    self._replays = torch.allclose(run(below), run(0), **_TOLERANCE)
+                    self._replays[below] = torch.allclose(run(below), run(0), **_TOLERANCE)
                 except (RuntimeError, TypeError, KeyError, AttributeError):
-                    self._replays = False
-            return run(below if self._replays else 0)
+                    self._replays[below] = False
+            return run(below if self._replays.get(below) else 0)
 
     def _at_head(self, edit: Edit, vectors: Tensor) -> Tensor:
         """Edit one head's columns of the vectors of all the heads."""
@@ -215,29 +216,3 @@ def _copied(output: Any) -> Any:
     """The next block may add to its input in place."""
     own = leading(output).clone()
     return type(output)([own, *output[1:]]) if isinstance(output, tuple | list) else own
-
-
-def _head(encoder: Encoder) -> Any:
-    """The checkpoint as a language model, with nothing in place of its body."""
-    config, causal = encoder.model.config, encoder.windows.causal
-    auto = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
-    if config.is_encoder_decoder or type(config) not in auto._model_mapping:
-        raise UserError(
-            f"a {config.model_type} model is neither a decoder nor a masked language model, so it "
-            "gives a sentence no probability; use one that is"
-        )
-    with quiet():
-        model, missing = with_head(auto, encoder, light=True) if encoder.origins else (None, None)
-    prefix = getattr(model, "base_model_prefix", "")
-    if model is None or missing is None or any(not k.startswith(f"{prefix}.") for k in missing):
-        raise UserError(
-            "the model has no trained language-model head, so its probabilities would be random; "
-            f"name a checkpoint that has one, or load a model in memory with {auto.__name__}"
-        )
-    if type(model.base_model) is not type(encoder.model):
-        raise UserError(
-            f"the body of a {type(model).__name__} is not the {type(encoder.model).__name__} that "
-            "is probed; save its language model alone, and name that"
-        )
-    setattr(model, prefix, nn.Identity())
-    return model

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from probing.encoder.inputs import Batch
-from probing.encoder.towers import leading
+from probing.encoder.towers import is_composite, leading, text_model
 
 _RECORDED_DEPTH = "_probing_recorded_depth"
 """An attribute of a backbone whose layers must be recorded by hooks: its number of blocks."""
@@ -88,6 +88,9 @@ def number_as_transformers(backbone: nn.Module) -> None:
 
 
 def blocks_of(backbone: nn.Module, depth: int) -> list[nn.Module]:
+    if hasattr(backbone, "config") and is_composite(backbone.config):
+        # A tower for images or sound may have as many.
+        backbone = backbone.get_submodule(text_model(backbone))
     lists = (m for m in backbone.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
     return list(next(lists, ()))
 

@@ -54,6 +54,23 @@ def text_config(config: Any) -> Any:
     return config
 
 
+def text_model(model: Any) -> str:
+    """The name of the innermost transformers model that reads text, such as a multimodal model's
+    language model without its head. Empty if there is none within."""
+    kind = type(text_config(model.config))
+    found = ""
+    for name, module in model.named_modules():
+        is_model = hasattr(module, "base_model_prefix") and takes(module, "input_ids")
+        if is_model and type(module.config) is kind and (not found or name.startswith(f"{found}.")):
+            found = name
+    return found
+
+
+def is_composite(config: Any) -> bool:
+    """Whether the text model is only one of the parts that it describes."""
+    return text_config(config) is not config
+
+
 def takes(module: nn.Module, argument: str) -> bool:
     return argument in inspect.signature(module.forward).parameters
 

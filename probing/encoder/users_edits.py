@@ -5,13 +5,15 @@ in use, and repeats them on its copy.
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 
+from probing.encoder import towers
 from probing.encoder.editing import Change, hook
 from probing.encoder.towers import Tap
 from probing.errors import UserError
@@ -27,22 +29,37 @@ class ModelEdit:
     spares_first: bool
     """Whether it leaves each text's first position alone."""
 
-    def hooked(self, body: nn.Module) -> AbstractContextManager[None]:
-        return hook(body, self.tap, self.change, spares_first=self.spares_first)
+    def hooked(self, model: Any) -> AbstractContextManager[None]:
+        """For a model with or without a head. One that lacks the place is refused."""
+        holder, module = self._place_in(model)
+        tap = self.tap._replace(module=module)
+        return hook(holder, tap, self.change, spares_first=self.spares_first)
+
+    def _place_in(self, model: Any) -> tuple[nn.Module, str]:
+        """A part of the model, and the name within it of the module to hook."""
+        body = _body_of(model)
+        for holder in (body, _unwrapped(model)) if body is not None else ():
+            is_same_type = holder.config.model_type == self.model_type
+            if is_same_type and self.tap.module in dict(holder.named_modules()):
+                return holder, self.tap.module
+        if body is not None and _share_a_text_model(self.model_type, _unwrapped(model).config):
+            holder = body.get_submodule(towers.text_model(body))
+            modules = dict(holder.named_modules())
+            for module in _endings(self.tap.module):
+                if module in modules:
+                    return holder, module
+        its_type = type(model).__name__ if body is None else body.config.model_type
+        raise UserError(
+            f"this was fitted on a {self.model_type} model, at {self.tap.module}, and `model` "
+            f"({its_type}) has no such place; give the run's model, as transformers loads it"
+        )
 
     @contextmanager
     def applied(self, model: Any, taken_for: "Original | None" = None) -> Iterator[None]:
         """Edit a user's model, with or without a head, while this is in use."""
-        body = _body_of(model)
-        its_type = getattr(getattr(body, "config", None), "model_type", type(model).__name__)
-        if its_type != self.model_type or self.tap.module not in dict(body.named_modules()):
-            raise UserError(
-                f"this was fitted on a {self.model_type} model, at {self.tap.module}, and `model` "
-                f"({its_type}) has no such place; give the run's model, as transformers loads it"
-            )
-        use = _Use(self, body, taken_for)
+        use = _Use(self, _body_of(model), taken_for)
         # Compiled code would go on without the hooks that are added, and with those removed.
-        with torch.compiler.set_stance("force_eager"), self.hooked(body):
+        with torch.compiler.set_stance("force_eager"), self.hooked(model):
             _uses.append(use)
             try:
                 yield
@@ -85,7 +102,36 @@ class Original:
             yield
 
 
+def _unwrapped(model: Any) -> Any:
+    """Without any wrapper of PEFT's."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
 def _body_of(model: Any) -> Any:
-    """A transformers model without its head, or any wrapper of PEFT's. None for anything else."""
-    bare = model.get_base_model() if hasattr(model, "get_base_model") else model
-    return getattr(bare, "base_model", None)
+    """A transformers model without its head or wrapper. None for anything else."""
+    body = getattr(_unwrapped(model), "base_model", None)
+    return body if hasattr(body, "config") else None
+
+
+def _share_a_text_model(model_type: str, config: Any) -> bool:
+    """Whether a model of that type and one of this config are a multimodal model and its text
+    model, in either order. AutoModelForCausalLM loads only the latter of some checkpoints."""
+    if config.is_encoder_decoder:
+        return False
+    if towers.is_composite(config):
+        return model_type in (config.model_type, towers.text_config(config).model_type)
+    with suppress(ValueError, TypeError, ImportError):  # Some types have no default config.
+        usual = transformers.AutoConfig.for_model(model_type)
+        if towers.is_composite(usual) and not usual.is_encoder_decoder:
+            return towers.text_config(usual).model_type == config.model_type
+    return False
+
+
+def _endings(module: str) -> Iterator[str]:
+    """A module's name, and then that without more and more of the models around it. A block's
+    number is never dropped."""
+    parts = module.split(".")
+    for start, part in enumerate(parts):
+        if part.isdigit():
+            return
+        yield ".".join(parts[start:])
