@@ -52,6 +52,7 @@ class Notice(Enum):
     )
 
     # What a reader of data files counts, for COUNTED
+    BLANK_CELLS = "blank cells in the classes' columns, which give no text"
     BLANK_SIDES = "pairs left out for a blank side"
     BROKEN_MENTIONS = "empty mentions and parts of discontinuous ones, left out"
     CARRIAGE_RETURNS = "pairs with a carriage return inside a line, which doesn't end it"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from probing.config.build import load_config, load_folders
-from probing.data.frames import is_table, save_table
+from probing.data.frames import is_table, save_split
 from probing.data.locate import SPLITS
 from probing.data.nesting import is_deeper
 from probing.errors import UserError
@@ -88,7 +88,7 @@ def _with_tables_saved(
     for name, key in places:
         keywords[name] = {
             **keywords[name],
-            key: save_table(blocks[name][key], f"{name}.{key}", cache_dir),
+            key: save_split(blocks[name][key], f"{name}.{key}", cache_dir),
         }
     return keywords
 

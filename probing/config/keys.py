@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from probing.analyses import settings_groups
-from probing.data.settings import DataSettings, RowSettings
+from probing.data.settings import FILE_KEYS, DataSettings, RowSettings
 from probing.devices.settings import DeviceSettings
 from probing.encoder.settings import EncoderSettings, ViewSettings
 from probing.experiment.kinds import KINDS
@@ -29,7 +29,10 @@ TARGET_TRAINING_NAMES = {
     "training_data_fraction": "target_train_data_fraction",
 }
 PRETRAINING_BLOCK = "pretraining"
-BLOCK_VALUED = ("where", "roles", "template_args", "device_map", "max_memory")
+BLOCK_VALUED = (
+    *("where", "roles", "template_args", "device_map", "max_memory"),
+    *(*FILE_KEYS, "text_column", "sheet"),
+)
 """The keys whose value may be a block."""
 OF_DATA = frozenset(
     {"where", "group_column", "folds", "template", "label_type", "missing_labels"}

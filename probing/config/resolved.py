@@ -10,7 +10,7 @@ from typing import Any
 
 from probing.config import keys
 from probing.config.catalogue import GROUPS, Catalogue
-from probing.data.settings import DataSettings
+from probing.data.settings import FILE_KEYS, DataSettings
 from probing.experiment.config import Identity, TaskConfig
 from probing.experiment.kinds import KINDS
 from probing.experiment.settings import PhaseSettings
@@ -34,7 +34,7 @@ def pretraining_values(pretraining: Settings) -> dict[str, Any]:
 
 def task_identity(task: TaskConfig, data_dir: Path, random_seed: int) -> dict[str, Any]:
     values = task_values(task)
-    paths = (*task.data.train, *task.data.val, *task.data.test, *task.data.file)
+    paths = [path for key in FILE_KEYS for path in task.data.entries(key)]
     if any("|" in path or not path.startswith(("/", "~")) for path in paths):
         values["data_dir"] = str(data_dir)
     values["seeds"] = values["seeds"] or [random_seed]

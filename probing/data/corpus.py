@@ -31,6 +31,8 @@ class Corpus(HasNotices, ABC):
     folds: int | None = None
     """If it is cross-validated, in how many. Its `val` is then all of `train`."""
     group_column: str | None = None
+    groups_by_row = False
+    """Whether a row has a text for each class, and those are one group with no `group_column`."""
     holds_out = False
     """Whether `val` is a share of the training files."""
     keeps_overlap = False

@@ -1,8 +1,10 @@
 """Tells a file's format from its first lines, where that is plain."""
 
 import re
+from pathlib import Path
 
 from probing.data.formats import FORMATS
+from probing.data.formats.alternating import are_marked_sentences
 from probing.data.formats.conllu import COLUMNS_COMMENT
 from probing.data.formats.senteval import JIANT_HEADER
 from probing.data.record_kinds import RECORD_KINDS
@@ -21,6 +23,8 @@ _TREE = re.compile(r"\s*\(|\*x\*")
 _TREE_LEAF = re.compile(r"\([^\s()]+ [^\s()]+ ?\)")
 _SENTEVAL = re.compile(r'\s*"?(?:tr|va|te)"? *([\t,;]).*\1', re.IGNORECASE)
 _JSON_LINE = re.compile(r'\[?\{"[^"]*":')
+_JSON_TEXTS = re.compile(r'\s*\[\s*(?:"(?:[^"\\]|\\.)*+"\s*[,\]]|\[\s*\{)')
+_TEXT_HEADER = re.compile(r'(?:[\w"]*[,;|])*"?(?:text|sentence)"?(?:[,;|][\w"]*)*', re.IGNORECASE)
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*["\'}]|\s*\[\s*\]\s*$')
 
 
@@ -38,6 +42,8 @@ def detect_format(file: TextFile, records: str, partner: TextFile | None = None)
         name = _edge_format(start, lines)
         if partner and name in (None, "bio") and _are_word_lines(start, partner, name):
             name = "word-lines"
+    elif record_kind.has_good_and_bad and are_marked_sentences(lines[:100]):
+        name = "alternating"
     else:
         name = _sentence_format(file, start, lines)
     if name is None:
@@ -48,6 +54,27 @@ def detect_format(file: TextFile, records: str, partner: TextFile | None = None)
             f"for kind = {records}, set `format` to one of {', '.join(choices)}"
         )
     return name
+
+
+def detect_class_format(file: TextFile, records: str, *, names_columns: bool) -> str:
+    """For a file of one class's texts, which needs no second column. `names_columns` says whether
+    the task's keys imply a table."""
+    if by_name := RECORD_KINDS[records].format_by_suffix.get(file.path.suffix.lower()):
+        return by_name
+    start = file.start()
+    lines = [line for line in start.split("\n") if line.strip()]
+    if not lines:
+        raise UserError(f"{file.name}: the file is empty")
+    suffix = Path(uncompressed_name(file.path.name.lower())).suffix
+    if suffix in (".json", ".jsonl") or _is_json(start, lines) or _JSON_TEXTS.match(start):
+        return "jsonl"
+    if suffix in (".csv", ".tsv"):
+        return suffix[1:]
+    if sum("\t" in line.strip() for line in lines) * 2 > len(lines):
+        return "tsv"
+    if names_columns or _TEXT_HEADER.fullmatch(lines[0].strip()):
+        return "csv" if re.search("[,;|]", lines[0]) else "tsv"
+    return "lines"
 
 
 def _are_word_lines(start: str, partner: TextFile, guess: str | None) -> bool:

@@ -40,10 +40,12 @@ def values_of(record: Labelled, name: str, key: str) -> list[str]:
     return [spelt(_of_target(record, i, name, key)) for i in range(len(record.targets))]
 
 
-def groups_of(record: Labelled, column: str) -> list[str]:
-    """For each target. A word at the start of a sentence is no new word."""
+def groups_of(record: Labelled, column: str | None) -> list[str]:
+    """For each target. `column` may be None if the record has its own `group`. A word at the start
+    of a sentence is no new word."""
     if isinstance(record, SentenceRecord) and record.group:
         return [record.group]
+    assert column is not None
     groups = values_of(record, column, "group_column")
     if "" in groups:
         raise UserError(f"{record.place}: the group's {column} is missing; give every row one")

@@ -12,8 +12,9 @@ from probing.data.fields import Where
 from probing.data.formats import FORMATS, TWO_FILES
 from probing.data.formats.checks import checked
 from probing.data.formats.datafile import DataFile, Remarks
+from probing.data.formats.json_rows import holds_splits
 from probing.data.formats.readers import READERS
-from probing.data.formats.values import NO_LABEL, label_text, look_alikes
+from probing.data.formats.values import LABELS_ELSEWHERE, NO_LABEL, label_text, look_alikes
 from probing.data.frames import table_name
 from probing.data.holdout import Holdout
 from probing.data.locate import SPLITS
@@ -30,6 +31,18 @@ class Part(NamedTuple):
     paths: list[Path]
     settings: DataSettings
     """With the format and the annotation settled."""
+    label: str | None = None
+    """That of all its rows, if it is one of another part's `classes`."""
+    classes: tuple["Part", ...] = ()
+    """Where each class has its own files: a part for each."""
+
+    @property
+    def sources(self) -> tuple["Part", ...]:
+        return self.classes or (self,)
+
+    def unstripped(self) -> "Part":
+        settings = self.settings.model_copy(update={"strip": False})
+        return self._replace(settings=settings, classes=tuple(map(Part.unstripped, self.classes)))
 
 
 class FileCorpus(Corpus):
@@ -53,9 +66,11 @@ class FileCorpus(Corpus):
         self.outputs = len(self.label_columns) or 1
         self.folds = first.settings.folds if "train" in parts else None
         self.group_column, self.strips = first.settings.group_column, first.settings.strip
+        self.groups_by_row = bool(first.settings.class_columns) and not self.group_column
         self.holds_out = "train" in parts and "val" not in parts and not self.folds
         if self.holds_out:
             by = f", by {self.group_column}" if self.group_column else ""
+            by = ", by row" if self.groups_by_row else by
             self.notify(Notice.HELD_OUT(percent=first.settings.val_fraction * 100, by=by))
 
     def read(self, split: str) -> Iterator[Any]:
@@ -72,11 +87,13 @@ class FileCorpus(Corpus):
     def digest(self, split: str) -> str:
         if split not in self._digests:
             stored = self._stored_in(split)
-            paths, settings = self._parts[stored]
-            reading = settings.of_reading(holds_out=self._is_divided(stored))
+            part = self._parts[stored]
+            reading = part.settings.of_reading(holds_out=self._is_divided(stored))
             # Where one file gives several splits, which of them this is matters too.
-            shared = self._is_divided(stored) or settings.format == "senteval"
-            content = [reading, split if shared else None, *self._files.digests(paths)]
+            shared = self._is_divided(stored) or any(map(_may_hold_splits, part.sources))
+            content = [reading, split if shared else None, *self._files.digests(part.paths)]
+            for source in part.classes:
+                content.append([source.label, source.settings.format, len(source.paths)])
             if self._is_divided(stored) and isinstance(next(self._stream(stored)), SentenceRecord):
                 content.append("stratified")
             self._digests[split] = hashlib.sha256(json.dumps(content).encode()).hexdigest()
@@ -84,20 +101,21 @@ class FileCorpus(Corpus):
 
     def describe(self, split: str) -> str:
         stored = self._stored_in(split)
-        first, *others = (self._table(path, stored) or path for path in self._parts[stored].paths)
+        first, *others = (
+            self._table(path, stored, source) or path
+            for source in self._parts[stored].sources
+            for path in source.paths
+        )
         if len(others) > 2:
             return f"{first} and {len(others)} more files"
         return ", ".join(map(str, [first, *others]))
 
     def unstripped(self) -> "FileCorpus":
-        parts = {
-            split: Part(paths, settings.model_copy(update={"strip": False}))
-            for split, (paths, settings) in self._parts.items()
-        }
+        parts = {split: part.unstripped() for split, part in self._parts.items()}
         return FileCorpus(self.name, parts)
 
-    def _table(self, path: Path, split: str) -> str | None:
-        return table_name(path, self.name, split, self._parts[split].settings)
+    def _table(self, path: Path, split: str, source: Part) -> str | None:
+        return table_name(path, self.name, split, source.settings, source.label)
 
     def _stored_in(self, split: str) -> str:
         return "train" if split == "val" and split not in self._parts else split
@@ -159,14 +177,17 @@ class FileCorpus(Corpus):
 
     def _as_written(self, split: str, remarks: Remarks, where: Where | None) -> Iterator[Any]:
         """The records that `where` keeps, with their labels as the files spell them."""
-        paths, settings = self._parts[split]
+        part = self._parts[split]
+        paths = part.paths
         self._files.check(paths)
-        partner = paths[1] if settings.format in TWO_FILES else None
-        files = [
-            DataFile(path, settings, split, remarks, partner, self._table(path, split))
-            for path in (paths[:1] if partner else paths)
-        ]
-        records: Iterator[Any] = checked(READERS[settings.format or ""], files)
+        partner = paths[1] if part.settings.format in TWO_FILES else None
+        files = []
+        for source in part.sources:
+            for path in paths[:1] if partner else source.paths:
+                table = self._table(path, split, source)
+                file = DataFile(path, source.settings, split, remarks, partner, table, source.label)
+                files.append(file)
+        records: Iterator[Any] = checked(_read_file, files)
         yield from where.select(records) if where else records
         self._files.check(paths)
 
@@ -202,6 +223,16 @@ class FileCorpus(Corpus):
                 raise UserError(f"{self.name}: `where` lists {value}, which no target has{hint}")
 
 
+def _read_file(file: DataFile) -> Iterator[Record]:
+    return READERS[file.settings.format or ""](file)
+
+
+def _may_hold_splits(part: Part) -> bool:
+    if part.settings.format == "jsonl":
+        return any(holds_splits(TextFile(path, part.settings.encoding)) for path in part.paths)
+    return part.settings.format in ("senteval", "xlsx")
+
+
 def _is_table(part: Part) -> bool:
     return FORMATS[part.settings.format or ""].is_table
 
@@ -211,7 +242,8 @@ def _check_label(record: SentenceRecord, first: SentenceRecord, split: str) -> N
     unlabelled = split == "test" and first.label is None
     if (record.label is None) != unlabelled:
         place = record.place if record.label is None else first.place
-        raise UserError(f"{place}: {NO_LABEL}")
+        hint = f". {LABELS_ELSEWHERE}" if record is first else ""
+        raise UserError(f"{place}: {NO_LABEL}{hint}")
 
 
 def _no_targets(settings: DataSettings, remarks: Remarks) -> str:

@@ -39,7 +39,7 @@ class Holdout:
         return record if all(kept) else cast(EdgeRecord, record).keeping(kept)
 
     def _units(self, record: Record) -> list[int]:
-        if self._group:
+        if self._group or (isinstance(record, SentenceRecord) and record.group):
             keys = groups_of(cast(Labelled, record), self._group)
         elif isinstance(record, SentenceRecord):
             keys = [folded(text_of(record))]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.senteval import splits_in
-from probing.data.settings import DataSettings
+from probing.data.settings import FILE_KEYS, DataSettings
 from probing.data.sources import PublicFile, sources
 from probing.data.textfile import COMPRESSED_SUFFIXES, uncompressed_name
 from probing.errors import UserError, did_you_mean
@@ -25,7 +25,7 @@ def alternatives(entry: str) -> list[str]:
 
 def public_sources(settings: DataSettings) -> list[PublicFile]:
     """The files of a task that can be downloaded."""
-    entries = (entry for key in (*SPLITS, "file") for entry in getattr(settings, key))
+    entries = (entry for key in FILE_KEYS for entry in settings.entries(key))
     return list(filter(None, map(_source_of, entries)))
 
 
@@ -57,8 +57,25 @@ class Locator:
         return {split: self.files(split) for split in named}
 
     def files(self, key: str) -> list[Path]:
+        return self._files(key, self._settings.entries(key))
+
+    def class_files(self, key: str) -> dict[str, list[Path]]:
+        """By label, if `key` is a block of classes."""
+        files: dict[str, list[Path]] = {}
+        labels: dict[Path, str] = {}
+        for label, entries in self._settings.class_files(key).items():
+            files[label] = self._files(key, entries)
+            for path in files[label]:
+                if (first := labels.setdefault(path.resolve(), label)) != label:
+                    raise UserError(
+                        f"{self._task}.{key} gives {path} to both {first!r} and {label!r}; give "
+                        "each class its own files"
+                    )
+        return files
+
+    def _files(self, key: str, entries: Sequence[str]) -> list[Path]:
         paths: list[Path] = []
-        for entry in getattr(self._settings, key):
+        for entry in entries:
             found = find(entry, self._data_dir)
             if not found:
                 raise self._missing(key, entry, alternatives(entry))
@@ -68,7 +85,7 @@ class Locator:
     def senteval_files(self) -> dict[str, list[Path]]:
         """By split: SentEval's own file, perhaps in `probing/`, or else jiant's three."""
         files: dict[str, list[Path]] = {}
-        for entry in self._settings.file:
+        for entry in self._settings.entries("file"):
             originals, tables = _senteval_layouts(entry)
             for path in (found := find(originals, self._data_dir)):
                 splits = splits_in(DataFile(path, self._settings, "train", Remarks()))

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from probing.data.array_corpus import open_arrays
 from probing.data.corpus import Corpus
-from probing.data.detect import detect_format
+from probing.data.detect import detect_class_format, detect_format
 from probing.data.file_corpus import FileCorpus, Part
 from probing.data.formats import FORMATS, TWO_FILES
 from probing.data.formats.json_objects import json_objects
 from probing.data.formats.parquet import check_start
 from probing.data.formats.squad import check_size
+from probing.data.formats.workbook import check_workbook
 from probing.data.frames import table_name
 from probing.data.generated import GeneratedCorpus
-from probing.data.idle_keys import own_keys, refuse_for_formats, refuse_for_kind
+from probing.data.idle_keys import own_keys, refuse_for_classes, refuse_for_formats, refuse_for_kind
 from probing.data.locate import SPLITS, Locator, find, is_senteval_layout
 from probing.data.record_kinds import RECORD_KINDS
 from probing.data.settings import DataSettings
@@ -32,6 +33,7 @@ def open_corpus(
         return open_arrays(name, settings, data_dir, inherited)
     keys = own_keys(settings, inherited)
     refuse_for_kind(name, keys, record_kind)
+    refuse_for_classes(name, keys, settings, record_kind)
     if meant := record_kind.format_synonyms.get(settings.format or ""):
         settings = settings.model_copy(update={"format": meant})
     if settings.format and records not in FORMATS[settings.format].records:
@@ -64,13 +66,18 @@ def open_corpus(
             f"is a validation set; set {name}.val = none and perhaps make it the `test` set, or "
             "unset `folds`"
         )
-    parts = {split: _part(name, split, records, settings, paths) for split, paths in files.items()}
+    parts = {}
+    for split, paths in files.items():
+        if classes := locator.class_files(split if getattr(settings, split) else "file"):
+            parts[split] = _part_of_classes(name, split, records, settings, classes)
+        else:
+            parts[split] = _part(name, split, records, settings, paths)
     if "train" in parts and "val" not in parts and parts["train"].settings.format == "shards":
         raise UserError(
             f"{name}: shards repeat their text, so none can be held out; set `val` to other "
             "shards, or to raw text"
         )
-    formats = {part.settings.format or "" for part in parts.values()}
+    formats = {each.settings.format or "" for part in parts.values() for each in part.sources}
     refuse_for_formats(name, keys, settings, formats)
     corpus = FileCorpus(name, parts)
     if "val_fraction" in keys and not corpus.holds_out:
@@ -86,10 +93,15 @@ def _as_pairs(name: str, settings: DataSettings) -> DataSettings:
     if settings.train or settings.file:
         raise UserError(f"{name}: a pairs task trains nothing; name its files as `val` or `test`")
     good, bad = settings.good_column or "sentence_good", settings.bad_column or "sentence_bad"
-    return settings.model_copy(update={"good_column": good, "bad_column": bad})
+    format_name = settings.format or ("alternating" if settings.good_line else None)
+    return settings.model_copy(
+        update={"good_column": good, "bad_column": bad, "format": format_name}
+    )
 
 
 def _names_senteval_file(records: str, settings: DataSettings, data_dir: Path) -> bool:
+    if isinstance(settings.file, dict):
+        return False
     if settings.format or records not in FORMATS["senteval"].records:
         return settings.format == "senteval"
     if paths := find(settings.file[0], data_dir):
@@ -97,9 +109,36 @@ def _names_senteval_file(records: str, settings: DataSettings, data_dir: Path) -
     return is_senteval_layout(settings.file[0], data_dir)
 
 
-def _part(name: str, split: str, records: str, settings: DataSettings, paths: list[Path]) -> Part:
+def _part_of_classes(
+    name: str, split: str, records: str, settings: DataSettings, files: dict[str, list[Path]]
+) -> Part:
+    """Each class's files have a format of their own."""
+    if settings.format == "senteval":
+        raise UserError(f"{name}: the format senteval has its own labels; name its file as `file`")
+    columns = (settings.text_column, settings.messages_column, settings.pair_column)
+    classes = []
+    for label, paths in files.items():
+        first = TextFile(paths[0], settings.encoding)
+        format_name = settings.format or detect_class_format(
+            first, records, names_columns=any(columns) or bool(settings.delimiter)
+        )
+        own = settings.model_copy(update={"format": format_name})
+        classes.append(_part(name, split, records, own, paths, label))
+    every_path = [path for paths in files.values() for path in paths]
+    return Part(every_path, classes[0].settings, classes=tuple(classes))
+
+
+def _part(
+    name: str,
+    split: str,
+    records: str,
+    settings: DataSettings,
+    paths: list[Path],
+    label: str | None = None,
+) -> Part:
     first, *others = (
-        TextFile(path, settings.encoding, table_name(path, name, split, settings)) for path in paths
+        TextFile(path, settings.encoding, table_name(path, name, split, settings, label))
+        for path in paths
     )
     partner = others[0] if len(others) == 1 else None
     format_name = settings.format or detect_format(first, records, partner)
@@ -140,10 +179,15 @@ def _part(name: str, split: str, records: str, settings: DataSettings, paths: li
             f"{name}: {first.name} is {format_name}, which {fault}; "
             f"set `annotation` to one of {', '.join(chosen.annotations)}"
         )
+    if settings.class_columns and "pair_column" not in chosen.keys:
+        raise UserError(
+            f"{name}: {first.name} is {format_name}, and a column for each class needs a table; "
+            "set `format`"
+        )
     for file in (first, *others) if format_name != "shards" else ():
         _refuse_oversized(file, format_name, is_first=file is first)
     settled = {"format": format_name, "annotation": record_kind.annotation or annotation}
-    return Part(paths, settings.model_copy(update=settled))
+    return Part(paths, settings.model_copy(update=settled), label)
 
 
 def _refuse_oversized(file: TextFile, format_name: str, *, is_first: bool) -> None:
@@ -151,10 +195,13 @@ def _refuse_oversized(file: TextFile, format_name: str, *, is_first: bool) -> No
     if format_name == "parquet":
         check_start(file)
         return
+    if format_name == "xlsx":
+        check_workbook(file.path)
+        return
     file.check_expansion()
     if format_name == "squad":
         check_size(file)
     elif is_first and format_name in ("edge-json", "tacred", "jsonl"):
-        next(json_objects(file), None)
+        next(json_objects(file, text_key="text" if format_name == "jsonl" else None), None)
     elif is_first:
         file.head(1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from probing.data.formats import TREE
 
-_PARQUET = {".parquet": "parquet", ".pq": "parquet"}
+_TABLES = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class RecordKind:
     """Whether a record is two sentences, of which the model should prefer one."""
     has_several_outputs: bool = False
     """Whether `label_column` may list several columns."""
+    has_whole_texts: bool = False
+    """Whether a label is of a whole text, so that each class may have its own file or column."""
     annotation: str | None = None
     """What its reader is asked for, if not the task's own `annotation`."""
     format_synonyms: Mapping[str, str] = field(default_factory=dict)
@@ -36,9 +38,15 @@ RECORD_KINDS = {
         has_spans=True,
         format_synonyms={"csv": "word-table", "tsv": "word-table", "parallel": "word-lines"},
     ),
-    "sentence": RecordKind(has_labels=True, has_several_outputs=True, format_by_suffix=_PARQUET),
+    "sentence": RecordKind(
+        has_labels=True,
+        has_several_outputs=True,
+        has_whole_texts=True,
+        format_synonyms={"text": "lines"},
+        format_by_suffix=_TABLES,
+    ),
     "tree": RecordKind(annotation=TREE, default_format="conllu"),
-    "pairs": RecordKind(has_good_and_bad=True, format_by_suffix=_PARQUET),
+    "pairs": RecordKind(has_good_and_bad=True, format_by_suffix=_TABLES),
     "vectors": RecordKind(are_arrays=True),
     "mlm": RecordKind(format_by_suffix={".safetensors": "shards"}, default_format="text"),
     "qa": RecordKind(default_format="squad"),

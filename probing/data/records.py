@@ -105,7 +105,8 @@ class SentenceRecord:
     """The text or the chat that both sentences of a minimal pair follow. They then begin with any
     space that parts them from it."""
     group: str | None = None
-    """Its group's name, if its own cell spells that in another case than an earlier row's."""
+    """Its group's name, where no cell has that: its row's, if the row has a text for each class;
+    or its cell's, as an earlier row spells that in another case."""
     number: int = field(default=-1, compare=False)
     """Its place among its file's records, from 0."""
     template_args: dict[str, Any] | None = None
@@ -123,6 +124,12 @@ class SentenceRecord:
             return self
         labels = _respelt(self.labels, spellings)
         return replace(self, label=labels[0]) if self.parts is None else replace(self, parts=labels)
+
+    def with_label_field(self) -> "SentenceRecord":
+        """With a label that no cell holds among its fields, for `where` and the predictions."""
+        fields = self.to_json()
+        name = "label" if fields.get("label", self.label) == self.label else "probed_label"
+        return replace(self, original=fields | {name: self.label})
 
     def to_json(self) -> dict[str, Any]:
         """A new object with the user's own fields, else with `text`, `pair` and `label`."""

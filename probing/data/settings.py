@@ -4,14 +4,20 @@ import ast
 import io
 import json
 from contextlib import suppress
+from itertools import chain
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from probing.data.formats import FORMATS
+from probing.data.formats.values import SPLIT_OF_NAME, label_text
 from probing.data.limits import MAX_FOLDS
 from probing.errors import did_you_mean
-from probing.hocon.schema import Settings, flattened
+from probing.hocon.schema import Settings, flattened, is_none, split_list
+
+FILE_KEYS = ("train", "val", "test", "file")
+Files = tuple[str, ...] | dict[str, tuple[str, ...]]
+"""Paths or globs; or by label, those of each class."""
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 
@@ -29,6 +35,21 @@ def _typed(value: Any) -> Any:
     with suppress(ValueError, SyntaxError, TypeError):  # Python's dict in a list comes as its repr.
         return ast.literal_eval(value) if value.startswith("{'") else value
     return value
+
+
+def _by_label(block: dict[str, Any], example: str) -> dict[str, Any]:
+    """A block of classes, in the order of their labels, so that the written order decides nothing.
+    `none` drops a class that was inherited."""
+    classes = {}
+    for name, value in (flattened(block, example) or {}).items():
+        label = label_text(name)
+        if not label or label in classes:
+            raise ValueError(f"should name each class once, as in {example}")
+        if not is_none(value):
+            classes[label] = value
+    if not classes or not all(classes.values()):
+        raise ValueError(f"should have a value for each class, as in {example}")
+    return dict(sorted(classes.items()))
 
 
 class RowSettings(Settings):
@@ -67,27 +88,33 @@ class RowSettings(Settings):
 class DataSettings(RowSettings):
     format: str | None = None
     """`edge-json`, `conllu`, `bio`, `word-lines`, `word-table`, `ptb`, `conll-2012`,
-    `universal-propbank`, `semeval`, `tacred`, `senteval`, `csv`, `tsv`, `jsonl`, `parquet`,
-    `squad`, `parallel`, `text`, `shards` or `generated`. Unset: told from the files."""
+    `universal-propbank`, `semeval`, `tacred`, `senteval`, `csv`, `tsv`, `xlsx`, `jsonl`,
+    `parquet`, `lines`, `alternating`, `squad`, `parallel`, `text`, `shards` or `generated`. Unset:
+    told from the files."""
     annotation: str | None = None
     """What to probe for, where a format holds several things: `upos`, `feats.Number`, `roles`..."""
-    train: tuple[str, ...] = ()
+    train: Files = ()
     """The training files: paths or globs, from `data_dir`. `a | b` is the first that exists. In
-    `parallel`, the source's file and the target's; in `word-lines`, the words' and the labels'."""
-    val: tuple[str, ...] = ()
+    `parallel`, the source's file and the target's; in `word-lines`, the words' and the labels'.
+    In a block, as in `train { rude = a.json, polite = b.json }`, a text's label is its file."""
+    val: Files = ()
     """The validation files. Unset: a seeded share of the training set."""
-    test: tuple[str, ...] = ()
+    test: Files = ()
     """The test files, if any."""
-    file: tuple[str, ...] = ()
+    file: Files = ()
     """A SentEval file, which holds all three splits. In other formats, the same as `train`."""
     val_fraction: float = Field(0.1, gt=0, lt=1)
     """The share of the training set that is held out when there are no validation files."""
     encoding: str | None = None
     """The encoding of all the task's files, such as `cp1252`. Unset: UTF-8, or UTF-16 with a
     byte order mark."""
-    text_column: str | None = None
+    sheet: str | dict[str, str] | None = None
+    """The sheet of a workbook: a name, a position from 0, or a block with one for each split.
+    Unset: the only one with data, or the one that is named as the split."""
+    text_column: str | dict[str, str | list[str]] | None = None
     """The column of the sentence (in `bio`, of the word): a name, or a position from 0. Unset: told
-    from the file."""
+    from the file. In a block, as in `text_column { rude = c1, polite = c2 }`, a text's label is its
+    column, and a row's texts are one group."""
     pair_column: str | None = None
     """The column of a pair's second sentence."""
     messages_column: str | list[str] | None = None
@@ -106,6 +133,9 @@ class DataSettings(RowSettings):
     """In a `pairs` task, the column of the sentence to prefer. Unset: BLiMP's `sentence_good`."""
     bad_column: str | None = None
     """And that of the other. Unset: `sentence_bad`."""
+    good_line: Literal["first", "second"] | None = None
+    """For pairs on alternate lines: which of each two is the sentence to prefer. Unset: each line
+    begins with `True` or `False`."""
     prompt_column: str | None = "auto"
     """In a `pairs` task, the column of a text or a chat that both sentences follow. Only they are
     scored. `auto` finds one named `prompt` or `question`, and `none` reads none."""
@@ -129,7 +159,34 @@ class DataSettings(RowSettings):
     """Whether `"` encloses a table's cells. Unset: yes, but between tabs only if the file plainly
     uses it so."""
 
-    @field_validator("text_column", "pair_column", "prompt_column", "label_column", mode="before")
+    @field_validator(*FILE_KEYS, mode="before")
+    @classmethod
+    def _read_class_files(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, dict):
+            return value
+        classes = _by_label(value, f"{info.field_name} {{ rude = a.json, polite = b.json }}")
+        if all(label.lower() in SPLIT_OF_NAME for label in classes):
+            raise ValueError("should name classes, not splits; give each split under its own key")
+        return {k: split_list(v) if isinstance(v, str) else v for k, v in classes.items()}
+
+    @field_validator("text_column", mode="before")
+    @classmethod
+    def _read_class_columns(cls, value: Any) -> Any:
+        example = "text_column { rude = c1, polite = c2 }"
+        if isinstance(value, list):
+            raise ValueError(f"should be one column, or one for each class, as in {example}")
+        return _by_label(value, example) if isinstance(value, dict) else value
+
+    @field_validator("sheet")
+    @classmethod
+    def _check_sheets(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not {"train", "val", "test"}.issuperset(value):
+            raise ValueError("should be a name, or a block such as sheet { train = A, test = B }")
+        return value
+
+    @field_validator(
+        "text_column", "pair_column", "prompt_column", "label_column", "sheet", mode="before"
+    )
     @classmethod
     def _accept_positions(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value
@@ -162,6 +219,28 @@ class DataSettings(RowSettings):
     def chat_variables(self) -> dict[str, Any]:
         return {name: _typed(value) for name, value in (self.template_args or {}).items()}
 
+    def entries(self, key: str) -> tuple[str, ...]:
+        """All the paths and globs of one of `FILE_KEYS`."""
+        given = getattr(self, key)
+        return tuple(chain(*given.values())) if isinstance(given, dict) else given
+
+    def class_files(self, key: str) -> dict[str, tuple[str, ...]]:
+        """Its entries by label; empty unless each class has its own."""
+        given = getattr(self, key)
+        return given if isinstance(given, dict) else {}
+
+    @property
+    def class_columns(self) -> dict[str, list[str]]:
+        """By label; empty unless each class has its own. Several hold the parts of a chat."""
+        given = self.text_column if isinstance(self.text_column, dict) else {}
+        return {label: [each] if isinstance(each, str) else each for label, each in given.items()}
+
+    @property
+    def text_columns(self) -> list[str]:
+        if isinstance(self.text_column, str):
+            return [self.text_column]
+        return list(chain(*self.class_columns.values()))
+
     @property
     def messages_columns(self) -> list[str]:
         given = self.messages_column
@@ -178,7 +257,7 @@ class DataSettings(RowSettings):
         runs' data by a digest of this, so a key counts only once it leaves its default: then a new
         key changes no digest."""
         changed = self.model_dump(exclude_defaults=True).keys()
-        counted = changed - {"train", "val", "test", "file", "val_fraction"}
+        counted = changed - {*FILE_KEYS, "val_fraction"}
         if holds_out:
             counted.add("val_fraction")
         return self.model_dump(mode="json", include=counted)

@@ -24,7 +24,7 @@ _CHECKED_AHEAD = 2**25
 """The bytes of a compressed file whose expansion is checked before any of it is parsed."""
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "an old or a locked spreadsheet",
     b"PAR1": "a Parquet file",
     b"version https://git-lfs": "a Git LFS pointer",
 }
@@ -201,7 +201,8 @@ class TextFile:
                 if size == 0 and block.startswith(mark):
                     raise UserError(
                         f"{self.path}: this is {what}; give the data as text, which may be "
-                        "compressed with gzip, zstd, bzip2 or xz"
+                        "compressed with gzip, zstd, bzip2 or xz. A table of sentences may also be "
+                        "a file whose name ends in .xlsx or .parquet"
                     )
             size += len(block)
             if stream is not stored:

@@ -159,8 +159,15 @@ def _block(settings: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
     block = {key: "none" if value is None else value for key, value in settings.items()}
     if (own := block.pop("data_dir", data_dir)) != data_dir:
         for key in ("train", "val", "test", "file"):
-            block[key] = [
-                " | ".join(str(Path(own, Path(each.strip()).expanduser())) for each in x.split("|"))
-                for x in block[key]
-            ]
+            block[key] = _within(own, block[key])
     return block
+
+
+def _within(folder: str, files: Any) -> Any:
+    """A split's entries, or each class's, with their paths starting at `folder`."""
+    if isinstance(files, Mapping):
+        return {label: _within(folder, entries) for label, entries in files.items()}
+    return [
+        " | ".join(str(Path(folder, Path(path.strip()).expanduser())) for path in entry.split("|"))
+        for entry in files
+    ]

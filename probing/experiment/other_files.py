@@ -9,7 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from probing.data.locate import SPLITS, find
+from probing.data.locate import find
+from probing.data.settings import FILE_KEYS
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.folder import RunFolder
@@ -81,8 +82,8 @@ def _to_be_written(config: ExperimentConfig) -> list[Path]:
 
 def _data_files(config: ExperimentConfig) -> Iterator[Path]:
     for task in config.tasks.values():
-        for key in (*SPLITS, "file"):
-            for pattern in getattr(task.data, key):
+        for key in FILE_KEYS:
+            for pattern in task.data.entries(key):
                 yield from find(pattern, config.paths.data_dir)
 
 

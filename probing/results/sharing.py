@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,9 @@ def _settings(settings: Mapping[str, Any], spaced: Sequence[str]) -> dict[str, A
         if shared.get(key):
             shared[key] = _text(shared[key], spaced)
     for key in _FILE_KEYS:
-        if shared.get(key):
+        if isinstance(files := shared.get(key), Mapping):
+            shared[key] = {label: list(map(_file_names, own)) for label, own in files.items()}
+        elif files:
             shared[key] = [_file_names(alternatives) for alternatives in shared[key]]
     return shared
 
@@ -80,6 +83,8 @@ def _paths(results: Results) -> Iterator[Path]:
         settings = entry.get("settings", {})
         data_dir = Path(settings.get("data_dir", ""))
         for key in _FILE_KEYS:
-            for name in "|".join(settings.get(key) or ()).split("|"):
+            files = settings.get(key) or ()
+            entries = chain(*files.values()) if isinstance(files, Mapping) else files
+            for name in "|".join(entries).split("|"):
                 yield data_dir / os.path.expanduser(name.strip())  # noqa: PTH111
     yield from (Path(model) for model in models if model)

@@ -184,7 +184,7 @@ class TextTask(LabellingTask[Examples]):
 
     def _with_groups(self, split: str, examples: Examples) -> Examples:
         column = self.corpus.group_column
-        if not (column and examples.targets.is_labelled):
+        if not ((column or self.corpus.groups_by_row) and examples.targets.is_labelled):
             return examples
         names = (name for record in self.corpus.read(split) for name in groups_of(record, column))
         groups = group_keys(map(str.casefold, names) if self.corpus.folds_case else names)

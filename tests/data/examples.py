@@ -204,6 +204,13 @@ EXAMPLES = {
             (["NA", "null"], [(0, 1, 1, 2, "7")]),
         ],
     ),
+    "alternating": Example(
+        "a.txt",
+        "pairs",
+        "alternating",
+        "True\tthe café opens\nFalse\tthe café open\nTrue\tso, owls nap\nFalse\tso, owls naps\n",
+        [("the café opens", "the café open", None), ("so, owls nap", "so, owls naps", None)],
+    ),
     "conllu upos": _conllu(
         "upos", _words("PROPN VERB PRON AUX PART PUNCT"), _words("NOUN VERB NUM NOUN")
     ),

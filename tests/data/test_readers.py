@@ -30,7 +30,8 @@ def test_every_format_and_annotation_has_an_example():
     covered = {(each.format, each.settings.get("annotation")) for each in EXAMPLES.values()}
     # test_text_formats.py and test_pretraining_data.py have the formats without labels.
     # test_layouts.py has the one that takes two files, and test_chats.py has Parquet.
-    unlabelled = {"squad", "parallel", "text", "shards", "word-lines", "parquet"}
+    # test_workbooks.py has those, and test_classes.py the lines of one class.
+    unlabelled = {"squad", "parallel", "text", "shards", "word-lines", "parquet", "xlsx", "lines"}
     assert {name for name, _ in covered} == set(FORMATS) - {"generated"} - unlabelled
     for name, described in FORMATS.items():
         if described.default is None:

@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers as hf
@@ -50,6 +51,7 @@ CHATS = {"text_column": "chat"}
 ODD = {"header": 0, "delimiter": "comma", "quoting": 0, "val": "odd.csv"}
 ODD_SENTENCES = ODD | {"train": "odd.csv", "overlap": "keep", "text_column": 0, "label_column": 1}
 ODD_PAIRS = ODD | {"good_column": 0, "bad_column": 1}
+LINES = {"val": "b.src", "good_line": "first", "good_column": "none", "bad_column": "none"}
 BLOCKS = {
     "edge": {"train": "a.conllu", "val": "b.conllu", "annotation": "upos", "classifier": "log_reg"},
     "sentence": TABLE | {"text_column": "text", "label_column": "label", "classifier": "log_reg"},
@@ -88,6 +90,9 @@ CASES = {
     "structural.annotation": Case("depth"),
     "val_fraction": Case(0.4, HELD_OUT),
     "encoding": Case("cp1252"),
+    "sheet": Case("b", {"train": "a.xlsx", "sheet": "a"}),
+    "pairs.sheet": Case("b", {"val": "a.xlsx", "sheet": "a"}),
+    "good_line": Case("second", LINES),
     "text_column": Case("other"),
     "pair_column": Case("other"),
     "messages_column": Case("chat", {"text_column": "none"}),
@@ -278,6 +283,9 @@ def write_data(folder):
         vectors[:, 0] *= name == "b"
         labels = ["no", "yes"] * 12
         np.savez(folder / f"{name}.npz", labels=labels, **{"0": vectors[0], "1": vectors[1]})
+    with pd.ExcelWriter(folder / "a.xlsx") as book:
+        for sheet, name in ("a", "a.csv"), ("b", "c.csv"):
+            pd.read_csv(folder / name).to_excel(book, sheet_name=sheet, index=False)
 
 
 def write_table(path, sentences):

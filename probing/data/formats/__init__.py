@@ -13,7 +13,8 @@ _LABELS = (*_ONE_LABEL, "label_separator")
 PAIR_KEYS = ("good_column", "bad_column", "prompt_column")
 _CHATS = ("messages_column", "roles", "template_args")
 _FIELDS = (*_COLUMNS, "pair_column", *_CHATS, "span_column", *PAIR_KEYS)
-LAYOUT_KEYS = (*_FIELDS, "header", *_DIALECT, *_LABELS)
+_DELIMITED = (*_FIELDS, "header", *_DIALECT, *_LABELS)
+LAYOUT_KEYS = (*_DELIMITED, "sheet", "good_line")
 """The keys that only some formats have a use for."""
 
 
@@ -58,10 +59,13 @@ FORMATS = {
     "semeval": Format(("edge",)),
     "tacred": Format(("edge",)),
     "senteval": Format(("sentence",), keys=("text_column", *_DIALECT, *_LABELS)),
-    "csv": Format(("sentence", "pairs"), keys=LAYOUT_KEYS),
-    "tsv": Format(("sentence", "pairs"), keys=LAYOUT_KEYS),
+    "csv": Format(("sentence", "pairs"), keys=_DELIMITED),
+    "tsv": Format(("sentence", "pairs"), keys=_DELIMITED),
+    "xlsx": Format(("sentence", "pairs"), keys=(*_FIELDS, "header", "sheet", *_LABELS)),
     "jsonl": Format(("sentence", "pairs"), keys=(*_FIELDS, *_LABELS)),
     "parquet": Format(("sentence", "pairs"), keys=(*_FIELDS, *_LABELS)),
+    "lines": Format(("sentence",), keys=("label_case", "missing_labels")),
+    "alternating": Format(("pairs",), keys=("good_line", *_DIALECT)),
     "squad": Format(("qa",)),
     "parallel": Format(("translation",)),
     "text": Format(("mlm",)),

@@ -52,11 +52,13 @@ def checked(read: Reader, files: list[DataFile]) -> Iterator[Record]:
 def _records(read: Reader, files: list[DataFile]) -> Iterator[Record]:
     for file in files:
         span_column = file.settings.span_column
-        has_outputs = len(file.settings.label_columns) > 1
+        has_outputs = file.has_label_column and len(file.settings.label_columns) > 1
         number = -1
         for number, record in enumerate(read(file)):
             if getattr(record, "number", 0) < 0:
                 object.__setattr__(record, "number", number)  # a copy would cost a tenth of reading
+            if file.label and isinstance(record, SentenceRecord):
+                record = replace(record, label=file.label).with_label_field()
             if span_column and isinstance(record, SentenceRecord):
                 record = _with_span(record, span_column)
             if has_outputs and isinstance(record, SentenceRecord) and record.label:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from probing.data.formats.chats import MESSAGES, TWO_HALVES
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.nested_cells import holds_chat
+from probing.data.formats.values import LABELS_ELSEWHERE
 from probing.data.textfile import shown
-from probing.errors import did_you_mean
+from probing.errors import UserError, did_you_mean
 from probing.notice_table import Notice
 
 # The names of GLUE's files and of common exports, as `plain` spells them, the likeliest first.
@@ -51,7 +52,7 @@ def names_given(file: DataFile) -> set[str]:
     """The columns that the task block names, as opposed to numbers."""
     settings = file.settings
     values = (
-        settings.text_column,
+        *settings.text_columns,
         *settings.messages_columns,
         settings.pair_column,
         settings.good_column,
@@ -99,6 +100,8 @@ def named_columns(
         }
         if chats == set(TWO_HALVES) or len(chats) == 1:
             text = position(TWO_HALVES[0] if len(chats) > 1 else chats.pop())
+    if not file.has_label_column:
+        return Columns(_only_text(names, file, line) if text is None else text, pair, None)
     if label is None and file.settings.label_column is None:
         label = next((position(name) for name in LABEL_NAMES if name in plain_names), None)
     # Two columns of which one is known leave no doubt about the other.
@@ -109,14 +112,27 @@ def named_columns(
             label = None if file.settings.label_column else 1 - text
     if text is None or (label is None and not _may_be_unlabelled(names, (text, pair), file)):
         what = "text" if text is None else "label"
-        raise file.error(
-            line,
-            f"cannot tell which of the columns {shown(list(names))} holds the {what}; "
-            f"set `{what}_column` to its name, or its position from 0",
-        )
+        raise _untold(what, names, file, line, f". {LABELS_ELSEWHERE}" if label is None else "")
     if label in (text, pair) and label is not None:
         raise file.error(line, f"column {label} is both text and label; set `label_column`")
     return Columns(text, pair, label)
+
+
+def _only_text(names: Sequence[str], file: DataFile, line: int) -> int:
+    others = [i for i, name in enumerate(names) if not _is_id(plain(name))]
+    if len(others) != 1:
+        raise _untold("text", names, file, line)
+    return others[0]
+
+
+def _untold(
+    what: str, names: Sequence[str], file: DataFile, line: int, hint: str = ""
+) -> UserError:
+    return file.error(
+        line,
+        f"cannot tell which of the columns {shown(list(names))} holds the {what}; "
+        f"set `{what}_column` to its name, or its position from 0{hint}",
+    )
 
 
 def chat_columns(
@@ -125,7 +141,7 @@ def chat_columns(
     """The columns that are joined, if a row holds a chat. `rows` are the table's first."""
     given = file.settings.messages_column
     if isinstance(given, list):
-        return [_position_of(name, "messages_column", names, file, line) for name in given]
+        return [position_of(name, "messages_column", names, file, line) for name in given]
     first, second = TWO_HALVES
     others = [i for i, name in enumerate(names) if plain(name) == second and i != text]
     rest = [i for i in others if any(holds_chat(row[i]) for row in rows if i < len(row))]
@@ -150,12 +166,14 @@ def minimal_pair(names: Sequence[str], file: DataFile, line: int) -> Columns:
 def chosen_column(key: str, names: Sequence[str], file: DataFile, line: int) -> int | None:
     """The position that a `*_column` key asks for. A name wins over a number."""
     value = getattr(file.settings, key)
-    if value is None:
+    if value is None or (key == "label_column" and not file.has_label_column):
         return None
+    if isinstance(value, dict):
+        value = file.settings.text_columns
     value = value[0] if isinstance(value, list) else value  # the others are read by their names
     if key == "label_column" and file.split == "test":
         return _found(value, key, names, file, line)
-    return _position_of(value, key, names, file, line)
+    return position_of(value, key, names, file, line)
 
 
 def _found(value: str, key: str, names: Sequence[str], file: DataFile, line: int) -> int | None:
@@ -173,7 +191,7 @@ def _found(value: str, key: str, names: Sequence[str], file: DataFile, line: int
     return None
 
 
-def _position_of(value: str, key: str, names: Sequence[str], file: DataFile, line: int) -> int:
+def position_of(value: str, key: str, names: Sequence[str], file: DataFile, line: int) -> int:
     if (found := _found(value, key, names, file, line)) is not None:
         return found
     among = shown(list(names)) if any(names) else f"{len(names)} columns with no header"

@@ -39,6 +39,7 @@ class DataFile(TextFile):
         remarks: Remarks,
         partner: Path | None = None,
         table: str | None = None,
+        label: str | None = None,
     ) -> None:
         super().__init__(path, settings.encoding, table)
         self.settings = settings
@@ -46,6 +47,13 @@ class DataFile(TextFile):
         self.remarks = remarks
         self.partner = TextFile(partner, settings.encoding) if partner else None
         """The file whose lines go with this one's, in a format that has two."""
+        self.label = label
+        """That of all its rows, where each class has its own files."""
+
+    @property
+    def has_label_column(self) -> bool:
+        """False if a text's label is its file or its column."""
+        return self.label is None and not self.settings.class_columns
 
     def remark(self, line: int, what: str, count: int = 1) -> None:
         """Count something that could not be used. `what` is a `Notice`'s plural noun phrase."""

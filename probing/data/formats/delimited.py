@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
+from statistics import median
 
 from probing.data.formats.blocks import Row
 from probing.data.formats.chats import is_chat, refuse_idle_keys, with_chat
+from probing.data.formats.class_columns import texts_by_column
 from probing.data.formats.columns import (
     Columns,
     chat_columns,
@@ -36,9 +38,16 @@ def read(file: DataFile) -> Iterator[SentenceRecord]:
     names, columns, sample, rows = open_table(file)
     if not sample:
         return
+    titles = names or [""] * max(map(len, sample))
+    if file.settings.class_columns:
+        whole = (
+            (line, cells, dict(zip(names, cells, strict=True)) if names else None)
+            for line, cells in rows
+        )
+        yield from texts_by_column(names or titles[: _width(sample)], whole, file, 1)
+        return
     if names:
         refuse_rivals(names, columns, sample, file, 1)
-    titles = names or [""] * max(map(len, sample))
     whole_rows = [cells for cells in sample if len(cells) > columns.text]
     prompt = prompt_column(titles, columns, whole_rows, file, 1)
     chats = chat_columns(titles, columns.text, whole_rows, file, 1)
@@ -68,6 +77,8 @@ def open_table(file: DataFile) -> tuple[list[str], Columns, list[list[str]], Ite
     width = Counter(len(trimmed(cells)) for _, cells in sample[::-1]).most_common(1)[0][0]
     start = _header_position(sample, width, file)
     if start is None:
+        if file.settings.class_columns:  # of which the last may be the shortest
+            width = _width([cells for _, cells in sample])
         names, columns = [], _unnamed_columns(sample, width, file)
     else:
         if start:
@@ -86,8 +97,19 @@ def open_table(file: DataFile) -> tuple[list[str], Columns, list[list[str]], Ite
     return names, columns, [cells for _, cells in sample], checked()
 
 
+def _width(rows: list[list[str]]) -> int:
+    return max(len(trimmed(cells)) for cells in rows)
+
+
 def _padded(cells: list[str], width: int, columns: Columns, file: DataFile, line: int) -> list[str]:
-    needed = max(columns.text, columns.pair or 0) + 1
+    texts = [] if file.settings.class_columns else [i for i in columns[:2] if i is not None]
+    if file.settings.format == "xlsx":  # where a row can't be cut short or run over
+        if len(cells) > width:
+            raise file.error(
+                line, f"{shown(cells[-1])} is outside the table; give its column a name, or move it"
+            )
+        cells = cells + [""] * (width - len(cells))
+    needed = max(texts, default=0) + 1
     if not needed <= len(cells) <= width:
         remedy = "quote a cell that holds the delimiter" if len(cells) > width else "complete it"
         raise file.error(
@@ -95,7 +117,7 @@ def _padded(cells: list[str], width: int, columns: Columns, file: DataFile, line
             f"the row {shown(cells)} has {len(cells)} cells where the table has {width}; "
             f"{remedy}, or set `delimiter`, or `quoting = true` if cells are quoted",
         )
-    if not all(cells[column] for column in columns[:2] if column is not None):
+    if not all(cells[column] for column in texts):
         raise file.error(line, f"the row {shown(cells)} has no text; fill it in, or remove it")
     return cells + [""] * (width - len(cells))
 
@@ -130,6 +152,8 @@ def _is_example(cells: list[str], rows: list[Row], file: DataFile) -> bool:
 
 def _unnamed_columns(sample: list[Row], width: int, file: DataFile) -> Columns:
     line, first = sample[0]
+    if not file.has_label_column:
+        return _unnamed_texts(sample, width, file)
     if len(trimmed(first)) == 1 < width:
         raise file.error(
             line,
@@ -160,6 +184,29 @@ def _unnamed_columns(sample: list[Row], width: int, file: DataFile) -> Columns:
     if label is not None and file.settings.header is None and first is rows[0]:
         _refuse_likely_header([cells[label] for cells in rows], file, line)
     return Columns(text, pair, label)
+
+
+def _unnamed_texts(sample: list[Row], width: int, file: DataFile) -> Columns:
+    """Of a table that has no labels. Short cells above sentences may be names."""
+    line, first = sample[0]
+    text_key = "messages_column" if file.settings.messages_column else "text_column"
+    text, pair = (chosen_column(key, [""] * width, file, line) for key in (text_key, "pair_column"))
+    if text is None and width > 1:
+        raise file.error(
+            line,
+            f"cannot tell which of the cells {shown(first)} is the text; set `text_column` to a "
+            "name or a position from 0, or `format = lines` if each line is one text",
+        )
+    text = text or 0
+    lengths = [len("".join(cells[text : text + 1]).split()) for _, cells in sample]
+    is_first_short = len(lengths) > 1 and lengths[0] <= 2 and median(lengths[1:]) > 2
+    if is_first_short and file.settings.header is None:
+        raise file.error(
+            line,
+            f"cannot tell whether {shown(first)} is data or the header; set `header = true` or "
+            "`header = false`",
+        )
+    return Columns(text, pair, None)
 
 
 def _refuse_likely_header(labels: list[str], file: DataFile, line: int) -> None:

@@ -10,6 +10,7 @@ from itertools import islice
 from probing.data.formats.blocks import Row
 from probing.data.formats.columns import header_score
 from probing.data.formats.datafile import DataFile
+from probing.data.formats.workbook import sheet_rows
 from probing.data.limits import MAX_LINE
 from probing.notice_table import Notice
 
@@ -60,6 +61,8 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 def table_rows(file: DataFile) -> Iterator[Row]:
     """Rows that are not blank, with no spaces around their cells."""
+    if file.settings.format == "xlsx":
+        return sheet_rows(file)
     delimiter = delimiter_of(file)
     quoting = file.settings.quoting
     if quoting or (quoting is None and delimiter != "\t"):
@@ -96,7 +99,10 @@ def _likeliest_delimiter(sample: list[str], file: DataFile) -> str:
         # Sentences hold commas and semicolons, but hardly ever a tab.
         return min(named, 2) // 2, agreeing * (1.5 if delimiter == "\t" else 1)
 
-    merits = {each: merit(each) for each in (",\t;|" if file.settings.format == "csv" else "\t,;|")}
+    candidates = ",\t;|" if file.settings.format == "csv" else "\t,;|"
+    if file.label and sample and not any(mark in sample[0] for mark in candidates):
+        return candidates[0]  # One class's texts may have a single column.
+    merits = {each: merit(each) for each in candidates}
     best, second, *_ = sorted(merits, key=merits.__getitem__, reverse=True)
     (has_header, rows), (other_has_header, other_rows) = merits[best], merits[second]
     if has_header != other_has_header or other_rows <= _NEARLY * rows:

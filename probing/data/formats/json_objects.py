@@ -21,8 +21,11 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TOO_DEEP = f"the record is nested over the limit of {MAX_NESTING} levels; flatten it"
 
 
-def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object, with the line that it starts on."""
+def json_objects(
+    file: TextFile, text_key: str | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object, with the line that it starts on. With `text_key`, a string counts as an object
+    that has it under that key, and so does a list within the array."""
     chunks = file.chunks()
     text = next(chunks, "")
     position = 0
@@ -38,7 +41,7 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
         elif mark[0] == ("]" if in_array else "["):
             in_array = not in_array
             position = mark.end()
-        elif mark[0] != "{":
+        elif mark[0] not in ('{"[' if text_key else "{"):
             content = shown(text[start : start + 80].partition("\n")[0])
             raise file.error(
                 line, f"expected a JSON object, {{...}}, but found {content}; remove it"
@@ -62,6 +65,8 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
             except ValueError:
                 raise file.error(line, "a number has thousands of digits; quote it") from None
             source = text[start:position]
+            if text_key and not isinstance(record, dict):
+                record = {text_key: record}
             _check(record, source, file, line)
             yield line, record
             line += source.count("\n")

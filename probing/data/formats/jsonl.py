@@ -5,10 +5,12 @@ from itertools import chain, islice
 from typing import Any
 
 from probing.data.formats.chats import is_chat, refuse_idle_keys, with_chat
+from probing.data.formats.class_columns import texts_by_column
 from probing.data.formats.columns import chat_columns, named_columns
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import SAMPLE
-from probing.data.formats.json_objects import json_objects, required
+from probing.data.formats.json_objects import required
+from probing.data.formats.json_rows import json_rows
 from probing.data.formats.label_cells import cell_label
 from probing.data.formats.pair_prompts import prompt_column, with_prompt
 from probing.data.formats.unread_columns import refuse_rivals
@@ -20,7 +22,7 @@ _NAMING = 100
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
-    return sentences_in(json_objects(file), file)
+    return sentences_in(json_rows(file), file)
 
 
 def sentences_in(
@@ -32,6 +34,10 @@ def sentences_in(
         return
     first_line = sample[0][0]
     names = list(dict.fromkeys(name for _, fields in sample for name in fields))
+    if file.settings.class_columns:
+        whole = ((line, list(map(row.get, names)), row) for line, row in chain(sample, records))
+        yield from texts_by_column(names, whole, file, first_line)
+        return
     rows = [[fields.get(name) for name in names] for _, fields in sample]
     columns = named_columns(names, file, first_line, rows[0])
     refuse_rivals(names, columns, rows, file, first_line)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from probing.data.formats.columns import plain
 from probing.data.formats.datafile import DataFile
-from probing.data.formats.values import json_label, label_text, value_key
+from probing.data.formats.values import StoredNumber, json_label, label_text, value_key
 from probing.data.textfile import shown
 
 MISSING = ""
@@ -53,7 +53,7 @@ def single_label(cell: Any, column: str, file: DataFile, line: int) -> str | Non
     """None if the cell is blank, or `MISSING`."""
     if cell is None or cell != cell or not str(cell).strip():  # pandas writes NaN
         return None
-    if isinstance(cell, str):
+    if isinstance(cell, str) and not isinstance(cell, StoredNumber):
         label = label_text(_with_decimal_point(cell.strip(), file, line))
     else:
         label = json_label(cell, file, line)

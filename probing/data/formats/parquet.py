@@ -5,6 +5,7 @@ from typing import Any
 
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.jsonl import sentences_in
+from probing.data.formats.values import json_value
 from probing.data.limits import FREE_EXPANSION, MAX_EXPANSION, MAX_LINE
 from probing.data.records import SentenceRecord
 from probing.data.textfile import TextFile
@@ -30,7 +31,8 @@ def _rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
         except (OverflowError, ValueError):
             _refuse_unreadable_cell(batch, first, file)
             raise
-        yield from enumerate(rows, first)
+        for number, row in enumerate(rows, first):
+            yield number, {name: json_value(cell) for name, cell in row.items()}
 
 
 def _batches(file: TextFile) -> Iterator[tuple[int, Any]]:

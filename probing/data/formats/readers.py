@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from probing.data.formats import (
+    alternating,
     bio,
     brackets,
     conll2012,
@@ -16,6 +17,7 @@ from probing.data.formats import (
     propbank,
     semeval,
     senteval,
+    spreadsheet,
     squad,
     tacred,
     word_labels,
@@ -37,8 +39,11 @@ READERS: dict[str, Callable[[DataFile], Iterator[Record]]] = {
     "senteval": senteval.read,
     "csv": delimited.read,
     "tsv": delimited.read,
+    "xlsx": spreadsheet.read,
     "jsonl": jsonl.read,
     "parquet": parquet.read,
+    "lines": plain_text.read_texts,
+    "alternating": alternating.read,
     "squad": squad.read,
     "parallel": parallel.read,
     "text": plain_text.read,

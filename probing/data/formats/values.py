@@ -5,16 +5,34 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
 from functools import lru_cache
+from uuid import UUID
 
 from probing.data.textfile import TextFile, shown
 
+LABELS_ELSEWHERE = (
+    "If each class has a file, write train { a = a.csv, b = b.csv }; if a column, "
+    "text_column { a = first, b = second }"
+)
 NO_LABEL = "the row has no label; give it one, remove it, or set `skip_unlabelled = 1`"
+SPLIT_OF_NAME = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    "test": "test",
+}
+"""What people call the splits, in lower case."""
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 """A character of a script with no spaces between words, such as Chinese, Japanese or Thai."""
 
 _DECORATED_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.0+|(?:\.[0-9]+)?[eE][-+]0?[0-9])")
 _DIGITS = re.compile(r"-?[0-9]{1,18}")
+
+
+class StoredNumber(str):
+    """A cell that its file stores as a number, so that its point is a decimal one."""
 
 
 @lru_cache(maxsize=4096)
@@ -48,6 +66,26 @@ def json_label(value: object, file: TextFile, line: int) -> str:
     if (is_number or isinstance(value, str)) and (label := label_text(str(value))):
         return label
     raise file.error(line, f"the label is {shown(value)}; give a name or a number")
+
+
+def json_value(value: object) -> object:
+    """A typed table's cell as JSON would hold it: a decimal is a number, and bytes may be text."""
+    match value:
+        case str() | int() | float() | None:
+            return value
+        case Decimal():
+            is_whole = value.is_finite() and value == value.to_integral_value()
+            return int(value) if is_whole else float(value)
+        case bytes():
+            with suppress(UnicodeDecodeError):
+                return value.decode()
+        case list():
+            return list(map(json_value, value))
+        case dict():
+            return {key: json_value(each) for key, each in value.items()}
+        case date() | time() | timedelta() | UUID():
+            return str(value)
+    return value
 
 
 def whole_number(value: object) -> int | None:
