@@ -47,9 +47,11 @@ def configure(
         named = {"input_module": model, "tokenizer": tokenizer}
         keywords |= {key: value for key, value in named.items() if value is not None}
     else:
+        from probing.devices.modes import own_modes
         from probing.encoder.loading import IN_MEMORY, adopt_encoder  # which imports transformers
 
-        encoder = adopt_encoder(model, tokenizer)
+        with own_modes():
+            encoder = adopt_encoder(model, tokenizer)
         # By its weights, so that two models in memory never share a run.
         keywords["input_module"] = f"{IN_MEMORY}{encoder.fingerprint()[:12]}"
     texts = [override]

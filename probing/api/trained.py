@@ -21,6 +21,7 @@ from probing.data.corpus import GivenCorpus
 from probing.data.formats.chats import as_chat
 from probing.data.notices import log_notices
 from probing.data.opening import open_corpus
+from probing.devices.modes import own_modes
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import sorted_batches
@@ -366,12 +367,14 @@ class TrainedProbe:
         with self._original.repeated_on(self._encoder.model):
             return self._unedited_logits(task, task.splits["test"], probe)
 
+    @own_modes()
     def _unedited_logits(self, task: TextTask, examples: Examples, probe: Probe) -> np.ndarray:
         feed = TokenFeed(task, examples, self._placement)
         module = self._placement.wrap(ProbeSet([probe], self._encoder))
         batches = feed.scoring_batches(self._config.training)
         return compute_outputs(module, feed, batches, self._placement.world)
 
+    @own_modes()
     @torch.no_grad()
     def _by_piece(self, task: TextTask, probe: Probe) -> list[np.ndarray]:
         """Each piece stands for a text of its own, which has that one vector."""

@@ -1,6 +1,7 @@
 """Devices, processes and precision, applied to a module from outside."""
 
 import inspect
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from probing.core.world import SOLO, World, joined
-from probing.devices.memory import explaining_memory
+from probing.devices.modes import own_modes
 from probing.devices.settings import DeviceSettings
 from probing.encoder.arithmetic import coarse_products
 from probing.encoder.inputs import Batch
@@ -23,6 +24,8 @@ from probing.errors import UserError
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ASSUMED_SPARE = 2**30
 """On a device that doesn't say what it has."""
+
+logger = logging.getLogger(__name__)
 
 
 class Autocast(nn.Module):
@@ -160,14 +163,13 @@ def placed(settings: DeviceSettings) -> Iterator[Placement]:
     """Choose the devices and join the other processes. The caller's random state is kept."""
     if (is_mps := settings.cuda == "mps") and not torch.backends.mps.is_available():
         raise UserError("cuda = mps, but torch sees no Apple GPU here; use cuda=auto")
-    if gpus := () if is_mps else _choose_gpus(settings):
-        torch.cuda.set_device(gpus[0])
+    gpus = () if is_mps else _started_gpus(settings)
     precision = "fp32" if settings.precision == "auto" else settings.precision
     placement = Placement((0,) if is_mps else gpus, precision, SOLO, is_mps, settings.encode_tokens)
     with (
         joined(placement.device) as world,
         torch.random.fork_rng(devices=gpus),
-        explaining_memory(),
+        own_modes(),
     ):
         yield replace(placement, world=world)
 
@@ -190,6 +192,24 @@ def spread_of(settings: DeviceSettings, placement: Placement, folder: Path) -> S
     if isinstance(chosen, dict):
         chosen = {name: plain(device) for name, device in chosen.items()}
     return Spread(chosen, limits, folder)
+
+
+def _started_gpus(settings: DeviceSettings) -> tuple[int, ...]:
+    """torch counts a GPU even if it can't start it, as under a driver that is too old."""
+    if not (gpus := _choose_gpus(settings)):
+        return gpus
+    try:
+        torch.cuda.set_device(gpus[0])
+    except RuntimeError as error:
+        said = str(error).partition("\n")[0]
+        problem = f"torch can't start GPU {gpus[0]} ({said})"
+        if settings.cuda != "auto" or torch.cuda.is_available():
+            raise UserError(
+                f"{problem}; name another with `cuda`, or use cuda=-1 for the CPU"
+            ) from None
+        logger.warning("%s, so the CPU is used", problem)
+        return ()
+    return gpus
 
 
 def _choose_gpus(settings: DeviceSettings) -> tuple[int, ...]:
