@@ -27,6 +27,7 @@ from probing.encoder.inputs import Batch, Texts
 from probing.encoder.language_head import language_head
 from probing.encoder.library import quiet
 from probing.encoder.loading import fits_in_fp32
+from probing.encoder.quantisation import is_quantised
 from probing.encoder.sites import blocks_of
 from probing.encoder.spread import is_spread, move_around, sharing_weights, weights_of
 from probing.encoder.towers import leading
@@ -57,7 +58,7 @@ class LanguageModel:
             encoder, encoder.tokenizer, encoder.pieces, own_parameters=True
         )
         self.notices: list[str] = []
-        if has_room:
+        if has_room and not is_quantised(encoder.model):
             own.float()
         if (dtype := own.model.dtype) != torch.float32:
             self.notices.append(
@@ -67,7 +68,7 @@ class LanguageModel:
         self._model = model = head.model
         self.head_digest = digest_of(weight.float() for _, weight in weights_of(model))
         if not is_spread(model):
-            model.to(dtype)
+            nn.Module.to(model, dtype)  # A quantised model's own `to` refuses, even for its head.
         self.key = digest(self.head_digest, str(dtype), *deciding)
         """With the encoder's fingerprint, all that decides its scores."""
         self._head_parts = list(model.children())

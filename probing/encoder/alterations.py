@@ -20,6 +20,8 @@ import transformers
 from torch import nn
 from torch.nn.modules import module as torch_modules
 
+from probing.encoder.hub_kernels import kernel_functions
+from probing.encoder.quantisation import is_as_configured
 from probing.encoder.spread import is_accelerates
 from probing.files.hashing import digest
 
@@ -64,7 +66,7 @@ def find_alterations(model: Any) -> Alterations:
     # No layer depends on a pooler, and a model with another head is built without one.
     for name in (name for name in stock | own if "pooler" not in name):
         try:
-            if differences := _differences(own.get(name), stock.get(name)):
+            if differences := _differences(own.get(name), stock.get(name), model.config):
                 found.described.append([name, differences])
         except _ForeignCodeError as what:
             found.code.append(f"{what} on {name or 'the model'}")
@@ -109,7 +111,9 @@ def patches_of(kinds: Iterable[Any], attention: str) -> list[str]:
     return found + [
         f"a patch of {name}"
         for name, function in functions.items()
-        if inspect.isfunction(function) and not function.__code__.co_filename.startswith(_INSTALLED)
+        if inspect.isfunction(function)
+        and not function.__code__.co_filename.startswith(_INSTALLED)
+        and _package(function) != "bitsandbytes"
     ]
 
 
@@ -137,7 +141,7 @@ def _built_from_config(model: Any) -> nn.Module:
         handle.remove()
 
 
-def _differences(own: nn.Module | None, stock: nn.Module | None) -> dict[str, Any]:
+def _differences(own: nn.Module | None, stock: nn.Module | None, config: Any) -> dict[str, Any]:
     if own is None:
         return {"class": None}
     hooks = (*own._forward_pre_hooks.values(), *own._forward_hooks.values())
@@ -151,6 +155,10 @@ def _differences(own: nn.Module | None, stock: nn.Module | None) -> dict[str, An
             and not is_accelerates(own, key)
         ):
             raise _ForeignCodeError(f"a patched {key}")
+    if any("forward" in vars(function) for function in kernel_functions(own)):
+        raise _ForeignCodeError("a kernel")
+    if is_as_configured(own, config):
+        return {}
     state, kind = _state(own), _describe(type(own))
     # By name, since weight normalisation makes a class for each module.
     if stock is None or repr(type(own)) != repr(type(stock)):

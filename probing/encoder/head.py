@@ -12,6 +12,7 @@ from torch import nn
 from probing.encoder.arithmetic import keep_soft_cap
 from probing.encoder.batching import gather, select
 from probing.encoder.encoder import Encoder, anchor_replica, in_pooler
+from probing.encoder.hub_kernels import fetching_no_kernel
 from probing.encoder.inputs import Batch
 from probing.encoder.library import quiet
 from probing.encoder.task_module import TaskModule
@@ -108,6 +109,7 @@ def _select(_: nn.Module, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor,
     return args if wanted is None else (args[0][wanted],)
 
 
+@fetching_no_kernel()
 def with_head(auto: Any, encoder: Encoder, *, light: bool = False) -> tuple[Any, set[str] | None]:
     """Also the names of the weights that are random; None for all."""
     best = None

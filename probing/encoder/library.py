@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import transformers
 from safetensors import SafetensorError
@@ -67,15 +66,3 @@ def quiet() -> Iterator[None]:
         log.set_verbosity(verbosity)
         if bars:
             log.enable_progress_bar()
-
-
-NO_REMOTE_CODE = {"trust_remote_code": False, "use_kernels": False}
-"""For `from_pretrained`, which on CUDA would otherwise fetch kernels from the Hub, and run them."""
-
-
-def without_kernels(model: Any) -> Any:
-    """For our copy of a user's model, which would fetch some on being moved to a GPU."""
-    for module in model.modules():
-        if vars(module).get("_use_kernels"):
-            module._use_kernels = False
-    return model

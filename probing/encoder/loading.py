@@ -10,11 +10,22 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from probing.encoder import origins
-from probing.encoder.adapters import read_adapted
+from probing.encoder.adapters import adapters_tokenizer, read_adapted
 from probing.encoder.alterations import find_alterations, skipped_code
 from probing.encoder.checkpoint import accepted, count_parameters, own_tokenizer_code, read_body
 from probing.encoder.encoder import Encoder, is_dropout_key
-from probing.encoder.library import NO_REMOTE_CODE, explained, quiet, without_kernels
+from probing.encoder.hub_kernels import (
+    NO_REMOTE_CODE,
+    fetching_no_kernel,
+    has_default_kernels,
+    without_kernels,
+)
+from probing.encoder.library import explained, quiet
+from probing.encoder.quantisation import (
+    check_runs_without_kernels,
+    expand_on_loading,
+    keep_unpacked,
+)
 from probing.encoder.recorders import record_last
 from probing.encoder.scratch import new_model
 from probing.encoder.seeding import seeded
@@ -26,7 +37,7 @@ from probing.encoder.spread import (
     sharing_weights,
     unfetchable,
 )
-from probing.encoder.tokenizer import check_numbering, load_tokenizer
+from probing.encoder.tokenizer import check_numbering, in_usual_form, load_tokenizer
 from probing.errors import UserError
 from probing.notice_table import Notice
 
@@ -36,6 +47,7 @@ _LARGE = 10**9
 """From this many parameters on, a frozen model's weights follow a half `precision`."""
 
 
+@fetching_no_kernel()
 def load_encoder(
     settings: EncoderSettings,
     frozen_precision: str = "fp32",
@@ -58,6 +70,7 @@ def load_encoder(
             name, revision=revision, trust_remote_code=False
         )
         _set_dropout(config, settings.encoder_dropout)
+        expand_on_loading(config)
         dtype = _weight_dtype(config, frozen_precision, device or torch.device("cpu"))
         options = {"revision": revision, "dtype": dtype, **NO_REMOTE_CODE}
         options |= spread.arguments() if spread else {}
@@ -66,14 +79,18 @@ def load_encoder(
         origin, apart = origins.saved(name, revision), None
         if settings.adapter:
             del model  # it has shown that the checkpoint is whole
-            whole, apart = read_adapted(name, settings.adapter, config, options)
-            model, origin = whole.base_model, origins.in_memory(whole)
+            whole, apart, untrained = read_adapted(name, settings.adapter, config, options)
+            model = whole.base_model
+            origin = origins.lacking(origins.in_memory(whole), untrained)
     if settings.tokenizer == "auto":
         tokenizer = load_tokenizer(name, revision, config)
+        if settings.adapter:
+            tokenizer = adapters_tokenizer(settings.adapter, tokenizer)
     else:
         tokenizer = load_tokenizer(settings.tokenizer, None, config)
         check_numbering(tokenizer, settings.tokenizer, name, revision)
     notices += accepted(own_tokenizer_code(tokenizer), settings.accept_checkpoint)
+    keep_unpacked(model)
     with quiet():
         encoder = Encoder(model, tokenizer, [origin])
     encoder.alterations.described += [apart] if apart else []
@@ -96,6 +113,7 @@ def pinned_name(settings: EncoderSettings) -> str:
     return f"{name}@{Path(config).parent.name[:12]}" if isinstance(config, str) else name
 
 
+@fetching_no_kernel()
 def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
     """From a model in memory, with or without a head. Its weights are shared, but the caller's
     object is neither moved, hooked, switched to evaluation nor trained."""
@@ -109,10 +127,12 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
             f"`model` has {len(absent)} weights that are neither in memory nor offloaded, such as "
             f"{absent[0]}; load them, or give its name as `model`"
         )
+    check_runs_without_kernels(model)
     with quiet():
-        alterations = find_alterations(base)
+        stock = without_kernels(sharing_weights(base)) if has_default_kernels(base) else base
+        alterations = find_alterations(stock)
         # A patch may call the caller's own module, which evaluation mode on the copy can't reach.
-        patched = (m for m in base.modules() if alterations.code and "forward" in vars(m))
+        patched = (m for m in stock.modules() if alterations.code and "forward" in vars(m))
         if any(part.training for module in patched for part in module.modules()):
             raise UserError(
                 "`model` has a patched module in training mode, whose dropout would make its "
@@ -122,6 +142,8 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
         own = deepcopy(base) if is_rescaled else sharing_weights(base, own_parameters=True)
         for module in own.modules():
             record_last(module)
+        keep_unpacked(own)
+        tokenizer = in_usual_form(tokenizer)
         encoder = Encoder(without_kernels(own), tokenizer, [origins.in_memory(model)], alterations)
     tower = base.get_submodule(encoder.tower_name)
     if skipped := skipped_code(outermost, tower):
@@ -138,6 +160,7 @@ def _is_peft_wrapper(model: Any) -> bool:
     return config is not None and not config.is_prompt_learning
 
 
+@fetching_no_kernel()
 def randomize(encoder: Encoder, seed: int) -> Encoder:
     """The same architecture and tokenizer, with the weights that training would start from."""
     with quiet(), seeded(seed):

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import torch
 import transformers
 
-from probing.encoder.library import NO_REMOTE_CODE, without_kernels
+from probing.encoder.hub_kernels import NO_REMOTE_CODE, without_kernels
+from probing.encoder.quantisation import quantised_as
 from probing.encoder.spread import sharing_weights
 
 Loaded = tuple[Any, set[str]]
@@ -23,11 +24,16 @@ def saved(name: str, revision: str | None = None) -> Origin:
     def load(auto: Any, config: Any, *, light: bool = False) -> Loaded | None:
         if Path(name).is_absolute() and not Path(name).exists():
             return None  # a run's folder on another machine, whose process shares its weights
+        stored = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+        # In their stored type, weights are mapped from their file, and take no memory until read.
+        dtype = (stored.dtype if light else None) or torch.float32
         model, report = auto.from_pretrained(
             name,
             revision=revision,
-            config=config,
-            dtype=_stored_type(name, revision) if light else torch.float32,
+            config=quantised_as(stored, config),
+            dtype=dtype,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             **NO_REMOTE_CODE,
@@ -54,8 +60,11 @@ def in_memory(model: Any) -> Origin:
     return load
 
 
-def _stored_type(name: str, revision: str | None) -> Any:
-    """In that type the weights are mapped from their file, and take no memory until they are
-    read."""
-    config = transformers.AutoConfig.from_pretrained(name, revision=revision)
-    return config.dtype or torch.float32
+def lacking(origin: Origin, names: set[str]) -> Origin:
+    """The same checkpoint, in which these weights count as untrained."""
+
+    def load(auto: Any, config: Any, *, light: bool = False) -> Loaded | None:
+        loaded = origin(auto, config, light=light)
+        return loaded and (loaded[0], loaded[1] | names)
+
+    return load

@@ -97,9 +97,32 @@ def sharing_weights(model: nn.Module, *also: Any, own_parameters: bool = False) 
     hooks = (hook for module in model.modules() for hook in hooks_of(module))
     kept = [*also, *(getattr(hook, key, None) for hook in hooks for key in stores)]
     shared = {id(each): each for each in kept}
-    for weight in model.parameters():
-        shared[id(weight)] = nn.Parameter(weight.detach()) if own_parameters else weight
-    return deepcopy(model, shared)
+    weights = list(model.parameters())
+    shared |= {id(weight): _twin(weight) if own_parameters else weight for weight in weights}
+    # bitsandbytes keeps a second name for each 8-bit weight, on the weight and then on its layer.
+    for holder in *weights, *(vars(module).get("state") for module in model.modules()):
+        if (alias := getattr(holder, "CB", None)) is not None:
+            shared[id(alias)] = alias
+    copy = deepcopy(model, shared)
+    for weight in filter(_is_of_a_quantiser, weights if own_parameters else ()):
+        # Its scales, which move with it, and its layer, which is now the copy's.
+        vars(shared[id(weight)]).update(deepcopy(vars(weight), shared))
+    return copy
+
+
+def _twin(weight: nn.Parameter) -> Tensor:
+    """Another parameter on the same memory."""
+    values = weight.detach()
+    if weight.is_inference():  # A model that was loaded under `torch.inference_mode`.
+        place = weight.untyped_storage(), weight.storage_offset(), weight.shape, weight.stride()
+        values = torch.empty(0, dtype=weight.dtype, device=weight.device).set_(*place)
+    if _is_of_a_quantiser(weight):
+        return Tensor._make_subclass(type(weight), values, False)
+    return nn.Parameter(values, requires_grad=values.is_floating_point())
+
+
+def _is_of_a_quantiser(weight: nn.Parameter) -> bool:
+    return nn.Parameter in type(weight).__mro__[1:]
 
 
 def _holder(model: nn.Module, name: str) -> tuple[Any, str] | None:

@@ -27,7 +27,26 @@ def load_tokenizer(source: str, revision: str | None = None, config: Any = None)
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         # This is what transformers makes of a folder with no tokenizer files.
         raise UserError(f"{source}: no tokenizer vocabulary is there; name one with `tokenizer`")
-    return tokenizer
+    return in_usual_form(tokenizer)
+
+
+def in_usual_form(tokenizer: Any) -> Any:
+    """Where mistral-common is installed, transformers gives Mistral's models a tokenizer that has
+    neither offsets nor a chat template. Its file is converted to one with the same ids."""
+    if type(tokenizer).__name__ != "MistralCommonBackend":
+        return tokenizer
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
+
+    path = Path(tokenizer._tokenizer_path)
+    if path.suffix != ".json":
+        raise UserError(
+            f"mistral-common's tokenizer for {path.name} has no offsets; load the tokenizer with "
+            "AutoTokenizer.from_pretrained(..., mistral_format=False)"
+        )
+    with explained("tokenizer", str(path)):
+        converted = convert_tekken_tokenizer(str(path))
+    converted.add_bos_token = True  # as mistral-common's does
+    return converted
 
 
 def check_numbering(tokenizer: Any, source: str, model: str, revision: str | None) -> None:

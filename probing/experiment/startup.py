@@ -10,6 +10,7 @@ from probing.devices.placement import placed, spread_of
 from probing.encoder.encoder import Encoder
 from probing.encoder.lazy import open_frozen
 from probing.encoder.loading import load_encoder, pinned_name
+from probing.encoder.quantisation import is_quantised
 from probing.encoder.spread import is_spread
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
@@ -40,6 +41,11 @@ def open_encoder(
             encoder = open_frozen(*arguments, config.paths.cache_dir)
         encoder.alterations.mark = placement.world.on_rank_zero(lambda: encoder.alterations.mark)
         log_notices(encoder.notices)
+        if is_trained and is_quantised(encoder.model):
+            raise UserError(
+                "a quantised model can't be trained; set transfer_paradigm = frozen and "
+                "do_pretrain = 0, or name its unquantised checkpoint as input_module"
+            )
         if is_trained:
             encoder.float()
         with cache_for(encoder, config.paths.cache_dir) as cache_dir:

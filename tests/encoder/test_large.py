@@ -8,6 +8,8 @@ import transformers as hf
 
 import probing
 from probing.encoder.encoder import Encoder
+from probing.encoder.loading import load_encoder
+from probing.encoder.settings import EncoderSettings
 from tests import decoders, tiny
 
 TASKS = tiny.sentences(decoders.statements(40), val=decoders.statements(20, seed=1))
@@ -77,6 +79,44 @@ def test_an_adapter_gives_the_merged_models_vectors(linear, tmp_path, spread):
         probing.run(**linear, tasks=TASKS, **spread, adapter=x) for x in (None, tmp_path / "lora")
     )
     assert len({run.results[0]["signature"].split("|")[1] for run in runs}) == 2
+
+
+@pytest.mark.parametrize(
+    "trained",
+    [
+        {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]},
+        {"target_modules": ["embed_tokens", "q_proj"]},
+        {"target_modules": ["q_proj"], "trainable_token_indices": [258, 261]},
+    ],
+)
+def test_an_adapter_brings_its_new_tokens(llama, tmp_path, trained):
+    network = decoders.model()
+    tokenizer = decoders.tokenizer()
+    tokenizer.add_tokens(["owl", "cat", "hen", "eel"])
+    network.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    adapted = peft.get_peft_model(network, peft.LoraConfig(task_type="CAUSAL_LM", **trained))
+    for weight in adapted.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    adapted.save_pretrained(tmp_path, save_embedding_layers=True)
+    tokenizer.save_pretrained(tmp_path)
+    ids = tokenizer("an owl, an eel").input_ids
+
+    encoder = load_encoder(EncoderSettings(input_module=str(llama), adapter=str(tmp_path)))
+    assert encoder.tokenizer("an owl, an eel").input_ids == ids
+    expected = decoders.states(adapted, ids)
+    assert decoders.states(encoder.model, ids) == pytest.approx(expected, abs=1e-4)
+    whole, untrained = encoder.origins[0](hf.AutoModelForCausalLM, encoder.model.config)
+    has_head = torch.equal(whole.lm_head.weight, adapted.merge_and_unload().lm_head.weight)
+    assert untrained == (set() if has_head else {"lm_head.weight"})
+    assert has_head or "modules_to_save" not in trained
+
+
+def test_an_adapter_that_replaces_an_offloaded_weight_is_refused(linear, tmp_path):
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", modules_to_save=["norm"])
+    peft.get_peft_model(decoders.model(), lora).save_pretrained(tmp_path / "lora")
+    with pytest.raises(probing.UserError, match=r"replaces .*norm.weight.*max_memory"):
+        vectors(linear, "a", adapter=tmp_path / "lora", **SPREAD)
 
 
 def test_an_adapter_of_another_model_is_refused(linear, tmp_path):

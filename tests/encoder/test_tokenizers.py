@@ -1,5 +1,6 @@
 """Tokenizers that `tokenizers` doesn't back, language codes, and offsets."""
 
+import base64
 import io
 import json
 from itertools import pairwise
@@ -17,6 +18,7 @@ from probing.data.records import TranslationRecord
 from probing.devices.settings import DeviceSettings
 from probing.encoder.pieces import PieceEncoder
 from probing.encoder.saving import save_encoder
+from probing.encoder.tokenizer import load_tokenizer
 from probing.errors import UserError
 from probing.shaping.translation.decode import translate
 from probing.shaping.translation.settings import TranslationSettings
@@ -171,3 +173,29 @@ def test_offsets_keep_a_words_first_letter(splits_first):
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="<unk>")
     _, offsets = PieceEncoder(tokenizer).encode_with_offsets(text)
     assert [text[start:end] for start, end in offsets if end > start] == text.split()
+
+
+def test_mistral_commons_tokenizer_is_converted_and_keeps_its_ids(tmp_path, monkeypatch):
+    specials = ["<unk>", "<s>", "</s>", "<pad>"]
+    pieces = [*(bytes([byte]) for byte in range(256)), b"ow"]
+    tekken = {
+        "config": {"pattern": r" ?\w+", "version": "v7"},
+        "special_tokens": [{"rank": i, "token_str": each} for i, each in enumerate(specials)],
+        "vocab": [{"token_bytes": base64.b64encode(piece).decode()} for piece in pieces],
+    }
+    (tmp_path / "tekken.json").write_text(json.dumps(tekken))
+
+    class MistralCommonBackend:
+        """What transformers gives where mistral-common is installed."""
+
+        _tokenizer_path = tmp_path / "tekken.json"
+        all_special_ids = range(4)
+
+        def __len__(self):
+            return 261
+
+    monkeypatch.setattr(
+        hf.AutoTokenizer, "from_pretrained", lambda *_, **__: MistralCommonBackend()
+    )
+    ids, _ = PieceEncoder(load_tokenizer(str(tmp_path))).encode_words(["owl"])
+    assert list(ids) == [1, 4 + 256, 4 + ord("l")]
