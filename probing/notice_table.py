@@ -35,6 +35,8 @@ class Notice(Enum):
     HELD_OUT = (
         "there is no validation file, so a seeded {percent:g}% of the training set is held out{by}"
     )
+    SAMPLED = "only a seeded sample of each split is used, as max_examples is {count}"
+    OTHERS_SAMPLED = "its scores rest on only a sample of the data of {tasks}"
     LOOK_ALIKES = "these look alike but count as different labels: {labels}"
     UNMATCHED_WHERE = "no target has {value}, which `where` lists"
     COUNTED = "{what}: {count:,}, the first at {place}"

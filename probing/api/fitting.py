@@ -67,7 +67,8 @@ def fit(
     config = _configure(settings, f"in-memory:{content}")
     parts = {split: (arrays, its_rows) for split, its_rows in rows.items()}
     places = {split: f"the {split} rows" for split in rows}
-    corpus = ArrayCorpus(_TASK, parts.__getitem__, places, config.tasks[_TASK].data.folds)
+    data = config.tasks[_TASK].data
+    corpus = ArrayCorpus(_TASK, parts.__getitem__, places, data.folds, data.max_examples)
     with progress.bars():
         if not _FOLDERS & settings.keys():
             return run_in_memory(config, {_TASK: corpus})
@@ -78,7 +79,8 @@ def fit(
 
 def _check_keywords(settings: dict[str, Any]) -> None:
     """A key that is known, but means nothing here, is refused. The config names unknown ones."""
-    of_files = {*DataSettings.model_fields, "kind", "use_classifier", "behaviours"} - {"folds"}
+    of_files = {*DataSettings.model_fields, "kind", "use_classifier", "behaviours"}
+    of_files -= {"folds", "max_examples"}
     usable = keys.block_keys([ARRAYS]) - of_files | _OF_THE_RUN | _FOLDERS | _OF_A_SAVED_RUN
     known = keys.global_keys() | keys.block_keys(KINDS) | {"model", "tasks", "config", "overrides"}
     for key, value in settings.items():

@@ -94,9 +94,9 @@ def get_vectors(
     lengths = np.concatenate([part.lengths for part in targets])
     sentences = np.repeat(np.arange(len(lengths)), lengths)
     rows = [
-        place if record.number < 0 else record.number
+        number
         for each in splits
-        for place, record in enumerate(corpus.read(each))
+        for number, record in corpus.numbered(each)
         for _ in getattr(record, "targets", [record])
     ]
     labels = _labels(built, targets, names)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from probing.analyses import settings_groups
-from probing.data.settings import FILE_KEYS, DataSettings, RowSettings
+from probing.data.settings import FILE_KEYS, DataSettings, RowSettings, SampleSettings
 from probing.devices.settings import DeviceSettings
 from probing.encoder.settings import EncoderSettings, ViewSettings
 from probing.experiment.kinds import KINDS
@@ -49,11 +49,12 @@ def keys_of(groups: Iterable[type[Settings]]) -> set[str]:
 def task_groups(kinds: Iterable[str]) -> tuple[type[Settings], ...]:
     """The groups that a task of one of these kinds takes from its block or from global keys."""
     heads = [KINDS[kind].settings for kind in kinds]
-    return (RowSettings, ViewSettings, SweepSettings, TrainingSettings, *settings_groups(), *heads)
+    of_data = (SampleSettings, RowSettings)
+    return (*of_data, ViewSettings, SweepSettings, TrainingSettings, *settings_groups(), *heads)
 
 
 def block_only_keys() -> set[str]:
-    of_files = keys_of([DataSettings]) - keys_of([RowSettings])
+    of_files = keys_of([DataSettings]) - keys_of([SampleSettings, RowSettings])
     return {"kind", "use_classifier", "training_data_fraction", *of_files}
 
 

@@ -43,7 +43,8 @@ def task_identity(task: TaskConfig, data_dir: Path, random_seed: int) -> dict[st
 
 
 def default_run_name(identity: Identity, phases: PhaseSettings, model: str) -> str:
-    """The model, the task if there is just one, and a hash of everything that is trained."""
+    """The model, the task if there is just one, `sample` if any data is sampled, and a hash of
+    everything that is trained."""
     # Without pretraining, evaluating alone reads the probes of the run that trained them.
     only_pretrains = bool(phases.pretrain_tasks) and not phases.do_target_task_training
     # Whether or not such a run then scores its own tasks, it is the same run.
@@ -62,7 +63,10 @@ def default_run_name(identity: Identity, phases: PhaseSettings, model: str) -> s
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
     model = re.sub(r"[^\w.-]+", "-", Path(model).name)[:40].lstrip(".")
     tasks = targets or phases.pretrain_tasks
-    return "_".join([model, *(tasks if len(tasks) == 1 else ()), digest])
+    words = [model, *tasks] if len(tasks) == 1 else [model]
+    if any(values["max_examples"] for values in identity.tasks.values()):
+        words.append("sample")
+    return "_".join([*words, digest])
 
 
 def resolved_tree(

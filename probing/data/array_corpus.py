@@ -12,6 +12,8 @@ from typing import Any
 
 from probing.data.corpus import Corpus
 from probing.data.locate import SPLITS, Locator
+from probing.data.record_kinds import RECORD_KINDS
+from probing.data.sample import Candidate, draw
 from probing.data.settings import DataSettings
 from probing.errors import UserError, did_you_mean
 
@@ -21,7 +23,7 @@ DEFAULT_FOLDS = 5
 """Without a validation set, vectors are cross-validated."""
 MAX_NPZ_BYTES = 8 * 2**30
 """An `.npz` file is unpacked into memory, where a safetensors file is only mapped."""
-_READ = ("train", "val", "test", "file", "folds")
+_READ = ("train", "val", "test", "file", "folds", "max_examples")
 _OF_TABLES = ("label_case", "missing_labels")
 _LAYOUT = "an array for each layer, named by its number, with `labels` and perhaps `groups`"
 
@@ -57,12 +59,15 @@ class ArrayCorpus(Corpus):
         read: Callable[[str], Part],
         places: Mapping[str, str],
         folds: int | None,
+        max_examples: int | None = None,
     ) -> None:
         """`read` gives a split's arrays. `places` has each split, with what messages call it."""
         self.name = name
         self._read = read
         self._places = places
         self._content: dict[str, str] = {}
+        self._unsampled_labels: dict[str, set[str]] = {}
+        self.limit_to(max_examples, RECORD_KINDS[ARRAYS])
         if "train" in places and "val" not in places:
             self.folds = folds or DEFAULT_FOLDS
         elif folds and "val" in places:
@@ -80,8 +85,29 @@ class ArrayCorpus(Corpus):
         """The task, which reads the arrays through, says what they held."""
         self._content[split] = content
 
-    def read(self, split: str) -> Iterator[Any]:
+    def read_all(self, split: str) -> Iterator[Any]:
         raise UserError(f"{self.name} is of kind vectors, which has arrays and no records")
+
+    def sample(self, split: str) -> None:
+        return None
+
+    def sampled_rows(self, split: str, targets: Any, rows: Any) -> Any:
+        """Those of the split's `rows` that are used. They are drawn by their numbers and groups,
+        so that two models' vectors of the same rows give the same sample."""
+        if not self.max_examples:
+            return rows
+        is_grouped = targets.groups is not None
+        names = (targets.groups[rows] if is_grouped else rows).tolist()
+        labels = ([targets.label_names[place] for place in targets.labels[row]] for row in rows)
+        candidates = (
+            Candidate(str(name), is_grouped, own) for name, own in zip(names, labels, strict=True)
+        )
+        sample = draw(candidates, self.max_examples, split, self.folds)
+        self._unsampled_labels[split] = sample.all_labels
+        return rows[sample.places]
+
+    def unsampled_labels(self, split: str) -> set[str]:
+        return self._unsampled_labels.get(split, set())
 
     def digest(self, split: str) -> str:
         content = [self._content[self._stored_in(split)], self.folds]
@@ -117,7 +143,9 @@ def open_arrays(
         if paths[0].suffix.lower() not in _READERS:
             raise UserError(f"{paths[0]}: vectors are read from .npz or .safetensors files only")
     places = {split: str(path) for split, (path,) in files.items()}
-    return ArrayCorpus(name, lambda split: _read(files[split][0]), places, settings.folds)
+    return ArrayCorpus(
+        name, lambda split: _read(files[split][0]), places, settings.folds, settings.max_examples
+    )
 
 
 def _read(path: Path) -> Part:

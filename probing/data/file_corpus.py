@@ -73,7 +73,7 @@ class FileCorpus(Corpus):
             by = ", by row" if self.groups_by_row else by
             self.notify(Notice.HELD_OUT(percent=first.settings.val_fraction * 100, by=by))
 
-    def read(self, split: str) -> Iterator[Any]:
+    def read_all(self, split: str) -> Iterator[Any]:
         stored = self._stored_in(split)
         if self._parts[stored].settings.format == "shards":
             from probing.data.formats.shards import Shard  # with NumPy, which is slow to import

@@ -172,7 +172,7 @@ class GeneratedCorpus(Corpus):
         self.name, self.folds = name, folds
         self.notify(Notice.GENERATED_DATA())
 
-    def read(self, split: str) -> Iterator[Labelled]:
+    def read_all(self, split: str) -> Iterator[Labelled]:
         return iter(self._generate()["train" if self.folds and split == "val" else split])
 
     def digest(self, split: str) -> str:

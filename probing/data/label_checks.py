@@ -130,7 +130,7 @@ def _are_scores(labels: Collection[str]) -> bool:
 def _place(corpus: Corpus, labels: Mapping[str, Collection[str]], label: str) -> str:
     """Of the first record with the label."""
     split = next(split for split, names in labels.items() if label in names)
-    for record in corpus.read(split):
+    for record in corpus.read_all(split):
         holders = record.targets if isinstance(record, EdgeRecord) else [record]
         if any(label in holder.labels for holder in holders):
             return record.place

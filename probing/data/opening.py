@@ -43,7 +43,9 @@ def open_corpus(
         if settings.where or settings.group_column:
             raise UserError(f"{name}: generated data has no columns for `where` or `group_column`")
         refuse_for_formats(name, keys, settings, ["generated"])
-        return GeneratedCorpus(name, records, settings.folds)
+        generated = GeneratedCorpus(name, records, settings.folds)
+        generated.limit_to(settings.max_examples, record_kind)
+        return generated
     if record_kind.has_good_and_bad:
         settings = _as_pairs(name, settings)
     locator = Locator(name, settings, data_dir)
@@ -86,6 +88,7 @@ def open_corpus(
             "`folds`, so it has no effect here; remove it"
         )
     corpus.annotation = settings.annotation
+    corpus.limit_to(settings.max_examples, record_kind)
     return corpus
 
 

@@ -22,6 +22,8 @@ class RecordKind:
     """Whether `label_column` may list several columns."""
     has_whole_texts: bool = False
     """Whether a label is of a whole text, so that each class may have its own file or column."""
+    is_predicted_by_line: bool = True
+    """Whether a file of predictions has a line for each record."""
     annotation: str | None = None
     """What its reader is asked for, if not the task's own `annotation`."""
     format_synonyms: Mapping[str, str] = field(default_factory=dict)
@@ -48,7 +50,11 @@ RECORD_KINDS = {
     "tree": RecordKind(annotation=TREE, default_format="conllu"),
     "pairs": RecordKind(has_good_and_bad=True, format_by_suffix=_TABLES),
     "vectors": RecordKind(are_arrays=True),
-    "mlm": RecordKind(format_by_suffix={".safetensors": "shards"}, default_format="text"),
-    "qa": RecordKind(default_format="squad"),
+    "mlm": RecordKind(
+        is_predicted_by_line=False,
+        format_by_suffix={".safetensors": "shards"},
+        default_format="text",
+    ),
+    "qa": RecordKind(is_predicted_by_line=False, default_format="squad"),
     "translation": RecordKind(default_format="parallel"),
 }

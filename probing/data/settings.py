@@ -52,6 +52,12 @@ def _by_label(block: dict[str, Any], example: str) -> dict[str, Any]:
     return dict(sorted(classes.items()))
 
 
+class SampleSettings(Settings):
+    max_examples: int | None = Field(None, ge=2)
+    """Use only a seeded sample of so many records of every split, by whole groups, to try a config
+    quickly. In raw text it counts sentences, and in shards instances."""
+
+
 class RowSettings(Settings):
     """How a probing task's rows are chosen and divided. Unlike a file's keys, these may be
     global."""
@@ -85,7 +91,7 @@ class RowSettings(Settings):
         return flat and {k: each if isinstance(each, list) else [each] for k, each in flat.items()}
 
 
-class DataSettings(RowSettings):
+class DataSettings(RowSettings, SampleSettings):
     format: str | None = None
     """`edge-json`, `conllu`, `bio`, `word-lines`, `word-table`, `ptb`, `conll-2012`,
     `universal-propbank`, `semeval`, `tacred`, `senteval`, `csv`, `tsv`, `xlsx`, `jsonl`,

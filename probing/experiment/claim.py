@@ -32,11 +32,13 @@ def refuse_other_settings(folder: RunFolder, identity: Identity, is_decoder: boo
         earlier["run"]["pretrain_tasks"] if folder.checkpoint(None, PRETRAINING).exists() else ()
     )
     for name, settings in identity.tasks.items():
-        if name in earlier["tasks"] and (name in begun or folder.holds(name)):
-            recorded = earlier["tasks"][name]
-            if not is_decoder:
-                recorded = _without_decoders_keys(recorded, settings)
-            changes += [f"{name}.{each}" for each in _changes(recorded, settings)]
+        recorded = earlier["tasks"].get(name, {})
+        if recorded and not (name in begun or folder.holds(name)):
+            # It has no scores of its own, but other tasks' may rest on its data.
+            recorded = {"max_examples": recorded.get("max_examples")}
+        if not is_decoder:
+            recorded = _without_decoders_keys(recorded, settings)
+        changes += [f"{name}.{each}" for each in _changes(recorded, settings)]
     if changes:
         raise UserError(
             f"{folder.root} was trained with other settings: {'; '.join(changes)}. "

@@ -76,6 +76,7 @@ def evaluate(
         *_overlap_notices(name, planner),
         *measurements.notices,
         *_transfer_notices(name, planner),
+        *_notices_of_samples(name, planner),
     ]
     model = assessment.model
     logged = [
@@ -156,6 +157,16 @@ def _overlap_notices(name: str, planner: Planner) -> Iterator[str]:
             total = len(splitter.targets[later])
             notice = Notice.OVERLAP_KEPT(count=count, total=total, later=later, earlier=earlier)
             yield f"{name}: {notice}"
+
+
+def _notices_of_samples(name: str, planner: Planner) -> Iterator[str]:
+    """Of the other tasks whose data made its encoder or its probes, or measures its edits."""
+    config = planner.config
+    behaviours = (member for group in config.tasks[name].behaviours.values() for member in group)
+    used = {*config.pretrained_tasks, *behaviours, *planner.splitters.linked_to(name)}
+    used.add(planner.origins[name].owner)
+    if sampled := sorted(other for other in used - {name} if config.tasks[other].data.max_examples):
+        yield f"{name}: {Notice.OTHERS_SAMPLED(tasks=', '.join(sampled))}"
 
 
 def _step(model_name: str, planner: Planner) -> int | None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from probing.data.notices import log_notices
+from probing.data.record_kinds import RECORD_KINDS
 from probing.errors import UserError
 from probing.experiment.assessment import Assessment
 from probing.experiment.evaluate import Evaluation
@@ -169,7 +170,12 @@ class SavedScores:
         ]
 
     def _write_predictions(self, name: str, split: str, outputs: np.ndarray) -> None:
-        records = self.assessments[name].task.annotate(split, outputs)
+        assessment = self.assessments[name]
+        records = assessment.task.annotate(split, outputs)
+        sample = assessment.task.corpus.sample(split)
+        if sample and RECORD_KINDS[assessment.config.records].is_predicted_by_line:
+            numbered = zip(sample.numbers, records, strict=True)
+            records = ({"row": number} | record for number, record in numbered)
         with (
             writing(self.folder.predictions(name, split)) as path,
             path.open("w", encoding="utf-8") as file,

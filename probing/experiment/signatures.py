@@ -18,6 +18,7 @@ def sign(measurements: Measurements, assessment: Assessment, config: ExperimentC
     model = assessment.model
     source = f"model:{model.name}|weights:{model.fingerprint[:8]}|" if model else ""
     data = digest([task.corpus.digest(split) for split in task.splits])
+    sample = f"|sample:{task.corpus.max_examples}" if task.corpus.max_examples else ""
     for key, row in measurements.rows.items():
         made_by, signed = measurements.origins[key]
         trained = config.tasks[made_by[0].task if made_by else assessment.owner]
@@ -27,6 +28,7 @@ def sign(measurements: Measurements, assessment: Assessment, config: ExperimentC
         if made_by and isinstance(made_by[0], Predictor):
             solver = f"|solver:{made_by[0].estimator.name}"
         row["signature"] = (
-            f"{source}data:{data[:8]}|probe:{head}-{assessment.paradigm}-{everything[:8]}{solver}"
+            f"{source}data:{data[:8]}{sample}"
+            f"|probe:{head}-{assessment.paradigm}-{everything[:8]}{solver}"
             f"{task.signed()}{signed}|seed:{row['seed']}|version:{VERSION}"
         )

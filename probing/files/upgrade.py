@@ -45,7 +45,7 @@ _SECONDS_TO_COPY = 1
 _RUN_SETTINGS = {"adapter": None}
 _DATA_SETTINGS = {
     **dict.fromkeys(("messages_column", "span_column", "good_column", "bad_column")),
-    **dict.fromkeys(("roles", "template_args", "sheet", "good_line")),
+    **dict.fromkeys(("roles", "template_args", "sheet", "good_line", "max_examples")),
     **{"label_separator": None, "skip_unlabelled": False},
 }
 _PROBE_SETTINGS: State = {

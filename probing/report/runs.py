@@ -58,6 +58,9 @@ def basis(
     place = SPLITS.get(split, split)
     if split == "val" and len(folds) == 1 and None not in folds:
         place = f"{folds.pop()}-fold cross-validation"
+    if sizes := sorted({run.max_examples for run in runs if run.max_examples}):
+        whose = "" if all(run.max_examples for run in runs) else "some "
+        place += f", {whose}from a sample (max_examples = {' or '.join(map(str, sizes))})"
     text = f"{' or '.join(map(metric_name, metrics))} on {place}; {seeds}."
     intervals = spread and f"{spread}: 95% intervals over the sampled texts."
     return " ".join(filter(None, (text[0].upper() + text[1:], site_note(runs) * sited, intervals)))

@@ -112,6 +112,8 @@ def _headline(summary: TaskSummary) -> str:
         line += ", cross-selected" if score else ", as there are too few rows to cross-select"
     if summary.is_reported_optimistic(split):
         line += ", optimistic"
+    if summary.max_examples:
+        line += f", on a sample (max_examples = {summary.max_examples})"
     return line if summary.best_layer == "top" else f"{line}; the best layer is {summary.best_site}"
 
 

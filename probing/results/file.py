@@ -309,6 +309,9 @@ class Results:
             for name, row in named.items()
             for metric, value in row["metrics"].items()
         }
+        for name in self.tasks:
+            if size := TaskSummary(self, name).max_examples:
+                scores[f"{name}_max_examples"] = size
         listed = ", ".join(f"{key}: {value:.3f}" for key, value in scores.items())
         return f"{escape_formula(self.run)}\t{escape_formula(listed)}"
 

@@ -190,6 +190,11 @@ class TaskSummary:
             "optimistic": self.is_reported_optimistic(self.split),
         }
 
+    @property
+    def max_examples(self) -> int | None:
+        """The size of its splits' samples, if it was scored on such."""
+        return self.entry.get("settings", {}).get("max_examples")
+
     def score(self, condition: str, split: str, layer: Layer, metric: str = "") -> SeedMean | None:
         """By default of the task's main metric, which alone has an interval."""
         rows = self.rows(condition, split, layer)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
@@ -73,7 +73,7 @@ class LabellingTask(Task[L]):
         if not corpus.has_gold:
             splits = {split: examples.unlabelled() for split, examples in splits.items()}
         elif self.has_words and (corpus.is_table or schema is None):
-            labels = {split: examples.targets.label_counts() for split, examples in splits.items()}
+            labels = {split: self._labels_in(split, examples) for split, examples in splits.items()}
             check_labels(corpus, labels, settings.stated_label_type, settings.exclude_labels)
         first = next(iter(splits))
         self.schema = schema or self._infer_schema(first, splits[first])
@@ -271,8 +271,19 @@ class LabellingTask(Task[L]):
         """Its head's and every split's; none if the labels are real."""
         if self.schema["loss"] == "mse":
             return set()
-        labelled = (examples.targets for examples in splits.values())
-        return set(self.labels).union(*(targets.label_names for targets in labelled))
+        classes = set(self.labels)
+        for split, examples in splits.items():
+            classes.update(examples.targets.label_names)
+            if examples.targets.is_labelled:
+                classes.update(self._labels_in(split, examples))
+        return classes
+
+    def _labels_in(self, split: str, examples: L) -> Collection[str]:
+        """With those that a sample lacks, so that it is accepted or refused as the whole would be.
+        The corpus's are of no use to a subclass that gives its targets others."""
+        own = examples.targets.label_counts()
+        unsampled = self.corpus.unsampled_labels(split)
+        return unsampled if unsampled.issuperset(own) else own
 
     @property
     def _wanted_metric(self) -> str | None:

@@ -65,7 +65,9 @@ class VectorsTask(LabellingTask[GivenExamples]):
         splits = {}
         for split, (arrays, rows) in self.corpus.parts.items():
             whole = self._examples(arrays)
-            splits[split] = _named(whole.select(whole.numbers if rows is None else rows))
+            all_rows = whole.numbers if rows is None else rows
+            used_rows = self.corpus.sampled_rows(split, whole.targets, all_rows)
+            splits[split] = _named(whole.select(used_rows))
             self.corpus.note_content(split, splits[split].digest())
         self._check_alike(splits)
         self.corpus.outputs = next(iter(splits.values())).targets.outputs

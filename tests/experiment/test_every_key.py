@@ -114,6 +114,7 @@ CASES = {
         for key, value in {"header": 1, "delimiter": "semicolon", "quoting": 1}.items()
         for kind, given in (("", ODD_SENTENCES), ("pairs.", ODD_PAIRS))
     },
+    "max_examples": Case(12),
     "folds": Case(2, HELD_OUT),
     "group_column": Case("topic", HELD_OUT),
     "edge.group_column": Case("lemma", HELD_OUT),

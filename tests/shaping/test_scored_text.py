@@ -85,6 +85,17 @@ def test_copies_of_scored_sentences_dont_train(shards, task_of, tmp_path, traini
     assert "are used all the same" in kept.notices[0]
 
 
+def test_a_sample_of_shards_holds_no_scored_sentence(shards, task_of, tmp_path):
+    train = shards("train", SENTENCES, "--no-pairs")
+    val = write(tmp_path / "val.txt", [SENTENCES[3], SENTENCES[11]])
+    assert len(task_of(train=train, val=val, overlap="keep").splits["train"]) > 8
+    kept = task_of(train=train, val=val, max_examples=8, overlap="keep").splits["train"]
+    trained = task_of(train=train, val=val, max_examples=8).splits["train"]
+    clean = [row for row in range(8) if not words_in(kept.take([row])) & SCORED]
+    assert len(kept) == 8 > len(clean)
+    assert trained.index.tolist() == kept.index[clean].tolist()
+
+
 def test_a_validation_sentence_that_is_in_test_is_scored_but_chooses_nothing(task_of, tmp_path):
     files = {"train": SENTENCES[:4], "val": SENTENCES[4:8], "test": SENTENCES[7:10]}
     files = {split: write(tmp_path / f"{split}.txt", lines) for split, lines in files.items()}

@@ -47,7 +47,7 @@ def instances_with(texts: Sharded, unwanted: np.ndarray) -> np.ndarray:
         sentences = shard.sentences()
         is_unwanted = np.isin(sentences.values, unwanted)
         parts.append(np.logical_or.reduceat(is_unwanted, sentences.offsets[:-1]))
-    return np.concatenate(parts)
+    return np.concatenate(parts)[texts.places]
 
 
 def openings(texts: MaskedTexts, pad_id: int) -> np.ndarray:
@@ -61,7 +61,8 @@ def openings(texts: MaskedTexts, pad_id: int) -> np.ndarray:
         ids[rows, arrays["masked_lm_positions"][is_masked]] = arrays["masked_lm_ids"][is_masked]
         opening = ids[:, :_OPENING] - pad_id  # so that padding adds nothing
         hashes.append(opening @ factors[: opening.shape[1]])
-    return np.concatenate(hashes)
+    of_all = np.concatenate(hashes)
+    return of_all[texts.places] if isinstance(texts, Sharded) else of_all
 
 
 def _padded_instances(texts: MaskedTexts, pad_id: int) -> Iterator[dict[str, np.ndarray]]:

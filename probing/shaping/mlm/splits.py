@@ -67,6 +67,18 @@ class Sharded(MaskedTexts):
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, index=self.index[rows])
 
+    def sample(self, count: int) -> Self:
+        """A seeded sample of so many rows, in their order."""
+        if count >= len(self):
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), count, replace=False)))
+
+    @property
+    def places(self) -> np.ndarray:
+        """For each row, its place among all the shards' instances."""
+        starts = np.cumsum([0, *(len(shard.lengths) for shard in self.shards)])
+        return starts[self.index[:, 0]] + self.index[:, 1]
+
     def digest(self) -> str:
         return digest(self.content, self.index)
 

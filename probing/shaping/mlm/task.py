@@ -214,7 +214,8 @@ class MlmTask(Task[MaskedTexts]):
             shards = list(self.corpus.read(split))
             for shard in shards:
                 self._check(shard, encoder, trains=split == "train")
-            return Sharded.of(shards, self.corpus.digest(split))
+            sharded = Sharded.of(shards, self.corpus.digest(split))
+            return sharded.sample(self.corpus.max_examples or len(sharded))
         passages = passages or partial(self.corpus.read, split)
         cutter = Cutter(encoder.pieces, self._vocabulary, settings)
         instances = (
