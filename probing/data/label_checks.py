@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 
 from probing.data.corpus import Corpus
-from probing.data.formats.values import look_alikes
+from probing.data.formats.values import CELL_ERRORS, look_alikes
 from probing.data.records import EdgeRecord
 from probing.data.textfile import shown
 from probing.errors import UserError
 
-_NOT_AVAILABLE = ("NA", "N/A", "NaN", "NULL", "#N/A", "<NA>")
+_NOT_AVAILABLE = ("NA", "N/A", "NaN", "NULL", "<NA>", *CELL_ERRORS)
+_NO_NUMBER = ("na", "n/a", "nan", "null", "inf", "-inf")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,308}(?:[.,][0-9]+|\.)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _THOUSANDS = re.compile(r"[-+]?[0-9]{1,3}(?:[.,][0-9]{3})+(?:[.,][0-9]+)?")
@@ -71,6 +72,10 @@ def check_shared(place: str, labels: Collection[str], learnt: Collection[str]) -
 
 def _missing_marks(labels: set[str], *, is_real: bool) -> list[str]:
     marks = [mark for mark in _NOT_AVAILABLE if mark in labels]
+    # Among words, `na` and `nan` may be codes of languages.
+    words = [label for label in sorted(labels) if not _NUMBER.fullmatch(label)]
+    if len(words) == 1 and len(labels) > 2 and not (marks or is_real):
+        marks = [word for word in words if word.casefold() in _NO_NUMBER]
     # -1 may be a point of a scale, and `-` the opposite of `+`.
     negative = {label for label in labels if label.startswith("-")}
     if negative == {"-1"} and labels >= {"0", "1", "2"} and not is_real:

@@ -1,6 +1,7 @@
 """A chat's messages: the layouts that they come in, and the words that each one holds."""
 
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,7 +45,8 @@ def with_roles(
     for message in messages:
         written = str(names.get(message["role"], message["role"]))
         renamed.append(message | {"role": written})
-        role = written.strip().casefold()
+        role = unicodedata.normalize("NFKC", written).strip().rstrip(".:").casefold()
+        role = role if role == written else _USUAL_ROLES.get(role, role)
         if role != written and role in ("system", "user", "assistant"):
             raise UserError(
                 f"{place}: a message's role is {written!r}, which neither a chat template nor "

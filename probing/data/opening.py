@@ -1,5 +1,6 @@
 """From a task's settings to its corpus."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from probing.data.record_kinds import RECORD_KINDS
 from probing.data.settings import DataSettings
 from probing.data.textfile import TextFile
 from probing.errors import UserError
+
+_CODE_FENCE = re.compile(r"```\w{0,9}")
 
 
 def open_corpus(
@@ -189,8 +192,17 @@ def _part(
         )
     for file in (first, *others) if format_name != "shards" else ():
         _refuse_oversized(file, format_name, is_first=file is first)
+    if format_name in ("csv", "tsv", "lines", "alternating"):
+        _refuse_code_fence(first)
     settled = {"format": format_name, "annotation": record_kind.annotation or annotation}
     return Part(paths, settings.model_copy(update=settled), label)
+
+
+def _refuse_code_fence(file: TextFile) -> None:
+    """Where a row may be a single text, the fence around a copied table would pass for two."""
+    for line, text in file.head(1):
+        if _CODE_FENCE.fullmatch(text.strip()):
+            raise file.error(line, f"{text!r} opens a code fence; remove it, and the closing one")
 
 
 def _refuse_oversized(file: TextFile, format_name: str, *, is_first: bool) -> None:

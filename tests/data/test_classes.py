@@ -11,6 +11,7 @@ import pytest
 from xopen import xopen
 
 from probing.config.build import load_config
+from probing.data.check import summarise
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
@@ -166,6 +167,32 @@ def test_a_block_of_classes_that_cannot_be_meant_is_refused(block, message, tmp_
         outlines(load_config([], [text]).tasks["t"].open_corpus(tmp_path), "train")
 
 
+def test_a_list_of_a_json_file_may_be_an_unlabelled_test_set(tmp_path):
+    content = json.dumps({"train": [{"text": "a", "label": 1}], "test": [{"text": "b"}]})
+    assert read(tmp_path, content, "sentence", split="test") == [("b", None)]
+
+
+def test_comments_above_a_single_column_are_no_texts(tmp_path):
+    (tmp_path / "a.csv").write_text("# Made in May\n# By Ann\ntext\nOwls nap all day\n")
+    assert outlines(opened(tmp_path, val={"x": "a.csv"})) == [("Owls nap all day", "x")]
+
+
+@pytest.mark.parametrize("role", ["Human", " gpt", "user:", "ｕｓｅｒ"])
+def test_a_role_that_only_looks_like_a_usual_one_is_refused(role, tmp_path):
+    content = json_lines([{"messages": [{"from": role, "value": "Hi"}], "label": 1}])
+    with pytest.raises(UserError, match=f'set roles {{ "{role}" = '):
+        read(tmp_path, content, "sentence")
+    chat = read(tmp_path, content, "sentence", roles={role: "user"})
+    assert chat == [("user: Hi", "1")]
+
+
+@pytest.mark.parametrize("label", ["#REF!", "n/a", "inf"])
+def test_a_spreadsheets_error_or_no_number_is_no_class_among_numbers(label, tmp_path):
+    (tmp_path / "a.csv").write_text(f"text,label\na,0\nb,1\nc,{label}\n")
+    with pytest.raises(UserError, match=rf"a\.csv:4: the label '{label}' .* `missing_labels"):
+        summarise(opened(tmp_path, val="a.csv"))
+
+
 AB_CD = [("a", "b", None), ("c", "d", None)]
 
 
@@ -193,6 +220,7 @@ def test_pairs_on_alternate_lines(content, keys, expected, tmp_path):
         ("a\nb\n", {"format": "alternating"}, ":1: .* set `good_line`"),
         ("a\nb\nc\n", {"good_line": "first"}, ":3: .* 'c' has no partner"),
         ("a\n\nc\nd\n\ne\n", {"good_line": "first"}, ":1: a blank line follows"),
+        ("```\na\nb\n```\n", {"good_line": "first"}, ":1: .* code fence"),
         ("1\ta\n0\tb\n", {"good_line": "first"}, ":1: .* has a tab"),
         ("True\ta\nTrue\tc\nFalse\td\n", {}, ":1: 'a' has no partner"),
         ("True\ta\nFalse\tb\n", {"good_line": "second"}, ":1: .* against `good_line`"),

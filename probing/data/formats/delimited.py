@@ -139,6 +139,8 @@ def _header_position(sample: list[Row], width: int, file: DataFile) -> int | Non
 
 
 def _has_data(rows: list[Row], width: int) -> bool:
+    if width == 1:  # A comment is then as wide as a row.
+        rows = [row for row in rows if not row[1][0].startswith("#")]
     return sum(sum(map(bool, cells)) >= width for _, cells in rows) > 1
 
 

@@ -19,7 +19,7 @@ def json_rows(file: DataFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its line; in a list within an object, with its number from 1."""
     objects = json_objects(file, text_key="text" if file.label else None)
     first_two = list(islice(objects, 2))
-    if len(first_two) != 1 or file.table:
+    if len(first_two) != 1:
         return chain(first_two, objects)
     document = first_two[0][1]
     key = _key_of_split(document, file) or _key_of_only_list(document, file)

@@ -4,20 +4,18 @@ from collections.abc import Iterator
 
 from probing.data.formats import delimited
 from probing.data.formats.datafile import DataFile
+from probing.data.formats.values import CELL_ERRORS
 from probing.data.records import SentenceRecord
 from probing.errors import UserError
 
-_ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!"}
-_NOT_AVAILABLE = "#N/A"
-"""As a label, it is checked with the other marks of a missing one."""
-
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
+    """A label that is an error is refused later, with the other marks of a missing one."""
     for record in delimited.read(file):
-        texts = {record.text, record.pair, record.prompt if type(record.prompt) is str else None}
-        if errors := (_ERRORS & {*texts, *record.labels}) | (texts & {_NOT_AVAILABLE}):
-            raise UserError(
-                f"{record.place}: a cell has the error {errors.pop()} in place of a value; mend "
-                "it, or remove the row"
-            )
+        for text in record.text, record.pair, record.prompt:
+            if isinstance(text, str) and text.strip() in CELL_ERRORS:
+                raise UserError(
+                    f"{record.place}: a cell has the error {text.strip()} in place of a text; mend "
+                    "it, or remove the row"
+                )
         yield record

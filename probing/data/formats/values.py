@@ -18,6 +18,8 @@ LABELS_ELSEWHERE = (
     "text_column { a = first, b = second }"
 )
 NO_LABEL = "the row has no label; give it one, remove it, or set `skip_unlabelled = 1`"
+CELL_ERRORS = ("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#SPILL!")
+"""What a spreadsheet shows in place of a value."""
 SPLIT_OF_NAME = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
