@@ -91,7 +91,8 @@ class FileCorpus(Corpus):
             reading = part.settings.of_reading(holds_out=self._is_divided(stored))
             # Where one file gives several splits, which of them this is matters too.
             shared = self._is_divided(stored) or any(map(_may_hold_splits, part.sources))
-            content = [reading, split if shared else None, *self._files.digests(part.paths)]
+            content: list[Any] = [reading, split if shared else None]
+            content += self._files.digests(part.paths)
             for source in part.classes:
                 content.append([source.label, source.settings.format, len(source.paths)])
             if self._is_divided(stored) and isinstance(next(self._stream(stored)), SentenceRecord):

@@ -47,7 +47,8 @@ def with_roles(
         renamed.append(message | {"role": written})
         role = unicodedata.normalize("NFKC", written).strip().rstrip(".:").casefold()
         role = role if role == written else _USUAL_ROLES.get(role, role)
-        if role != written and role in ("system", "user", "assistant"):
+        is_meant = (roles or {}).get(message["role"]) == message["role"]
+        if role != written and not is_meant and role in ("system", "user", "assistant"):
             raise UserError(
                 f"{place}: a message's role is {written!r}, which neither a chat template nor "
                 f'`pool_over` takes for {role!r}; spell it so, or set roles {{ "{written}" = '

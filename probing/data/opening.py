@@ -32,11 +32,11 @@ def open_corpus(
     they are read as: the name of the built-in kind of task that takes such records. The
     `inherited` keys are global or the catalogue's, so these files need have no use for them."""
     record_kind = RECORD_KINDS[records]
+    keys = own_keys(settings, inherited)
+    refuse_for_classes(name, keys, settings, record_kind)
     if record_kind.are_arrays:
         return open_arrays(name, settings, data_dir, inherited)
-    keys = own_keys(settings, inherited)
     refuse_for_kind(name, keys, record_kind)
-    refuse_for_classes(name, keys, settings, record_kind)
     if meant := record_kind.format_synonyms.get(settings.format or ""):
         settings = settings.model_copy(update={"format": meant})
     if settings.format and records not in FORMATS[settings.format].records:

@@ -116,6 +116,14 @@ def test_a_held_out_share_has_whole_rows(tmp_path):
     assert len(val) == 10 and not set(train) & set(val)
 
 
+def test_a_sample_has_whole_rows(tmp_path):
+    rows = [{"low": f"no {i}", "high": f"yes {i}"} for i in range(100)]
+    (tmp_path / "a.jsonl").write_text(json_lines(rows))
+    corpus = opened(tmp_path, val="a.jsonl", text_column=COLUMNS, max_examples=20)
+    numbers = [record.text.split()[1] for record in corpus.read("val")]
+    assert len(numbers) == 20 and len(set(numbers)) == 10
+
+
 def test_columns_of_replies_are_joined_to_their_prompt_and_never_read_without(tmp_path):
     question = [{"role": "user", "content": "Well?"}]
     no, yes = ([{"role": "assistant", "content": word}] for word in ("No", "Yes"))
@@ -152,6 +160,7 @@ def test_each_split_is_its_own_list_of_a_json_file(tmp_path):
         ("train { x = a.csv, y = b.csv }", "`header = true` or `header = false`"),
         ("train { x = a.csv }, text_column { x = p }", "both `train` and `text_column`"),
         ("train { x = a.csv, y = b.csv }, kind = edge", "is for kind = sentence"),
+        ("train { x = a.csv }, kind = vectors", "is for kind = sentence"),
         ("train = c.csv, text_column { x = p, y = P }", "'x' and 'y' one column"),
         ("train = c.csv, text_column { x = p, y = r }", "`text_column.y` is 'r'"),
         ("train = c.csv, text_column = [p, q]", "one for each class"),
@@ -184,6 +193,7 @@ def test_a_role_that_only_looks_like_a_usual_one_is_refused(role, tmp_path):
         read(tmp_path, content, "sentence")
     chat = read(tmp_path, content, "sentence", roles={role: "user"})
     assert chat == [("user: Hi", "1")]
+    assert read(tmp_path, content, "sentence", roles={role: role}) == [(f"{role}: Hi", "1")]
 
 
 @pytest.mark.parametrize("label", ["#REF!", "n/a", "inf"])
