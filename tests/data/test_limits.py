@@ -46,6 +46,21 @@ def test_a_cell_that_is_stored_once_counts_in_every_row(tmp_path):
         list(opened(path).read("test"))
 
 
+def test_a_text_that_fills_one_row_many_times_is_refused_before_it_is_unpacked(
+    tmp_path, monkeypatch
+):
+    def write(times):
+        chat = [{"role": "user", "content": "once more " * 1000}] * times
+        table = pa.table({"messages": [chat, chat[:1]], "label": [0, 1]})
+        pq.write_table(table, tmp_path / "t.parquet", row_group_size=1)
+        return tmp_path / "t.parquet"
+
+    assert [len(record.messages) for record in opened(write(30)).read("test")] == [30, 1]
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    with pytest.raises(UserError, match="grows to over 200 times"):
+        opened(write(2000))
+
+
 def test_a_long_row_of_parquet_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "MAX_LINE", 100)
     texts = [f"row {number} " * 5 for number in range(40)]

@@ -1,6 +1,7 @@
 """Tables in Parquet. In messages, a row's number from 1 stands for its line."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from probing.data.formats.datafile import DataFile
@@ -13,6 +14,8 @@ from probing.errors import UserError
 
 _ROWS_AT_ONCE = 16
 """Few, since a long cell that is stored once may stand in every row."""
+_SMALL_FILE = 2**24
+"""The bytes up to which a file's lists are measured before they are unpacked."""
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
@@ -44,9 +47,12 @@ def _batches(file: TextFile) -> Iterator[tuple[int, Any]]:
             f"{file.path}: Parquet needs pyarrow; install lm-probing with the extra `parquet`"
         ) from error
     try:
-        allowed = max(FREE_EXPANSION, MAX_EXPANSION * file.path.stat().st_size)
+        stored = file.path.stat().st_size
+        allowed = max(FREE_EXPANSION, MAX_EXPANSION * stored)
         with pyarrow.parquet.ParquetFile(file.path) as table:
             if _unpacked_size(table.metadata) > allowed:
+                raise _grows_too_much(file)
+            if stored <= _SMALL_FILE and _size_of_listed_texts(file, table.schema) > allowed:
                 raise _grows_too_much(file)
             first = 1
             size = 0
@@ -70,6 +76,34 @@ def _unpacked_size(metadata: Any) -> int:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = (group.column(i) for group in groups for i in range(group.num_columns))
     return sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
+
+
+def _size_of_listed_texts(file: TextFile, schema: Any) -> int:
+    """The bytes of the texts within lists, where one that is stored once may fill a single row any
+    number of times. So they are measured by their places in the file's dictionaries."""
+    import pyarrow.compute
+    import pyarrow.parquet
+
+    columns = map(schema.column, range(len(schema)))
+    paths = [c.path for c in columns if c.max_repetition_level and c.physical_type == "BYTE_ARRAY"]
+    size = 0
+    with pyarrow.parquet.ParquetFile(file.path, read_dictionary=paths) as table:
+        for group in range(table.num_row_groups) if paths else ():
+            for column in table.read_row_group(group, paths, use_threads=False).columns:
+                for texts in chain.from_iterable(map(_dictionaries_in, column.chunks)):
+                    lengths = pyarrow.compute.binary_length(texts.dictionary).take(texts.indices)
+                    size += lengths.sum().as_py() or 0
+    return size
+
+
+def _dictionaries_in(array: Any) -> Iterator[Any]:
+    if hasattr(array, "dictionary"):
+        yield array
+    elif hasattr(array, "values"):  # a list, or a map
+        yield from _dictionaries_in(array.values)
+    elif hasattr(array, "field"):  # a struct
+        for field in array.flatten():
+            yield from _dictionaries_in(field)
 
 
 def _grows_too_much(file: TextFile) -> UserError:
