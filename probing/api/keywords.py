@@ -20,6 +20,8 @@ Files = str | Path | Sequence[str | Path]
 
 _SET_BY = {"input_module": "model", "tokenizer": "tokenizer"}
 """Config keys that are set by a keyword that is no setting."""
+_SWEPT = {"layers", "seeds", "lr_grid", "l2_grid"}
+"""The lists whose length has a limit. One far over it would take minutes to parse as a config."""
 
 
 def configure(
@@ -107,9 +109,10 @@ def _as_override(keyword: str, key: str, value: Any) -> Argument:
 def _plain(value: Any) -> Any:
     """Paths, ranges and NumPy's values as what a config file would hold."""
     if isinstance(value, Mapping):
+        for key in value.keys() & _SWEPT:
+            if isinstance(value[key], list | tuple | range) and value[key][MAX_LISTED:]:
+                raise UserError(f"{key} is over the limit of {MAX_LISTED:,} items; shorten it")
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, range) and value[MAX_LISTED:]:
-        raise UserError(f"{value} is over the limit of {MAX_LISTED:,} items; shorten it")
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):

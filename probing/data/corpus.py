@@ -94,6 +94,9 @@ class Corpus(HasNotices, ABC):
     def describe(self, split: str) -> str:
         """Where the split comes from, for messages."""
 
+    def check_start(self) -> None:
+        """Refuse a fault in each split's first records, which takes no time, and no model."""
+
     def unstripped(self) -> "Corpus":
         """The same data, whose records keep the spaces around their texts."""
         return self

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ from probing.data.survey import Survey
 from probing.data.textfile import TextFile, shown
 from probing.errors import UserError, did_you_mean
 from probing.notice_table import Notice
+
+_FIRST_RECORDS = 100
+_READ_WHOLE = ("shards", "squad")
+"""The formats whose first records would cost as much as all."""
 
 
 class Part(NamedTuple):
@@ -83,6 +88,11 @@ class FileCorpus(Corpus):
         if not self._is_divided(stored):
             return self._stream(stored)
         return self._share(split)
+
+    def check_start(self) -> None:
+        for split, part in self._parts.items():
+            if part.settings.format not in _READ_WHOLE:
+                list(islice(self._in_files(split, Remarks()), _FIRST_RECORDS))
 
     def digest(self, split: str) -> str:
         if split not in self._digests:
@@ -178,9 +188,15 @@ class FileCorpus(Corpus):
 
     def _as_written(self, split: str, remarks: Remarks, where: Where | None) -> Iterator[Any]:
         """The records that `where` keeps, with their labels as the files spell them."""
+        paths = self._parts[split].paths
+        self._files.check(paths)
+        records = self._in_files(split, remarks)
+        yield from where.select(records) if where else records
+        self._files.check(paths)
+
+    def _in_files(self, split: str, remarks: Remarks) -> Iterator[Any]:
         part = self._parts[split]
         paths = part.paths
-        self._files.check(paths)
         partner = paths[1] if part.settings.format in TWO_FILES else None
         files = []
         for source in part.sources:
@@ -188,9 +204,7 @@ class FileCorpus(Corpus):
                 table = self._table(path, split, source)
                 file = DataFile(path, source.settings, split, remarks, partner, table, source.label)
                 files.append(file)
-        records: Iterator[Any] = checked(_read_file, files)
-        yield from where.select(records) if where else records
-        self._files.check(paths)
+        return checked(_read_file, files)
 
     def _where(self, split: str) -> Where | None:
         listed = self._parts[split].settings.where

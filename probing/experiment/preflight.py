@@ -51,4 +51,6 @@ def preflight(
                 "(use_classifier; or do_target_task_training=0, with load_eval_checkpoint or a "
                 "model that has the task's head)"
             )
+    for corpus in corpora.values():
+        corpus.check_start()
     return corpora

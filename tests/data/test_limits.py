@@ -12,6 +12,7 @@ from probing.data.frames import save_table
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
 from probing.errors import UserError
+from probing.experiment.preflight import preflight
 
 
 def opened(path):
@@ -85,6 +86,16 @@ def test_a_long_row_of_parquet_is_named(tmp_path, monkeypatch):
 def test_a_parquet_cell_that_python_has_no_value_for_is_named(tmp_path, column):
     with pytest.raises(UserError, match=r"t\.parquet:2: odd has a value of type .* remove the"):
         list(opened(saved(tmp_path, ["one", "two"], odd=column)).read("test"))
+
+
+def test_a_fault_in_the_first_records_needs_no_model_to_be_found(tmp_path):
+    chats = [[{"role": "user", "content": "a", "x": nested(n)}] for n in (1, 2, 3, 4, 5, 200)]
+    rows = (json.dumps({"label": 1, "messages": chat}) for chat in chats)
+    (tmp_path / "t.jsonl").write_text("\n".join(rows))
+    tasks = {"t": {"kind": "sentence", "train": tmp_path / "t.jsonl"}}
+    config, _ = configure("base.conf", "", None, None, tasks, {"project_dir": tmp_path})
+    with pytest.raises(UserError, match=r"t\.jsonl:6: the chat is nested"):
+        preflight(config)
 
 
 def test_a_deep_row_in_memory_is_refused(tmp_path):
