@@ -25,6 +25,7 @@ from probing.encoder.quantisation import (
     check_runs_without_kernels,
     expand_on_loading,
     keep_unpacked,
+    retype_expanded,
 )
 from probing.encoder.recorders import record_last
 from probing.encoder.scratch import new_model
@@ -70,7 +71,7 @@ def load_encoder(
             name, revision=revision, trust_remote_code=False
         )
         _set_dropout(config, settings.encoder_dropout)
-        expand_on_loading(config)
+        is_expanded = expand_on_loading(config)
         dtype = _weight_dtype(config, frozen_precision, device or torch.device("cpu"))
         options = {"revision": revision, "dtype": dtype, **NO_REMOTE_CODE}
         options |= spread.arguments() if spread else {}
@@ -90,6 +91,8 @@ def load_encoder(
         tokenizer = load_tokenizer(settings.tokenizer, None, config)
         check_numbering(tokenizer, settings.tokenizer, name, revision)
     notices += accepted(own_tokenizer_code(tokenizer), settings.accept_checkpoint)
+    if is_expanded:
+        retype_expanded(model, dtype)
     keep_unpacked(model)
     with quiet():
         encoder = Encoder(model, tokenizer, [origin])

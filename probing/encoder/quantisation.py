@@ -4,6 +4,7 @@ and the others stay as they are."""
 from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import nn
 
 from probing.errors import UserError
@@ -21,11 +22,13 @@ def is_quantised(model: Any) -> bool:
     return _settings(model.config) is not None
 
 
-def expand_on_loading(config: Any) -> None:
-    """Change a checkpoint's config, if it is of such a method, to load as plain weights."""
+def expand_on_loading(config: Any) -> bool:
+    """Change a checkpoint's config to load as plain weights, if need be. Returns whether it did."""
     settings = _settings(config)
-    if isinstance(settings, dict) and settings.get("quant_method") in _EXPANDED:
+    needs_kernel = isinstance(settings, dict) and settings.get("quant_method") in _EXPANDED
+    if needs_kernel:
         settings["dequantize"] = True
+    return needs_kernel
 
 
 def quantised_as(stored: Any, config: Any) -> Any:
@@ -36,6 +39,13 @@ def quantised_as(stored: Any, config: Any) -> Any:
         config = deepcopy(config)
         config.quantization_config = _settings(stored)
     return config
+
+
+def retype_expanded(model: Any, dtype: torch.dtype) -> None:
+    """transformers 5.17 expands MXFP4 to bf16, whatever type the model was loaded in."""
+    for weight in model.parameters():
+        if weight.dtype == torch.bfloat16:
+            weight.data = weight.data.to(dtype)
 
 
 def check_runs_without_kernels(model: Any) -> None:

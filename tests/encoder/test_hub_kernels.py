@@ -60,8 +60,8 @@ class Doubled(torch.nn.Module):
 @pytest.fixture
 def kernelized(llama, monkeypatch):
     """As `from_pretrained` leaves a model on CUDA."""
-    if not hasattr(pytest.importorskip("kernels"), "get_kernelized_layers"):
-        pytest.skip("this version of kernels doesn't mark the layers that it replaces")
+    if not (hf.utils.is_kernels_available() and hasattr(hub_kernels, "get_device_type")):
+        pytest.skip("this transformers puts in no kernel by default")
 
     def load(repository):
         if repository.layer_name != "Silu":
@@ -145,6 +145,7 @@ def test_weights_that_need_a_kernel_are_expanded(
     encoder = loaded(tmp_path)
     assert encoder.fingerprint() == fingerprint(network)
     whole, missing = encoder.origins[0](hf.AutoModelForCausalLM, encoder.model.config)
+    whole.float()  # as its readers do, since transformers 5.17 expands to bf16
     assert decoders.states(whole, IDS) == pytest.approx(decoders.states(network, IDS), abs=1e-5)
     assert not missing and not fetched
 
@@ -157,7 +158,8 @@ def test_such_weights_in_memory_are_refused():
 
 
 def test_a_checkpoint_cannot_ask_for_a_kernel(tmp_path, fetched):
-    pytest.importorskip("kernels")
+    if not hf.utils.is_kernels_available():
+        pytest.skip("needs a version of kernels that transformers accepts")
     restate(decoders.save("llama", tmp_path), attn_implementation="someone/attention")
     with pytest.raises(probing.UserError, match="no code is fetched"):
         loaded(tmp_path)
