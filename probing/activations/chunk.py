@@ -1,6 +1,6 @@
 """The store's unit: one immutable file with the activations of some texts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from probing.core.site import POINTS, Site
+from probing.core.site import POINTS, Site, whole_sites
 from probing.files import archive
 from probing.files.hashing import digest
 
@@ -37,6 +37,10 @@ class Selection(NamedTuple):
             point = max(number, 0) // _NUMBERS_A_POINT
             sites.append(Site(number - point * _NUMBERS_A_POINT, POINTS[point]))
         return cls(pooling, tuple(sites))
+
+
+def sites_of(selections: Iterable[Selection]) -> tuple[Site, ...]:
+    return whole_sites(site for selection in selections for site in selection.sites)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,6 @@ class Question(NamedTuple):
     reads: list[tuple[int, int, int]]
     """Each is a position, the piece that its logits should predict, and the slot that it adds
     to."""
-    branches: Ids = ()
-    """If it holds two endings of one prefix: 0 at each piece of the prefix, then 1 and 2."""
 
 
 @dataclass(frozen=True)
@@ -25,17 +23,20 @@ class Cloze:
     ids: Ragged
     reads: Ragged
     """Three numbers for each of `Question.reads`."""
-    branches: Ragged
     slots: int
+    normalised: bool = True
+    """Whether a read gives a log probability. If not it gives a logit, which costs far less, and
+    serves where only two pieces' difference matters."""
 
     @classmethod
-    def of(cls, rows: Iterable[Question], slots: int) -> "Cloze":
-        ids, reads, branches = RaggedBuilder(), RaggedBuilder(), RaggedBuilder()
+    def of(cls, rows: Iterable[Question], slots: int, *, normalised: bool = True) -> "Cloze":
+        """Those that read nothing are left out."""
+        ids = RaggedBuilder()
+        reads = RaggedBuilder()
         for row in (row for row in rows if row.reads):
             ids.append(row.ids)
             reads.append([number for read in row.reads for number in read])
-            branches.append(row.branches)
-        return cls(ids.build(), reads.build(), branches.build(), slots)
+        return cls(ids.build(), reads.build(), slots, normalised)
 
 
 def left_to_right(ids: Ids, slot: int, start: int = 1) -> Question:
@@ -43,21 +44,14 @@ def left_to_right(ids: Ids, slot: int, start: int = 1) -> Question:
     return Question(ids[:-1], [(i - 1, ids[i], slot) for i in range(max(start, 1), len(ids))])
 
 
-def continuations(
-    good: Ids, bad: Ids, slot: int, *, joined: bool, whole: bool, start: int = 1
-) -> list[Question]:
+def continuations(good: Ids, bad: Ids, slot: int, *, whole: bool, start: int = 1) -> list[Question]:
     """The two sentences' own pieces add to `slot` and the next; if `whole`, their common prefix's
-    from `start` on add to the one after. If `joined`, one row has that prefix once, and both
-    endings."""
+    from `start` on add to the one after."""
     shared = common_length(good, bad)
-    first, second = left_to_right(good, slot, shared), left_to_right(bad, slot + 1, shared)
-    first.reads.extend(left_to_right(good[:shared], slot + 2, start).reads if whole else ())
-    if not joined:
-        return [first, second]
-    endings = good[shared:-1], bad[shared:-1]
-    moved = [(i + len(endings[0]) * (i >= shared), piece, to) for i, piece, to in second.reads]
-    branches = [0] * shared + [1] * len(endings[0]) + [2] * len(endings[1])
-    return [Question([*good[:shared], *endings[0], *endings[1]], first.reads + moved, branches)]
+    first = left_to_right(good, slot, shared)
+    if whole:
+        first.reads.extend(left_to_right(good[:shared], slot + 2, start).reads)
+    return [first, left_to_right(bad, slot + 1, shared)]
 
 
 def masked(

@@ -3,22 +3,24 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from itertools import accumulate, islice, pairwise
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
-from probing.activations.chunk import Selection
-from probing.activations.workers import Workers, workers_for
+from probing.activations.chunk import Selection, sites_of
+from probing.activations.prefix_tree import branches, new_pieces, prefix_order
+from probing.activations.tree_walk import TreeWalk
+from probing.activations.workers import Workers
 from probing.core.ragged import within_budget
-from probing.core.site import Site, whole_sites
 from probing.core.world import SOLO
 from probing.devices.memory import is_out_of_memory
 from probing.devices.placement import Placement
+from probing.encoder.batching import Batching
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces, sorted_batches
 from probing.encoder.spread import move_around
@@ -34,12 +36,40 @@ _Finish = Callable[[], list[_Overflow]]
 _Output = dict[Selection, torch.Tensor]
 _Shares = dict[Selection, slice]
 """A batch's rows in the output."""
+_Reduced = Iterable[tuple[Selection, int, torch.Tensor]]
+"""For each layer of each selection, by its column there: [pieces or texts, width]."""
+_Part = tuple[int, int]
+"""Where a batch starts and stops among the texts."""
 
 logger = logging.getLogger(__name__)
 
 
-def sites_of(selections: Iterable[Selection]) -> tuple[Site, ...]:
-    return whole_sites(site for selection in selections for site in selection.sites)
+@dataclass(frozen=True)
+class Route:
+    """The shortcuts that some texts take. `activations/routes.py` chooses and audits them."""
+
+    batching: Batching
+    """Which texts share a padded batch."""
+    workers: Workers | None = None
+    decoder: Encoder | None = None
+    """A copy of the encoder that follows a prefix tree."""
+    tree_limit: int = 0
+    """The longest text that goes in a tree."""
+
+    def batches(
+        self, texts: Texts, pieces: int, selections: Sequence[Selection]
+    ) -> list[np.ndarray]:
+        """Rows in batches of about so many pieces. Those that remain after an interruption are the
+        ones that would have come anyway."""
+        if texts.lengths.max() > self.tree_limit:
+            batches = sorted_batches(texts, pieces)
+            return [part for rows in batches for part in self.batching.split(rows, texts.lengths)]
+        order = prefix_order(texts.ids)
+        costs = new_pieces(texts.ids, order)
+        if not all(selection.pooling for selection in selections):
+            # A shared piece is computed once, but each text's output has its own copy.
+            costs = np.maximum(costs, texts.lengths[order] // 2)
+        return branches(order, costs, np.full(len(order), pieces))
 
 
 class _Guest(Protocol):
@@ -64,96 +94,122 @@ class Forward:
     def __init__(
         self, encoder: Encoder, placement: Placement, dtype: str, residence: Residence
     ) -> None:
-        self._encoder = encoder.eval()
-        self._placement = replace(placement, world=SOLO)
+        self.encoder = encoder.eval()
+        self.placement = replace(placement, world=SOLO)
         self._residence = residence
         self._placed: nn.Module | None = None
         self._dtype = _DTYPES[dtype]
         usual = _GPU_PIECES * len(placement.gpus) or _CPU_PIECES
-        self.batch_pieces = self._fitting_pieces = placement.encode_tokens or usual
+        self.batch_pieces = placement.encode_tokens or usual
+        self._fitting_pieces = np.inf
 
     def leave(self) -> None:
         self._placed = None
-        move_around(self._encoder, torch.device("cpu"))
+        move_around(self.encoder, torch.device("cpu"))
 
     def bytes_per_text(self, lengths: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
         total = np.zeros_like(lengths)
         for pooling, sites in selections:
-            row = len(sites) * self._encoder.get_output_dim(sites) * self._dtype.itemsize
+            row = len(sites) * self.encoder.get_output_dim(sites) * self._dtype.itemsize
             total += row if pooling else row * lengths
         return total
-
-    def workers(
-        self, texts: Sequence[Texts], sites: Sequence[Site]
-    ) -> AbstractContextManager[Workers | None]:
-        """What makes `run` faster on these texts, if anything does."""
-        if self._placement.gpus or self._placement.precision != "fp32":
-            return nullcontext()
-        return workers_for(self._encoder, texts, sites)
 
     def run(
         self,
         texts: Texts,
         batches: Sequence[np.ndarray],
         selections: Sequence[Selection],
+        route: Route,
         advance: Callable[[int], None] = lambda _: None,
-        workers: Workers | None = None,
+        *,
+        unrounded: bool = False,
     ) -> dict[Selection, torch.Tensor]:
         """[pieces or texts, layers, width] for each selection, in the order of the batches, which
-        run from long texts to short."""
-        order = np.concatenate(batches)
-        ends = np.concatenate([[0], np.cumsum(texts.lengths[order])])
+        are the route's. If `unrounded`, in fp32."""
+        texts = texts.take(np.concatenate(batches))
+        ends = texts.ids.offsets
         output = {}
         for selection in selections:
-            size = len(order) if selection.pooling else ends[-1]
-            shape = size, len(selection.sites), self._encoder.get_output_dim(selection.sites)
+            size = len(texts) if selection.pooling else ends[-1]
+            shape = size, len(selection.sites), self.encoder.get_output_dim(selection.sites)
             # numpy asks the system for huge pages, which are much faster to fill.
-            output[selection] = torch.from_numpy(np.empty(shape, self._dtype))
+            empty = np.empty(shape, np.float32 if unrounded else self._dtype)
+            output[selection] = torch.from_numpy(empty)
+        overflows: list[_Overflow] = []
 
-        def shares(start: int, stop: int) -> _Shares:
-            return {
+        def begin(compute: Callable[[], _Reduced], part: _Part) -> _Finish:
+            start, stop = part
+            shares = {
                 each: slice(start, stop) if each.pooling else slice(ends[start], ends[stop])
                 for each in selections
             }
+            encode = self._on_device if self.placement.gpus else self._on_host
+            return encode(compute, shares, output)
 
-        def fill(module: nn.Module, part: tuple[int, int]) -> _Finish:
-            encode = self._on_device if self._placement.gpus else self._on_host
-            return encode(module, texts.batch(order[slice(*part)]), shares(*part), output)
+        def padded(module: nn.Module, part: _Part) -> _Finish:
+            batch = texts.batch(np.arange(*part))
+            return begin(partial(self._vectors, module, batch, selections), part)
 
-        if workers:
+        def settle(part: _Part, finish: _Finish) -> None:
+            overflows.extend(finish())
+            advance(int(ends[part[1]] - ends[part[0]]))
+
+        if route.decoder is not None and texts.lengths.max() <= route.tree_limit:
+            walk = TreeWalk(route.decoder, self.placement, texts)
+
+            def shared(_: nn.Module, part: _Part) -> _Finish:
+                return begin(partial(walk.vectors, *part, selections), part)
+
+            self._in_turn(shared, walk.size, _parts(batches), settle, route.decoder)
+        elif workers := route.workers:
             budget = min(workers.batch_pieces, self.batch_pieces)
-            batches = within_budget(texts.lengths, order, budget)
-        parts = list(pairwise([0, *accumulate(map(len, batches))]))
-        overflows: list[_Overflow] = []
-        with nullcontext() if workers else self._residence.lock:
-            if workers:
-                started: Iterable[Any] = zip(parts, workers.encode(fill, parts), strict=True)
-            else:
-                started = _one_ahead(self._within_memory(fill, parts, texts.lengths[order]))
-            for (start, stop), finish in started:
-                overflows += finish()
-                advance(int(ends[stop] - ends[start]))
+            parts = _parts(within_budget(texts.lengths, np.arange(len(texts)), budget))
+            for part, finish in zip(parts, workers.encode(padded, parts), strict=True):
+                settle(part, finish)
+        else:
+            self._in_turn(padded, partial(_padded_size, texts), _parts(batches), settle)
         for selection, place, vectors in overflows:
             output[selection] = output[selection].float()
             output[selection][place] = vectors
         return output
 
+    def _in_turn(
+        self,
+        begin: Callable[[nn.Module, _Part], _Finish],
+        size_of: Callable[[int, int], int],
+        parts: list[_Part],
+        settle: Callable[[_Part, _Finish], None],
+        copy: Encoder | None = None,
+    ) -> None:
+        """Each batch is waited for only once the next has begun, and the last one once another
+        thread may begin its own. So a GPU always has a batch to work on."""
+        previous = None
+        with self._residence.lock:
+            self._residence.give_to(self)
+            self._placed = self._placed or self.placement.wrap(self.encoder, frozen=True)
+            if copy is not None:
+                move_around(copy, self.placement.device)
+            for begun in self._within_memory(partial(begin, self._placed), size_of, parts):
+                if previous:
+                    settle(*previous)
+                previous = begun
+        if previous:
+            settle(*previous)
+
     def _within_memory(
         self,
-        fill: Callable[[nn.Module, tuple[int, int]], _Finish],
-        parts: list[tuple[int, int]],
-        lengths: np.ndarray,
-    ) -> Iterator[tuple[tuple[int, int], _Finish]]:
+        begin: Callable[[_Part], _Finish],
+        size_of: Callable[[int, int], int],
+        parts: list[_Part],
+    ) -> Iterator[tuple[_Part, _Finish]]:
         """A batch that runs out of memory is halved, and so is every later one of its size."""
-        self._residence.give_to(self)
-        self._placed = self._placed or self._placement.wrap(self._encoder, frozen=True)
         waiting = parts[::-1]
         while waiting:
             start, stop = part = waiting.pop()
-            size = (stop - start) * int(lengths[start])
+            size = size_of(start, stop)
             if stop - start == 1 or size <= self._fitting_pieces:
                 try:
-                    finish = fill(self._placed, part)
+                    finish = begin(part)
                 except (RuntimeError, MemoryError) as error:
                     if stop - start == 1 or not is_out_of_memory(error):
                         raise
@@ -166,10 +222,9 @@ class Forward:
 
     def _vectors(
         self, module: nn.Module, batch: Batch, selections: Iterable[Selection]
-    ) -> Iterator[tuple[Selection, int, torch.Tensor]]:
-        """For each layer of each selection, by its column there: [pieces or texts, width]."""
+    ) -> _Reduced:
         real = batch["attention_mask"].flatten()
-        batch = self._placement.move(batch | {"unpadded": real.nonzero()[:, 0]})
+        batch = self.placement.move(batch | {"unpadded": real.nonzero()[:, 0]})
         unpadded = batch.pop("unpadded")
         states = module(batch, sites_of(selections))
         for selection in selections:
@@ -181,24 +236,25 @@ class Forward:
 
     @torch.no_grad()
     def _on_host(
-        self, module: nn.Module, batch: Batch, shares: _Shares, output: _Output
+        self, compute: Callable[[], _Reduced], shares: _Shares, output: _Output
     ) -> _Finish:
-        overflows = self._store(self._vectors(module, batch, shares), shares, output)
+        overflows = self._store(compute(), shares, output)
         return lambda: overflows
 
     @torch.no_grad()
     def _on_device(
-        self, module: nn.Module, batch: Batch, shares: _Shares, output: _Output
+        self, compute: Callable[[], _Reduced], shares: _Shares, output: _Output
     ) -> _Finish:
         """All is converted there, and comes back in one copy, with a flag for whether it fits."""
-        found, dtype = list(self._vectors(module, batch, shares)), next(iter(output.values())).dtype
+        found = list(compute())
+        dtype = next(iter(output.values())).dtype
         sizes = [output[selection][share].numel() for selection, share in shares.items()]
         flat = found[0][2].new_empty(sum(sizes) + 1, dtype=dtype)
         for selection, part in zip(shares, flat[:-1].split(sizes), strict=True):
             own = [vectors for each, _, vectors in found if each == selection]
             part.copy_(torch.stack(own, dim=1).flatten())
         flat[-1:].copy_(flat[:-1].isfinite().all())
-        wait = self._placement.fetch(flat)
+        wait = self.placement.fetch(flat)
 
         def finish() -> list[_Overflow]:
             if not (host := wait())[-1]:
@@ -211,15 +267,13 @@ class Forward:
 
         return finish
 
-    def _store(
-        self, found: Iterable[tuple[Selection, int, torch.Tensor]], shares: _Shares, output: _Output
-    ) -> list[_Overflow]:
+    def _store(self, found: _Reduced, shares: _Shares, output: _Output) -> list[_Overflow]:
         overflows = []
         for selection, column, vectors in found:
             largest = float(torch.stack(vectors.aminmax()).abs().max())
             place = shares[selection], column
             if not np.isfinite(largest):
-                fp16 = self._placement.precision == "fp16"
+                fp16 = self.placement.precision == "fp16"
                 site = selection.sites[column].name
                 remedy = "use precision=bf16 or fp32" if fp16 else "check the model's weights"
                 raise UserError(f"the encoder's output at {site} holds {largest}; {remedy}")
@@ -230,33 +284,10 @@ class Forward:
         return overflows
 
 
-def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """Each item once the next has been made, so that a GPU always has a batch to work on."""
-    held = list(islice(items, 1))
-    for item in items:
-        yield held.pop()
-        held.append(item)
-    yield from held
+def _parts(batches: Sequence[np.ndarray]) -> list[_Part]:
+    return list(pairwise([0, *accumulate(map(len, batches))]))
 
 
-class LiveVectors:
-    """Vectors computed for each batch, once for all the probes that read it."""
-
-    def __init__(self, forward: Forward, texts: Texts, selection: Selection) -> None:
-        self.sites = selection.sites
-        self.dtype: np.dtype = np.dtype(np.float32)
-        self._forward = forward
-        self._texts = texts
-        self._selection = selection
-
-    def read(self, texts: np.ndarray, positions: np.ndarray) -> torch.Tensor:
-        distinct, places = np.unique(texts, return_inverse=True)
-        needed = self._texts.take(distinct)
-        # Small batches: a training batch's lengths vary, and the encoder pays for padding.
-        batches = sorted_batches(needed, max(1, self._forward.batch_pieces // 8))
-        vectors = self._forward.run(needed, batches, [self._selection])[self._selection]
-        order = np.concatenate(batches)
-        sizes = np.ones_like(order) if self._selection.pooling else needed.lengths[order]
-        first_rows = np.empty_like(order)
-        first_rows[order] = np.cumsum(sizes) - sizes
-        return vectors[torch.from_numpy(first_rows[places] + positions)]
+def _padded_size(texts: Texts, start: int, stop: int) -> int:
+    """The texts run from long to short."""
+    return (stop - start) * int(texts.lengths[start])

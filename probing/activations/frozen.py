@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
@@ -16,18 +16,19 @@ import torch
 from filelock import Timeout
 
 from probing import progress
-from probing.activations.chunk import Selection
-from probing.activations.forward import Forward, LiveVectors, Residence, sites_of
+from probing.activations.chunk import Selection, sites_of
+from probing.activations.forward import Forward, Residence, Route
+from probing.activations.live import LiveVectors
 from probing.activations.resident import Resident
+from probing.activations.routes import route_for
 from probing.activations.store import Store, Vectors
-from probing.activations.workers import Workers
 from probing.core.site import LEXICAL, Site, whole_sites
 from probing.data.notices import log_notices
 from probing.devices.cpu import thread_pool
 from probing.devices.placement import Placement
 from probing.encoder.arithmetic import EQUAL_ATTENTION
 from probing.encoder.encoder import Encoder
-from probing.encoder.inputs import Texts, concatenate, sorted_batches
+from probing.encoder.inputs import Texts, concatenate
 from probing.encoder.lazy import derived
 from probing.encoder.saving import load_weights, read_weights
 from probing.errors import UserError
@@ -42,6 +43,8 @@ logger = logging.getLogger(__name__)
 
 _CHUNK_BYTES, _CHUNK_BATCHES = 64 * 2**20, 16
 """A chunk ends at either limit. They bound memory, and the work that an interruption loses."""
+_WRITERS = 4
+"""On a GPU, so many chunks may be on their way to the disk while the next is encoded."""
 _RESERVE = 256 * 2**20
 """Disk space left for checkpoints and results."""
 
@@ -68,6 +71,13 @@ def _stored_with(site: Site) -> str:
     return site.name if site == LEXICAL else site.point
 
 
+class _Wanted(NamedTuple):
+    """Texts that all lack the same vectors."""
+
+    texts: Texts
+    selections: list[Selection]
+
+
 @dataclass(frozen=True)
 class _ChunkPlan:
     """The making of one chunk."""
@@ -75,7 +85,6 @@ class _ChunkPlan:
     texts: Texts
     batches: list[np.ndarray]
     selections: list[Selection]
-    size: int
 
     @property
     def rows(self) -> np.ndarray:
@@ -177,7 +186,7 @@ class Activations:
         try:
             self._store.mark_used()
             self.encoder.memos.save(self._store.folder)
-            self._run(self._plan_within_disk(missing), requests)
+            self._run(self._within_disk(missing), requests)
         except DiskFullError:
             self._warn_live(f"{self._store.folder.parent} is full")
         except OSError as error:
@@ -200,13 +209,19 @@ class Activations:
             for part, stored in found
         ]
 
-    def live(self, texts: Texts, selection: Selection) -> Iterator[torch.Tensor]:
-        """[pieces or texts, layers, width], a few batches at a time, with nothing stored."""
-        batches = sorted_batches(texts, self._forward.batch_pieces)
-        with self._forward.workers([texts], selection.sites) as workers:
-            for start in range(0, len(batches), 2):
-                some = batches[start : start + 2]
-                yield self._forward.run(texts, some, [selection], workers=workers)[selection]
+    def live(self, texts: Texts, selection: Selection) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """A few batches at a time, with nothing stored: some rows, and their [pieces or texts,
+        layers, width]."""
+        forward = self._forward
+        with route_for(forward, [texts], selection.sites) as route:
+            is_long = texts.lengths > route.tree_limit
+            for rows in filter(len, map(np.flatnonzero, (is_long, ~is_long))):
+                some = texts.take(rows)
+                batches = route.batches(some, forward.batch_pieces, [selection])
+                for start in range(0, len(batches), 2):
+                    two = batches[start : start + 2]
+                    vectors = forward.run(some, two, [selection], route)[selection]
+                    yield rows[np.concatenate(two)], vectors
 
     def scratch(self, size: int) -> Path | None:
         """A folder for temporary files of so many bytes, if its disk has the room."""
@@ -215,25 +230,27 @@ class Activations:
     def _free(self) -> int:
         return max(0, shutil.disk_usage(self._store.folder).free - _RESERVE)
 
-    def _plan_within_disk(self, missing: list[VectorRequest]) -> list[_ChunkPlan]:
+    def _within_disk(self, missing: list[VectorRequest]) -> list[_Wanted]:
+        """As many of the requests as there is room for, the smallest first."""
         free = self._free()
         missing.sort(
             key=lambda d: self._forward.bytes_per_text(d.texts.lengths, [d.selection]).sum()
         )
         while missing:
-            plans = self._plan(missing)
-            size = sum(plan.size for plan in plans)
+            groups = self._grouped(missing)
+            sizes = (self._forward.bytes_per_text(texts.lengths, kept) for texts, kept in groups)
+            size = sum(int(each.sum()) for each in sizes)
             if size <= free:
                 logger.info("storing %s of activations in %s", _gb(size), self._store.folder)
-                return plans
+                return groups
             self._warn_live(
                 f"the activations need {_gb(size)}, and {self._store.folder.parent} has {_gb(free)}"
             )
             missing.pop()
         return []
 
-    def _plan(self, missing: Sequence[VectorRequest]) -> list[_ChunkPlan]:
-        """Distinct texts, grouped by what is wanted of them, in chunks of whole batches."""
+    def _grouped(self, missing: Sequence[VectorRequest]) -> list[_Wanted]:
+        """Distinct texts, grouped by what is wanted of them."""
         texts = concatenate([request.texts for request in missing])
         _, distinct, places = np.unique(texts.keys, return_index=True, return_inverse=True)
         selections = sorted(
@@ -244,39 +261,52 @@ class Activations:
         wants[places, np.repeat(asked, [len(request.texts) for request in missing])] = True
         # The store trusts no chunk with texts on both sides of a switch.
         sides = self.encoder.batching.sides(texts.lengths[distinct])
-        patterns, groups = np.unique(np.column_stack([wants, sides]), axis=0, return_inverse=True)
+        # Those that are read in windows can't go in a prefix tree.
+        is_long = (
+            texts.lengths[distinct] > self.encoder.windows.size
+        ) & self.encoder.windows.causal
+        traits = np.column_stack([wants, sides, is_long])
+        patterns, groups = np.unique(traits, axis=0, return_inverse=True)
+        return [
+            _Wanted(
+                texts.take(distinct[groups.ravel() == number]),
+                _merge(list(compress(selections, pattern))),
+            )
+            for number, pattern in enumerate(patterns)
+        ]
 
-        plans = []
-        for number, pattern in enumerate(patterns[:, :-1]):
-            group = texts.take(distinct[groups.ravel() == number])
-            merged = _merge([s for s, wanted in zip(selections, pattern, strict=True) if wanted])
-            sizes = self._forward.bytes_per_text(group.lengths, merged)
-            batches: list[np.ndarray] = []
-            size = 0
-            for rows in sorted_batches(group, self._forward.batch_pieces):
-                if size >= _CHUNK_BYTES or len(batches) == _CHUNK_BATCHES:
-                    plans.append(_ChunkPlan(group, batches, merged, size))
-                    batches, size = [], 0
-                batches.append(rows)
-                size += int(sizes[rows].sum())
-            plans.append(_ChunkPlan(group, batches, merged, size))
-        return plans
+    def _chunks(self, wanted: _Wanted, route: Route) -> Iterator[_ChunkPlan]:
+        """Of whole batches."""
+        texts, selections = wanted
+        sizes = self._forward.bytes_per_text(texts.lengths, selections)
+        batches: list[np.ndarray] = []
+        size = 0
+        for rows in route.batches(texts, self._forward.batch_pieces, selections):
+            if size >= _CHUNK_BYTES or len(batches) == _CHUNK_BATCHES:
+                yield _ChunkPlan(texts, batches, selections)
+                batches = []
+                size = 0
+            batches.append(rows)
+            size += int(sizes[rows].sum())
+        yield _ChunkPlan(texts, batches, selections)
 
-    def _run(self, plans: Sequence[_ChunkPlan], requests: Sequence[VectorRequest]) -> None:
+    def _run(self, groups: Sequence[_Wanted], requests: Sequence[VectorRequest]) -> None:
         """Processes that share the cache divide the chunks by their locks: each first takes those
         that are free, then waits for the rest, and makes any whose maker died."""
-        if not plans:
+        if not groups:
             return
         # By all the texts, and not the missing ones, so that a resumed run rounds in the same way.
         texts = [request.texts for request in requests]
-        sites = sites_of(selection for plan in plans for selection in plan.selections)
+        sites = sites_of(selection for group in groups for selection in group.selections)
+        pieces = sum(int(group.texts.lengths.sum()) for group in groups)
         with (
-            progress.bar("Encoding", sum(plan.pieces for plan in plans)) as advance,
-            self._forward.workers(texts, sites) as workers,
-            thread_pool(2, torch.get_num_threads()) as writers,
+            progress.bar("Encoding", pieces) as advance,
+            route_for(self._forward, texts, sites) as route,
+            thread_pool(_WRITERS, torch.get_num_threads()) as writers,
         ):
-            make = partial(self._make, advance, workers, wait=False)
-            # On a GPU, one chunk is written while the next is encoded.
+            plans = [plan for group in groups for plan in self._chunks(group, route)]
+            make = partial(self._make, advance, route, wait=False)
+            workers = route.workers
             each = workers.overlap if workers else writers.map if self.placement.gpus else map
             made = list(each(make, plans))
             for plan in (plan for plan, is_made in zip(plans, made, strict=True) if not is_made):
@@ -285,7 +315,7 @@ class Activations:
     def _make(
         self,
         advance: Callable[[int], None],
-        workers: Workers | None,
+        route: Route,
         plan: _ChunkPlan,
         *,
         wait: bool,
@@ -298,7 +328,7 @@ class Activations:
                     advance(plan.pieces)
                 else:
                     vectors = self._forward.run(
-                        plan.texts, plan.batches, plan.selections, advance, workers
+                        plan.texts, plan.batches, plan.selections, route, advance
                     )
                     self._store.add(name, keys, lengths, vectors)
         except Timeout:

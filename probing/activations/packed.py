@@ -118,7 +118,8 @@ def _product(
         return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS) if pack else weight
 
     def forward(vectors: torch.Tensor) -> torch.Tensor:
-        if not vectors.numel():  # as for an expert that no piece chose
+        # An expert may be chosen by no piece, and oneDNN's operator has no gradient.
+        if not vectors.numel() or vectors.requires_grad:
             return nn.functional.linear(vectors, weight, bias)
         return onednn_linear(vectors, prepared(), bias)
 

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -123,6 +123,12 @@ class Placement:
             return host
 
         return wait
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Its precision, for a module that isn't wrapped."""
+        if self.precision not in HALF_TYPES:
+            return nullcontext()
+        return torch.autocast(self.device.type, HALF_TYPES[self.precision])
 
     def wrap(self, module: nn.Module, *, frozen: bool = False) -> nn.Module:
         """The module on its devices and in its precision. Pass it other arguments than the batch

@@ -35,6 +35,12 @@ class Batching:
         """Whether any batch that is padded to this width can be one pass."""
         return self.together == "all" and all(width <= switch for switch in self.switches)
 
+    def split(self, rows: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+        """Rows that are sorted by their `lengths`, in the runs that may share a pass."""
+        if self.together == "none":
+            return list(rows[:, None])
+        return np.split(rows, np.flatnonzero(np.diff(self.kinds(lengths[rows]))) + 1)
+
     def groups(self, mask: torch.Tensor) -> list[tuple[torch.Tensor, int]]:
         """The rows of each pass, and their length. The longest come first, so that a model that
         rebuilds itself for short texts need be put back only once."""

@@ -267,19 +267,33 @@ class Encoder(nn.Module):
         for site in contextual:
             self.width(site)  # which makes a site inside a block readable
 
-        def run(part: Batch) -> list[torch.Tensor]:
-            with sublayers.recording(contextual, part) as inner:
-                if self._found.stops_early:
-                    last = max(site.depth for site in contextual)
-                    layers = states_up_to(self.backbone, part, last)
-                else:
-                    layers = library_states(self.backbone, part)
-            device = part["input_ids"].device  # a spread model's layers lie on several
-            return [inner.get(site.name, layers[site.depth]).to(device) for site in contextual]
-
+        run = partial(self._contextual, contextual)
         safely = partial(self.batching.run, self.model, run)
         vectors = self.windows.encode(safely, inputs) if contextual else []
-        output = {site.name: each for site, each in zip(contextual, vectors, strict=True)}
+        return self._by_name(sites, vectors, inputs)
+
+    def one_pass(self, inputs: Batch, sites: Sequence[Site]) -> Batch:
+        """Like `forward`, from the model's own arguments, which it is given as they are."""
+        contextual = [site for site in sites if site != LEXICAL]
+        for site in contextual:
+            self.width(site)
+        return self._by_name(sites, self._contextual(contextual, inputs), inputs)
+
+    def _contextual(self, sites: Sequence[Site], inputs: Batch) -> list[torch.Tensor]:
+        with sublayers.recording(sites, inputs) as inner:
+            if self._found.stops_early:
+                layers = states_up_to(self.backbone, inputs, max(site.depth for site in sites))
+            else:
+                layers = library_states(self.backbone, inputs)
+        device = inputs["input_ids"].device  # a spread model's layers lie on several
+        return [inner.get(site.name, layers[site.depth]).to(device) for site in sites]
+
+    def _by_name(
+        self, sites: Sequence[Site], contextual: Sequence[torch.Tensor], inputs: Batch
+    ) -> Batch:
+        """The contextual sites' vectors, and the lexical layer's if it is among the sites."""
+        names = [site.name for site in sites if site != LEXICAL]
+        output = dict(zip(names, contextual, strict=True))
         if LEXICAL in sites:
             ids = inputs["input_ids"]
             lexical = towers.lexical(self.backbone, self._found.lexical_steps, ids)

@@ -16,7 +16,6 @@ from probing.core.job import Job
 from probing.core.moments import Moments
 from probing.core.site import Site, whole_sites
 from probing.core.work import Outcome
-from probing.encoder.inputs import Texts, sorted_batches
 from probing.encoder.towers import Tap
 from probing.estimators.from_moments import FromMoments, MomentsOf
 from probing.estimators.leace import Whitening
@@ -77,25 +76,21 @@ class Erasers(FromMoments):
         features = cast(PooledFeatures, jobs[0].fit.features)
         activations = features.activations
         texts = features.examples.select(jobs[0].partition.training.rows).texts
-        is_used = self._used_pieces(texts)
         covariances: dict[Site, Tensor] = {}
         sites = whole_sites(job.reading.sources[0] for job in jobs)
         for _, of_one_width in groupby(sites, activations.encoder.width):
             together = tuple(of_one_width)
             moments = Moments(full=True)
-            seen = 0
-            for block in activations.live(texts, Selection(None, together)):
-                used = block[is_used[seen : seen + len(block)]]
-                seen += len(block)
+            for rows, block in activations.live(texts, Selection(None, together)):
+                used = block[self._used_pieces(texts.lengths[rows])]
                 for start in range(0, len(used), _PIECES_AT_ONCE):
                     pieces = used[start : start + _PIECES_AT_ONCE]
                     moments.add(pieces.to(self.device).transpose(0, 1).double())
             covariances |= dict(zip(together, moments.covariance.cpu(), strict=True))
         return covariances
 
-    def _used_pieces(self, texts: Texts) -> Tensor:
-        """A boolean for each piece, in the order in which the texts are encoded."""
-        lengths = texts.lengths[np.concatenate(sorted_batches(texts, _PIECES_AT_ONCE))]
+    def _used_pieces(self, lengths: np.ndarray) -> Tensor:
+        """A boolean for each piece of texts of those lengths."""
         is_used = np.ones(lengths.sum(), bool)
         is_used[np.cumsum(lengths) - lengths] = not self.spares_first
         return torch.from_numpy(is_used)

@@ -32,10 +32,6 @@ from probing.training.task import ScoredTask
 if TYPE_CHECKING:  # transformers' models are slow to import
     from probing.activations.language import LanguageModel
 
-_EXTREME, _DRAWN = 2, 4
-"""How many pairs of each extreme, and how many at random, show whether the model can take both
-sentences in one row."""
-
 
 @dataclass(frozen=True)
 class Pairs(Split):
@@ -102,7 +98,7 @@ class Preference(Behaviour):
     def questions(self, model: "LanguageModel") -> Cloze:
         pairs = self.pairs
         if self.mask_id is None:
-            return _endings(pairs, model.batching, _can_join(pairs, model), self.whole)
+            return _endings(pairs, model.batching, self.whole)
         firsts, _ = self._distinct_sentences
         questions = (
             question
@@ -261,33 +257,7 @@ class PairsTask(ScoredTask[Pairs]):
         return pieces.encode_with_words(text)
 
 
-def _can_join(pairs: Pairs, model: "LanguageModel") -> bool:
-    """Whether a sample of the pairs scores the same with both endings in one row as apart."""
-    batching = model.batching
-    if not batching.takes_whole(int((pairs.good.lengths + pairs.bad.lengths).max())):
-        return False
-    sample = pairs.take(_audited(pairs))
-    joined = _endings(sample, batching, joined=True, whole=True)
-    return model.agree(joined, _endings(sample, batching, joined=False, whole=True))
-
-
-def _audited(pairs: Pairs) -> np.ndarray:
-    """The shortest pair, the longest ones, some at random, and those in which one ending has the
-    most chances to leak into the other, as it does through a convolution or a recurrent layer.
-
-    A sentence's last piece is never an input. So long pairs may have no ending to leak, and would
-    pass in any model.
-    """
-    sentences = ((pairs.good.ids[i].tolist(), pairs.bad.ids[i].tolist()) for i in range(len(pairs)))
-    shared = np.array([common_length(good, bad) for good, bad in sentences])
-    first, second = ((side.lengths - shared - 1).clip(min=0) for side in (pairs.good, pairs.bad))
-    by_chances = np.argsort(first * second, kind="stable")
-    by_length = np.argsort(pairs.lengths, kind="stable")
-    drawn = np.random.default_rng(0).permutation(len(pairs))[:_DRAWN]
-    return np.unique([by_length[0], *by_length[-_EXTREME:], *by_chances[-_EXTREME:], *drawn])
-
-
-def _endings(pairs: Pairs, batching: Batching, joined: bool, whole: bool) -> Cloze:
+def _endings(pairs: Pairs, batching: Batching, whole: bool) -> Cloze:
     questions = []
     for i in range(len(pairs)):
         good = pairs.good.ids[i].tolist()
@@ -299,5 +269,5 @@ def _endings(pairs: Pairs, batching: Batching, joined: bool, whole: bool) -> Clo
             for slot, ids in enumerate((good, bad), 3 * i):
                 questions.append(left_to_right(ids, slot, start)._replace(ids=ids))
         else:
-            questions += continuations(good, bad, 3 * i, joined=joined, whole=whole, start=start)
+            questions += continuations(good, bad, 3 * i, whole=whole, start=start)
     return Cloze.of(questions, 3 * len(pairs))

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from probing import progress
-from probing.activations.cloze import Cloze
 from probing.activations.frozen import Activations
+from probing.activations.placed_edits import Everywhere
 from probing.core.edit import Edit
 from probing.core.work import Label, Outcome, Round, Runner, Work, Workplace
 from probing.files.hashing import digest
@@ -92,13 +92,16 @@ class _Passes:
         self._world = workplace.world
         self._behaviour = jobs[0].behaviour
         self._model = jobs[0].model.language_model
-        # Rank 0 decides whether a shortcut holds, so that every process asks the same questions.
-        self._cloze: Cloze = self._world.on_rank_zero(
-            lambda: self._behaviour.questions(self._model)
-        )
+        self._cloze = self._behaviour.questions(self._model)
         self._questions = digest(self._cloze.ids.values, self._cloze.reads.values)
         edits = {job: job.the_edit(workplace.needed) for job in jobs}
-        self._edits = [(edit, job.spares_first) for job, edit in edits.items() if edit is not None]
+        self._edits = [
+            Everywhere(edit, first=int(job.spares_first))
+            for job, edit in edits.items()
+            if edit is not None
+        ]
+        # Rank 0 decides which shortcuts hold, so that every process takes the same batches.
+        self._way = self._world.on_rank_zero(lambda: self._model.way_for(self._cloze, self._edits))
         # In the model's answers the untouched pass comes first, and then each edit's.
         numbers = iter(range(1, len(jobs) + 1))
         self._pass_of_job = [0 if edit is None else next(numbers) for edit in edits.values()]
@@ -132,7 +135,7 @@ class _Passes:
         }
 
     def _answer(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        slots, nats = self._model.answer(self._cloze, rows, self._edits)
+        slots, nats = self._model.answer(self._cloze, rows, self._edits, self._way)
         return rows, slots, nats[self._pass_of_job]
 
     def _add(self, rows: np.ndarray, slots: np.ndarray, nats: np.ndarray) -> None:
@@ -148,12 +151,11 @@ class _Passes:
         self.checkpoint.write(state)
 
     def _remaining_batches(self) -> list[np.ndarray]:
-        """After taking up what the checkpoint holds. The questions can differ on another device, if
-        a shortcut holds on only one of the two."""
+        """After taking up what the checkpoint holds."""
         state = self.checkpoint.read()
         if state and state["questions"] == self._questions:
             self._is_done[:] = state["done"].numpy()
             self._sums[:] = [state["sums"][job.key].numpy() for job in self._jobs]
             logger.info("continuing from row %d of %s", self._is_done.sum(), self.checkpoint)
         remaining = np.flatnonzero(~self._is_done)
-        return self._model.batches(self._cloze, remaining) if len(remaining) else []
+        return self._model.batches(self._cloze, remaining, self._way) if len(remaining) else []

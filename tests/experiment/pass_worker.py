@@ -17,15 +17,15 @@ answer = LanguageModel.answer
 asked = 0
 
 
-def noting(self, cloze, rows, edits):
+def noting(self, cloze, rows, edits, way):
     global asked
-    if edits:  # The trial of a shortcut has none.
+    if edits:
         if asked == int(most):
             os.kill(os.getpid(), signal.SIGKILL)
         asked += 1
         with Path(log).open("a") as file:
             file.write(f"{cloze.slots} {' '.join(map(str, rows))}\n")
-    return answer(self, cloze, rows, edits)
+    return answer(self, cloze, rows, edits, way)
 
 
 LanguageModel.answer = noting

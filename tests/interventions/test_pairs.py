@@ -8,6 +8,7 @@ import transformers as hf
 
 import probing
 from probing.activations.language import LanguageModel
+from probing.activations.tree_attention import TreePass
 from probing.encoder import loading
 from tests import decoders, tiny
 
@@ -100,18 +101,17 @@ def test_no_ending_leaks_into_the_other_through_a_convolution(linear):
 def test_a_shortcut_is_left_if_it_fails_for_long_rows(linear, monkeypatch, broken_beyond):
     pairs = [(f"{'o' * size} up a", f"{'o' * size} on") for size in range(1, 20)]
     pairs[7] = ("o" * 40 + "a", "o" * 40 + "b")
-    inputs, were_joined = LanguageModel._inputs, []
+    inputs, answer, ways = TreePass.inputs, LanguageModel.answer, []
 
-    def broken(self, cloze, rows):
-        given = inputs(self, cloze, rows)
-        were_joined.append("position_ids" in given)
-        if were_joined[-1]:
-            given["position_ids"].clamp_(max=broken_beyond)
+    def broken(self):
+        given = inputs(self)
+        given["position_ids"].clamp_(max=broken_beyond)
         return given
 
-    monkeypatch.setattr(LanguageModel, "_inputs", broken)
+    monkeypatch.setattr(TreePass, "inputs", broken)
+    monkeypatch.setattr(LanguageModel, "answer", lambda *a: ways.append(a[-1]) or answer(*a))
     assert scores_of(linear, pairs) == pytest.approx(alone(decoders.model(), pairs), abs=1e-3)
-    assert were_joined[-1] == (broken_beyond == 1000)
+    assert {way.is_tree for way in ways} == {broken_beyond == 1000}
 
 
 def test_a_sentence_keeps_the_rotary_frequencies_of_its_own_length(linear):
