@@ -89,6 +89,7 @@ class Notice(Enum):
     )
 
     # Models and texts
+    UNUSABLE_GPU = "{problem}, so the CPU is used"
     OWN_CODE = (
         "{source} names code of its own in auto_map ({classes}), which is never run here: it is "
         "read as transformers' {stock}, which may compute something else"

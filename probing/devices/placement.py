@@ -1,7 +1,6 @@
 """Devices, processes and precision, applied to a module from outside."""
 
 import inspect
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,18 +13,18 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from probing.core.world import SOLO, World, joined
+from probing.data.notices import log_notices
 from probing.devices.modes import own_modes
 from probing.devices.settings import DeviceSettings
 from probing.encoder.arithmetic import coarse_products
 from probing.encoder.inputs import Batch
 from probing.encoder.spread import Spread, is_spread, move_around
 from probing.errors import UserError
+from probing.notice_table import Notice
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ASSUMED_SPARE = 2**30
 """On a device that doesn't say what it has."""
-
-logger = logging.getLogger(__name__)
 
 
 class Autocast(nn.Module):
@@ -213,7 +212,7 @@ def _started_gpus(settings: DeviceSettings) -> tuple[int, ...]:
             raise UserError(
                 f"{problem}; name another with `cuda`, or use cuda=-1 for the CPU"
             ) from None
-        logger.warning("%s, so the CPU is used", problem)
+        log_notices([Notice.UNUSABLE_GPU(problem=problem)])
         return ()
     return gpus
 
