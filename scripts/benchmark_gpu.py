@@ -1,10 +1,11 @@
-"""For whoever has a GPU: run its tests, time two sweeps, and print the table for the manual.
+"""For whoever has a GPU: time two sweeps and a job of chats, and print the table for the manual.
 
     python scripts/benchmark_gpu.py
 
-It needs no network. The weights are random, in the shapes of BERT-base and of a 7B Llama, and the
-corpus is generated, with EWT's numbers of sentences, words and tags. A sweep's time is that of its
-stages, from encoding to scoring: start-up, loading and reading the data are left out.
+It needs no network. The weights are random, in the shapes of BERT-base and of a 7B Llama. The
+corpus is generated, with EWT's numbers of sentences, words and tags, and so are the chats. A job's
+time is that of its stages, from encoding to scoring: start-up, loading and reading the data are
+left out.
 """
 
 import argparse
@@ -18,16 +19,26 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import generated_chats
 import numpy as np
 import torch
 from sweep_rivals import pad, sorted_batches
-from transformers import AutoModel, BertConfig, BertTokenizer, LlamaConfig
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
+from transformers import AutoModel, BertConfig, BertTokenizer, LlamaConfig, PreTrainedTokenizerFast
 
 import probing
 
 SENTENCES = {"train": 12_544, "val": 2_001, "test": 2_077}
 WORDS, TAGS, MEAN_LENGTH = 20_000, 17, 15.3
 SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+SMALL |= {"num_hidden_layers": 4}
+SYSTEM_WORDS = 20
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}<e>\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
 
 
 class Stages(logging.Handler):
@@ -70,59 +81,105 @@ def bare_pass(model: Any, encodings: list[Any]) -> float:
     return time.perf_counter() - start
 
 
-def row(name: str, config: Any, share: float, device: torch.device) -> str:
+def sweep_row(name: str, model: Any, share: float) -> str:
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{i}" for i in range(WORDS))]
     tokenizer = BertTokenizer({piece: i for i, piece in enumerate(pieces)})
-    is_gpu, stages, logger = device.type == "cuda", Stages(), logging.getLogger("probing.progress")
-    with device:
-        model = AutoModel.from_config(config, dtype=torch.bfloat16 if is_gpu else torch.float32)
     with tempfile.TemporaryDirectory() as folder:
         texts = write_corpus(Path(folder), share)
-        floor = bare_pass(model.eval(), tokenizer(texts).encodings)
+        floor = bare_pass(model, tokenizer(texts).encodings)
         task = {"kind": "edge"} | {split: f"{folder}/{split}.json" for split in SENTENCES}
-        logger.setLevel(logging.DEBUG)
-        logger.addHandler(stages)
-        probing.run(
-            model=model,
-            tokenizer=tokenizer,
-            tasks={"tags": task},
-            project_dir=folder,
-            layers="all",
-            classifier="log_reg",
-            precision="bf16" if is_gpu else "fp32",
-            cuda=0 if is_gpu else -1,
-        )
-        logger.removeHandler(stages)
-    total, encoding = sum(stages.seconds.values()), stages.seconds["Encoding"]
+        seconds = timed_stages(model, tokenizer, task, folder)
+    return table_row(f"{name}, {len(texts):,} sentences", floor, seconds)
+
+
+def chat_row(name: str, model: Any, count: int) -> str:
+    tokenizer = chat_tokenizer()
+    chats = generated_chats.chats(count, SYSTEM_WORDS)
+    encodings = generated_chats.encodings_of(tokenizer, chats)
+    floor = bare_pass(model, encodings)
+    with tempfile.TemporaryDirectory() as folder:
+        task = generated_chats.write_task(chats, Path(folder))
+        seconds = timed_stages(model, tokenizer, task, folder)
+    share = generated_chats.pieces_in_tree(encodings) / sum(map(len, encodings))
+    return table_row(f"{name}, {count:,} chats, {share:.0%} of them in the tree", floor, seconds)
+
+
+def chat_tokenizer() -> Any:
+    words = {*generated_chats.WORDS, *generated_chats.OPENING, *generated_chats.VERDICTS}
+    pieces = ["<unk>", "<s>", "<e>", "system", "user", "assistant", *sorted(words)]
+    backend = Tokenizer(WordLevel({piece: i for i, piece in enumerate(pieces)}, "<unk>"))
+    backend.pre_tokenizer = Whitespace()
+    special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "<e>"}
+    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATE, **special)
+
+
+def timed_stages(model: Any, tokenizer: Any, task: dict[str, str], folder: str) -> Counter[str]:
+    is_gpu = model.device.type == "cuda"
+    stages = Stages()
+    logger = logging.getLogger("probing.progress")
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(stages)
+    results = probing.run(
+        model=model,
+        tokenizer=tokenizer,
+        tasks={"job": task},
+        project_dir=folder,
+        layers="all",
+        classifier="log_reg",
+        precision="bf16" if is_gpu else "fp32",
+        cuda=0 if is_gpu else -1,
+    )
+    logger.removeHandler(stages)
+    for line in (results.folder / "log.log").read_text(encoding="utf-8").splitlines():
+        if "going on with" in line:  # a shortcut that the audit refused, or a smaller batch
+            print(line, file=sys.stderr)
+    return stages.seconds
+
+
+def table_row(job: str, floor: float, stages: Counter[str]) -> str:
+    total = sum(stages.values())
+    encoding = stages["Encoding"]
     seconds = " | ".join(f"{each:.2f} s" for each in (floor, encoding, total - encoding, total))
-    return f"| {name}, {len(texts):,} sentences | {seconds} | {total / floor:.1f} |"
+    return f"| {job} | {seconds} | {encoding / floor:.2f} | {total / floor:.2f} |"
+
+
+def random_model(config: Any, device: torch.device) -> Any:
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+    with device:
+        return AutoModel.from_config(config, dtype=dtype).eval()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--share", type=float, default=0.2, help="of the corpus, for the 7B shape")
+    parser.add_argument("--share", type=float, default=0.1, help="of the corpus, for the 7B shape")
+    parser.add_argument("--chats", type=int, default=2_400)
     parser.add_argument("--small", action="store_true", help="narrow models, to try it on a CPU")
-    parser.add_argument("--no-tests", action="store_true")
+    parser.add_argument(
+        "--tests", action=argparse.BooleanOptionalAction, help="then run `pytest -m gpu`"
+    )
     args = parser.parse_args()
     if not (torch.cuda.is_available() or args.small):
         parser.error("torch finds no GPU; --small tries the script without one")
-    device, status = torch.device("cuda:0" if torch.cuda.is_available() else "cpu"), 0
-    if not args.no_tests:
-        tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
-        status = subprocess.run(tests, cwd=Path(__file__).parent.parent, check=False).returncode
-    sizes, card = SMALL if args.small else {}, "CPU"
-    if device.type == "cuda":
-        card = torch.cuda.get_device_name(device)
-    print(f"| {card} | Bare pass | Encoding and storing | Fitting and scoring | Sweep | Ratio |")
-    print("|---|---|---|---|---|---|")
-    for name, config, share in (
-        ("BERT-base", BertConfig(**sizes), args.share if args.small else 1),
-        ("7B", LlamaConfig(**sizes), args.share),
-    ):
-        print(row(name + ", narrowed" * args.small, config, share, device), flush=True)
-    return status
+    device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    sizes = SMALL if args.small else {}
+    suffix = ", narrowed" if args.small else ""
+    print(
+        f"| {card} | Bare pass | Encoding and storing | Fitting and scoring | Job "
+        "| Encoding / bare | Job / bare |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    bert = random_model(BertConfig(**sizes), device)
+    print(sweep_row(f"BERT-base{suffix}", bert, args.share if args.small else 1), flush=True)
+    llama = random_model(LlamaConfig(**sizes), device)
+    print(chat_row(f"7B{suffix}", llama, args.chats), flush=True)
+    print(sweep_row(f"7B{suffix}", llama, args.share), flush=True)
+    if not args.tests:
+        return 0
+    tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
+    return subprocess.run(tests, cwd=Path(__file__).parent.parent, check=False).returncode
 
 
 if __name__ == "__main__":

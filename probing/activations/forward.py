@@ -20,6 +20,7 @@ from probing.core.ragged import within_budget
 from probing.core.world import SOLO
 from probing.devices.memory import is_out_of_memory
 from probing.devices.placement import Placement
+from probing.devices.transfers import fetch
 from probing.encoder.batching import Batching
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces, sorted_batches
@@ -28,6 +29,8 @@ from probing.encoder.view import pool
 from probing.errors import UserError
 
 _CPU_PIECES, _GPU_PIECES = 2048, 8192
+_BATCH_BYTES, _FEWEST_GPU_PIECES = 400 * 2**20, 1024
+"""A GPU's batch is made smaller until its vectors take no more, as long as it fills the GPU."""
 _DTYPES: dict[str, np.dtype] = {"fp16": np.dtype(np.float16), "fp32": np.dtype(np.float32)}
 _Overflow = tuple[Selection, tuple[slice, int], torch.Tensor]
 """Vectors too large for fp16, and their place in the output, which is then made fp32."""
@@ -113,6 +116,15 @@ class Forward:
             row = len(sites) * self.encoder.get_output_dim(sites) * self._dtype.itemsize
             total += row if pooling else row * lengths
         return total
+
+    def pieces_for(self, selections: Sequence[Selection]) -> int:
+        """A batch's size. All of a large model's layers would take gigabytes at the usual one."""
+        if self.placement.encode_tokens or not self.placement.gpus:
+            return self.batch_pieces
+        by_piece = [selection for selection in selections if not selection.pooling]
+        (size,) = self.bytes_per_text(np.ones(1, np.int64), by_piece)
+        fewest = _FEWEST_GPU_PIECES * len(self.placement.gpus)
+        return min(self.batch_pieces, max(fewest, _BATCH_BYTES // max(int(size), 1)))
 
     def run(
         self,
@@ -254,7 +266,7 @@ class Forward:
             own = [vectors for each, _, vectors in found if each == selection]
             part.copy_(torch.stack(own, dim=1).flatten())
         flat[-1:].copy_(flat[:-1].isfinite().all())
-        wait = self.placement.fetch(flat)
+        wait = fetch(flat)
 
         def finish() -> list[_Overflow]:
             if not (host := wait())[-1]:

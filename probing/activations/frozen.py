@@ -43,8 +43,9 @@ logger = logging.getLogger(__name__)
 
 _CHUNK_BYTES, _CHUNK_BATCHES = 64 * 2**20, 16
 """A chunk ends at either limit. They bound memory, and the work that an interruption loses."""
-_WRITERS = 4
-"""On a GPU, so many chunks may be on their way to the disk while the next is encoded."""
+_IN_FLIGHT, _BYTES_IN_FLIGHT = 4, 2 * 2**30
+"""On a GPU, so many chunks are being encoded, copied or written at once, within so many bytes. But
+two always are, or the GPU would wait for each copy. Pinned copies take about as much again."""
 _RESERVE = 256 * 2**20
 """Disk space left for checkpoints and results."""
 
@@ -85,6 +86,8 @@ class _ChunkPlan:
     texts: Texts
     batches: list[np.ndarray]
     selections: list[Selection]
+    size: int
+    """In bytes."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -217,7 +220,7 @@ class Activations:
             is_long = texts.lengths > route.tree_limit
             for rows in filter(len, map(np.flatnonzero, (is_long, ~is_long))):
                 some = texts.take(rows)
-                batches = route.batches(some, forward.batch_pieces, [selection])
+                batches = route.batches(some, forward.pieces_for([selection]), [selection])
                 for start in range(0, len(batches), 2):
                     two = batches[start : start + 2]
                     vectors = forward.run(some, two, [selection], route)[selection]
@@ -281,14 +284,14 @@ class Activations:
         sizes = self._forward.bytes_per_text(texts.lengths, selections)
         batches: list[np.ndarray] = []
         size = 0
-        for rows in route.batches(texts, self._forward.batch_pieces, selections):
+        for rows in route.batches(texts, self._forward.pieces_for(selections), selections):
             if size >= _CHUNK_BYTES or len(batches) == _CHUNK_BATCHES:
-                yield _ChunkPlan(texts, batches, selections)
+                yield _ChunkPlan(texts, batches, selections, size)
                 batches = []
                 size = 0
             batches.append(rows)
             size += int(sizes[rows].sum())
-        yield _ChunkPlan(texts, batches, selections)
+        yield _ChunkPlan(texts, batches, selections, size)
 
     def _run(self, groups: Sequence[_Wanted], requests: Sequence[VectorRequest]) -> None:
         """Processes that share the cache divide the chunks by their locks: each first takes those
@@ -302,13 +305,13 @@ class Activations:
         with (
             progress.bar("Encoding", pieces) as advance,
             route_for(self._forward, texts, sites) as route,
-            thread_pool(_WRITERS, torch.get_num_threads()) as writers,
         ):
             plans = [plan for group in groups for plan in self._chunks(group, route)]
             make = partial(self._make, advance, route, wait=False)
             workers = route.workers
-            each = workers.overlap if workers else writers.map if self.placement.gpus else map
-            made = list(each(make, plans))
+            with thread_pool(_chunks_at_once(plans), torch.get_num_threads()) as writers:
+                each = workers.overlap if workers else writers.map if self.placement.gpus else map
+                made = list(each(make, plans))
             for plan in (plan for plan, is_made in zip(plans, made, strict=True) if not is_made):
                 make(plan, wait=True)
 
@@ -344,6 +347,11 @@ class Activations:
                 "which is much slower. Set cache_dir to a larger disk, or probe fewer layers",
                 cause,
             )
+
+
+def _chunks_at_once(plans: Sequence[_ChunkPlan]) -> int:
+    largest = max(plan.size for plan in plans)
+    return int(np.clip(_BYTES_IN_FLIGHT // largest, 2, _IN_FLIGHT))
 
 
 def _merge(selections: Sequence[Selection]) -> list[Selection]:

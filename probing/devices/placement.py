@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,20 +108,6 @@ class Placement:
         """A copy on the device. Apple's GPU is waited for, since it would read the source later,
         when that may have been freed."""
         return tensor.to(self.device, non_blocking=not self.is_mps)
-
-    def fetch(self, tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
-        """Begin a copy to the host. What this returns waits for it, and gives it."""
-        if tensor.device.type != "cuda":
-            return tensor.cpu
-        host = torch.empty_like(tensor, device="cpu", pin_memory=True)
-        host.copy_(tensor, non_blocking=True)
-        done = torch.cuda.current_stream(tensor.device).record_event()
-
-        def wait() -> torch.Tensor:
-            done.synchronize()
-            return host
-
-        return wait
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Its precision, for a module that isn't wrapped."""

@@ -3,12 +3,13 @@
 Like CUDA it refuses `.numpy()`, operands on mixed devices and CPU generators; it has a random
 generator of its own, and CUDA's autocast rules. It counts operators (about a kernel launch each),
 copies between host and device, and waits. It can't show CUDA's own kernels (rounding, atomics,
-types), streams, a second device or NCCL.
+types), a second device or NCCL. Its streams only copy: a copy on one arrives when it is waited for.
 """
 
 import contextlib
 import re
 import sys
+import threading
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,64 @@ def _on_host(tensor):
     return _point(host, tensor.untyped_storage().host, tensor)
 
 
+class Stream:
+    """One beside the stream that computes."""
+
+    def __init__(self, device=None):
+        self.ready_at = None
+        """How many operators had run when it last waited for that stream."""
+        self.copies = []
+        self.protected = []
+
+    def wait_stream(self, other):
+        assert other is _COMPUTING
+        self.ready_at = counts["ops"]
+
+    def record_event(self):
+        event = Event(self.copies, self.protected)
+        self.copies = []
+        self.protected = []
+        return event
+
+
+class Event:
+    def __init__(self, copies, protected):
+        self._copies = copies
+        self._protected = protected
+
+    def synchronize(self):
+        _count("syncs", name="event")
+        for source, target in self._copies:
+            assert source.data_ptr() in self._protected, "its memory may have been reused"
+            target.copy_(source)
+
+
+_COMPUTING = Stream()
+_thread = threading.local()
+
+
+@contextlib.contextmanager
+def _on_stream(stream):
+    _thread.stream = stream
+    try:
+        yield
+    finally:
+        _thread.stream = _COMPUTING
+
+
+def _current_stream():
+    return getattr(_thread, "stream", _COMPUTING)
+
+
+def _copy_later(source, target):
+    stream = _current_stream()
+    if stream is _COMPUTING:
+        raise RuntimeError("a non_blocking copy to the host may be read before it is done")
+    assert stream.ready_at == counts["ops"], "the copy may begin before its source is computed"
+    stream.copies.append((_on_host(source), target))
+    return target.fill_(torch.nan)
+
+
 def _copy(source, target, non_blocking=False):
     if source.is_cpu or target.is_cpu:
         way = "h2d" if source.is_cpu else "d2h"
@@ -77,7 +136,7 @@ def _copy(source, target, non_blocking=False):
         if not non_blocking:
             _count("syncs", name=f"copy_ {way}")
         elif way == "d2h":
-            raise RuntimeError("a non_blocking copy to the host may be read before it is done")
+            return _copy_later(source, target)
     else:
         _count("ops", name="copy_")
     written, read = (t if t.is_cpu else _on_host(t) for t in (target, source))
@@ -196,6 +255,10 @@ def _autocast(op, policy):
     return run
 
 
+class _Selected(contextlib.nullcontext):
+    """`torch.cuda.device`."""
+
+
 class _Module(backend_registration._DummyBackendModule):
     """`torch.sim`."""
 
@@ -263,8 +326,15 @@ def install():
 
     import transformers.modeling_utils  # noqa: F401  (before torch.cuda claims a device)
 
+    from probing.devices import transfers
     from probing.devices.placement import Placement
 
+    torch.cuda.Stream = Stream
+    torch.cuda.stream = _on_stream
+    torch.cuda.current_stream = _current_stream
+    torch.Tensor.record_stream = lambda self, stream: stream.protected.append(self.data_ptr())
+    transfers._pinned_like = partial(torch.empty_like, device="cpu")
+    torch.cuda.device = _Selected
     torch.cuda.device_count = lambda: 1
     torch.cuda.set_device = lambda _: None
     torch.cuda.default_generators = (_GENERATOR,)
