@@ -12,6 +12,7 @@ from probing.devices.placement import Placement
 from probing.encoder.inputs import Batch
 from probing.encoder.library import quiet
 from probing.encoder.spread import is_spread
+from probing.errors import UserError
 
 
 class OutputLayer:
@@ -64,6 +65,11 @@ class OutputLayer:
 
     def _select(self, _: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor]:
         (vectors,) = args
+        if vectors.ndim != 3:  # ProphetNet's come from streams of their own, and from no layer.
+            raise UserError(
+                f"a {type(self._model).__name__} predicts from several vectors for each piece, so "
+                "it gives a sentence no probability here; name another decoder"
+            )
         rows = self._reads["rows"].to(vectors.device)
         return (vectors[rows, self._reads["columns"].to(vectors.device)][None],)
 

@@ -58,13 +58,21 @@ def _change_if_it_fits(tap: Tap, change: Change, vectors: Tensor) -> Tensor:
 def _edit_input(change: Change, _: nn.Module, args: Any, kwargs: Any) -> Any:
     if args:
         return (change(args[0]), *args[1:]), kwargs
-    first = next(iter(kwargs))
-    return args, kwargs | {first: change(kwargs[first])}
+    name = _input_name(kwargs)
+    return args, kwargs | {name: change(kwargs[name])}
+
+
+def _input_name(kwargs: Any) -> str:
+    """Reformer's blocks are given another stream before the layer's vectors."""
+    return "hidden_states" if "hidden_states" in kwargs else next(iter(kwargs))
 
 
 def _edit_output(change: Change, _: nn.Module, __: Any, output: Any) -> Any:
     edited = change(leading(output))
-    return type(output)([edited, *output[1:]]) if isinstance(output, tuple | list) else edited
+    if not isinstance(output, tuple | list):
+        return edited
+    make = getattr(output, "_make", type(output))  # A named tuple has a maker of its own.
+    return make([edited, *output[1:]])
 
 
 @torch.no_grad()
@@ -86,8 +94,11 @@ def residual_tap(backbone: nn.Module, inputs: Batch, layer: int) -> Tap | None:
     names = {module: name for name, module in backbone.named_modules()}
     # The outermost first: a block, and not the norm or the dropout that it ends with.
     giving = [m for m, each in outputs.items() if len(each) == 1 and _is(each[0], states[layer])]
-    taps = [Tap(names[m], False, width) for m in [*blocks[max(layer - 1, 0) :][:1], *giving[::-1]]]
-    if layer == 0 and blocks:
+    # A block's output may be several streams side by side, which a last step mixes into one.
+    below = [m for m in blocks[max(layer - 1, 0) :][:1] if _has_width(outputs.get(m, []), width)]
+    taps = [Tap(names[m], False, width) for m in [*below, *giving[::-1]]]
+    # XLM has no blocks. Its list is of attention modules, and the layer also passes beside those.
+    if layer == 0 and blocks and _gives_layer_1(outputs.get(blocks[0], []), states):
         taps.insert(0, Tap(names[blocks[0]], True, width))
     shift = torch.linspace(-1, 1, width) * float(state.std())
     for tap in taps:
@@ -107,11 +118,24 @@ def _is(output: Any, state: Tensor) -> bool:
     return isinstance(output, Tensor) and torch.equal(output.to(state.device), state)
 
 
+def _has_width(outputs: list[Any], width: int) -> bool:
+    return any(isinstance(each, Tensor) and each.shape[-1] == width for each in outputs)
+
+
+def _gives_layer_1(outputs: list[Any], states: list[Tensor]) -> bool:
+    """Of a model's only block this can't be told, as a final norm may follow it."""
+    if len(states) == 2:
+        return True
+    length = states[1].shape[1]
+    rows = (each for each in outputs if isinstance(each, Tensor) and each.ndim == 3)
+    return any(_is(e[:, :length], states[1]) or _is(e.transpose(0, 1), states[1]) for e in rows)
+
+
 def _is_input(block: nn.Module, backbone: nn.Module, inputs: Batch) -> bool:
     given = []
 
     def note(_: nn.Module, args: Any, kwargs: Any) -> None:
-        given.append(args[0] if args else next(iter(kwargs.values())))
+        given.append(args[0] if args else kwargs[_input_name(kwargs)])
 
     with block.register_forward_pre_hook(note, with_kwargs=True):
         first = library_states(backbone, inputs)[0]

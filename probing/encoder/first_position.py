@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from probing.encoder.towers import Tap, takes
 from probing.errors import UserError
 
-_CACHES = ("past_key_values", "cache", "cache_params", "state")
+_CACHES = ("past_key_values", "cache", "cache_params", "state", "past_buckets_states")
 """What transformers' decoders call the argument that holds the pieces before these."""
 
 
@@ -90,6 +90,11 @@ def _holds_pieces(cache: Any) -> bool:
     if not hasattr(cache, "get_seq_length"):
         return cache is not None
     try:
-        return bool(cache.get_seq_length() > 0)
+        length = cache.get_seq_length()
     except ValueError:  # In earlier transformers, a recurrent model's cache has no length.
         return bool(cache.has_previous_state())
+    if length is None:  # Reformer's counts no pieces, and has no layers until it holds some.
+        return len(cache) > 0
+    # That length is the first layer's. RecurrentGemma's keeps its state outside the cache.
+    counting = (each for each in getattr(cache, "layers", ()) if hasattr(each, "get_seq_length"))
+    return bool(length > 0) or any(layer.get_seq_length() > 0 for layer in counting)

@@ -39,9 +39,9 @@ def language_head(encoder: Encoder) -> LanguageHead:
     autos = _auto_classes(encoder)
     if not autos:
         raise UserError(
-            "transformers has no language model whose body is this "
-            f"{encoder.model.config.model_type} model, as a decoder or as a masked model, so it "
-            "gives a sentence no probability; name a checkpoint that has one"
+            f"transformers' auto classes load this {encoder.model.config.model_type} model "
+            "neither as a decoder nor as a masked language model, so it gives a sentence no "
+            "probability; use one that they do"
         )
     for auto, origin in product(autos, encoder.origins):
         with quiet():
@@ -49,10 +49,11 @@ def language_head(encoder: Encoder) -> LanguageHead:
         if found is None:
             continue
         model, missing = found
-        head = _around(model, encoder)
-        if all(name.startswith(f"{head.place}.") for name in missing):
-            model.set_submodule(head.place, nn.Identity())
-            return head
+        place, part = _shared_part(model, encoder)
+        if all(name.startswith(f"{place}.") for name in missing):
+            name = _for_text_alone(model, place) if _needs_more_than_text(encoder) else ""
+            model.set_submodule(place, nn.Identity())
+            return LanguageHead(model.get_submodule(name), place[len(name) :].lstrip("."), part)
     raise UserError(
         "the model has no trained language-model head, so its probabilities would be random; "
         f"name a checkpoint that has one, or load a model in memory with {autos[0].__name__}"
@@ -62,7 +63,7 @@ def language_head(encoder: Encoder) -> LanguageHead:
 def _auto_classes(encoder: Encoder) -> list[Any]:
     """Those that may load its checkpoint as a language model, the likeliest first."""
     config = encoder.model.config
-    if config.is_encoder_decoder or towers.takes(encoder.model, "decoder_input_ids"):
+    if config.is_encoder_decoder:
         return []
     names = [*_MULTIMODAL, "AutoModelForCausalLM"]
     if not encoder.windows.causal:
@@ -75,14 +76,34 @@ def _auto_classes(encoder: Encoder) -> list[Any]:
     )
 
 
-def _around(model: Any, encoder: Encoder) -> LanguageHead:
-    """Where the model has a module of the encoder's class, or else of its text model's."""
-    for part in "", towers.text_model(encoder.model):
+def _needs_more_than_text(encoder: Encoder) -> bool:
+    """Whether its model as a whole wants more, such as an image, so only a part is probed."""
+    model = encoder.model
+    has_two_inputs = towers.takes(model, "decoder_input_ids")
+    return has_two_inputs or encoder.tower_name != towers.candidates(model)[0]
+
+
+def _shared_part(model: Any, encoder: Encoder) -> tuple[str, str]:
+    """The names, within the model and within the encoder's, of the most that the two share."""
+    text_model = towers.text_model(encoder.model)
+    for part in [text_model] if _needs_more_than_text(encoder) else ["", text_model]:
         kind = type(encoder.model.get_submodule(part))
         for place, module in model.named_modules():
             if place and type(module) is kind:
-                return LanguageHead(model, place, part)
+                return place, part
     raise UserError(
         f"the body of a {type(model).__name__} is not the {type(encoder.model).__name__} that "
         "is probed; save its language model alone, and name that"
+    )
+
+
+def _for_text_alone(model: Any, place: str) -> str:
+    """The name of a whole language model within the model, around the text model at `place`."""
+    for name, module in model.named_modules():
+        is_around = name and place.startswith(f"{name}.") and hasattr(module, "base_model_prefix")
+        if is_around and module.get_output_embeddings() is not None:
+            return name
+    raise UserError(
+        f"a {type(model).__name__} predicts no next piece from text alone, so it gives a sentence "
+        "no probability; name a decoder or a masked language model"
     )

@@ -15,6 +15,7 @@ from torch import nn
 
 from probing.encoder import towers
 from probing.encoder.editing import Change, hook
+from probing.encoder.library import quiet
 from probing.encoder.towers import Tap
 from probing.errors import UserError
 
@@ -37,16 +38,19 @@ class ModelEdit:
 
     def _place_in(self, model: Any) -> tuple[nn.Module, str]:
         """A part of the model, and the name within it of the module to hook."""
-        body = _body_of(model)
-        for holder in (body, _unwrapped(model)) if body is not None else ():
-            is_same_type = holder.config.model_type == self.model_type
-            if is_same_type and self.tap.module in dict(holder.named_modules()):
-                return holder, self.tap.module
-        if body is not None and _share_a_text_model(self.model_type, _unwrapped(model).config):
-            holder = body.get_submodule(towers.text_model(body))
-            modules = dict(holder.named_modules())
-            for module in _endings(self.tap.module):
-                if module in modules:
+        if (body := _body_of(model)) is not None:
+            whole = _unwrapped(model)
+            text_model = body.get_submodule(towers.text_model(body))
+            # What transformers calls a body differs between some classes of one checkpoint.
+            places = [
+                (holder, self.tap.module)
+                for holder in (body, whole, text_model)
+                if holder.config.model_type == self.model_type
+            ]
+            if _share_a_text_model(self.model_type, whole.config):
+                places += [(text_model, module) for module in _endings(self.tap.module)]
+            for holder, module in places:
+                if module in dict(holder.named_modules()):
                     return holder, module
         its_type = type(model).__name__ if body is None else body.config.model_type
         raise UserError(
@@ -121,7 +125,8 @@ def _share_a_text_model(model_type: str, config: Any) -> bool:
     if towers.is_composite(config):
         return model_type in (config.model_type, towers.text_config(config).model_type)
     with suppress(ValueError, TypeError, ImportError):  # Some types have no default config.
-        usual = transformers.AutoConfig.for_model(model_type)
+        with quiet():
+            usual = transformers.AutoConfig.for_model(model_type)
         if towers.is_composite(usual) and not usual.is_encoder_decoder:
             return towers.text_config(usual).model_type == config.model_type
     return False

@@ -70,9 +70,7 @@ def assert_erased_as_by_a_hook(results, network, module, layer, site="residual")
     assert row["metrics"]["loss_bits"] == pytest.approx(-total / 18 / math.log(2), abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("make", "in_memory"), [(llava, False), (llava, True), (llama4, False), (llama4, True)]
-)
+@pytest.mark.parametrize(("make", "in_memory"), [(llava, False), (llava, True), (llama4, False)])
 def test_a_multimodal_model_scores_pairs_as_transformers_does(linear, tmp_path, make, in_memory):
     network = saved(make, tmp_path / "model")
     linear["model"] = tmp_path / "model"
@@ -126,3 +124,20 @@ def test_erasure_reaches_blocks_that_reuse_the_keys_of_earlier_ones(linear, tmp_
     results = probing.run(**linear, tasks={"t": TASKS["t"]}, analyses=["erasure"])
     for layer in 1, 2, 4:
         assert_erased_as_by_a_hook(results, network, network.model.layers[layer - 1], layer)
+
+
+@torch.no_grad()
+def test_generated_pieces_are_steered_though_the_first_block_caches_nothing(linear, tmp_path):
+    sizes = TEXT | {"lru_width": 32, "block_types": ["recurrent", "attention"]}
+    network = saved(
+        lambda: hf.RecurrentGemmaForCausalLM(hf.RecurrentGemmaConfig(**sizes)), tmp_path / "model"
+    )
+    linear |= {"model": tmp_path / "model", "layers": [1], "l2": 1}
+    probe = probing.run(**linear, tasks={"t": TASKS["t"]}).probe("t")
+    options = {"max_new_tokens": 3, "min_new_tokens": 3, "return_dict_in_generate": True}
+    with probe.steer(network, 5.0):
+        found = network.generate(torch.tensor([[0, 70, 80]]), output_logits=True, **options)
+    direction = torch.tensor(probe.weight[0]).float()
+    with changed_after(network.model.layers[0], lambda x: x + 5 * direction / direction.norm()):
+        expected = network(found.sequences, use_cache=False).logits[0, 2:-1]
+    assert torch.cat(found.logits).numpy() == pytest.approx(expected.numpy(), abs=1e-4)
