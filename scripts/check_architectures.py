@@ -1,190 +1,86 @@
-"""Compare our vectors with transformers' own, for every text architecture that it has.
+"""Compare our numbers with transformers' own, for every text architecture that it has.
 
-    python scripts/check_architectures.py [MODEL_TYPE ...]
+    python scripts/check_architectures.py [--only vectors|decoders] [--jobs N] [MODEL_TYPE ...]
 
-Each architecture is built small with random weights, saved, and loaded by name and from memory. The
-vectors of one padded batch must be those that transformers gives each text alone, at every layer.
-A refusal is right only where transformers itself has no vector for each piece, needs more than
-text, or lacks a package. The exit status is 0 if every one was built, and none is wrong.
+Each architecture is built small with random weights, and saved. Its vectors, in a padded batch and
+in the store, must be those that transformers gives each text alone, at every layer. A decoder's
+pair scores, erasure at every layer and steering must be those of a plain script with hooks.
+The exit status is 0 if every one was built, and none is wrong.
 """
 
 import argparse
 import gc
 import logging
-import string
+import multiprocessing
 import sys
 import tempfile
+import time
+import traceback
 import warnings
 from collections import defaultdict
-from copy import deepcopy
-from typing import Any
+from pathlib import Path
 
-import numpy as np
 import torch
 import transformers as hf
-from small_models import VOCABULARY_SIZE, build_small, text_architectures
+from decoder_check import judge_decoder
+from encoder_check import NOT_BUILT, RIGHT, WRONG, judge_encoder
+from small_models import decoder_architectures, text_architectures
 
-from probing.core.ragged import RaggedBuilder
-from probing.core.site import LEXICAL, Site
-from probing.encoder.encoder import Encoder
-from probing.encoder.inputs import Texts
 from probing.encoder.library import one_line
-from probing.encoder.loading import adopt_encoder, load_encoder
-from probing.encoder.settings import EncoderSettings
-from probing.errors import UserError
 
-TOLERANCE = 1e-3
-"""Of a layer's largest value."""
-LENGTHS = (5, 9, 9, 30)
-LONGEST = 150
-"""One more text is as long as the model's limit, or as this."""
-TOWERS = ("text_model", "language_model", "text_encoder", "text_encoder_model")
-RECURRENT = {"mamba", "mamba2", "falcon_mamba", "rwkv", "xlstm"}
-"""Their first block takes the bare embeddings. In some, `hidden_states` lacks those, and has the
-last block's output both before and after its norm."""
-NEEDS_MORE_THAN_TEXT = {
-    *("bros", "fastspeech2_conformer", "fastspeech2_conformer_with_hifigan", "grounding-dino"),
-    *("idefics", "kyutai_speech_to_text", "lxmert", "mm-grounding-dino", "pi0", "pi05"),
-    *("tvp", "udop", "vilt", "gemma4_assistant", "gemma4_unified_assistant", "voxtral_realtime"),
+CHECKS = {
+    "vectors": (judge_encoder, text_architectures),
+    "decoders": (judge_decoder, decoder_architectures),
 }
-"""Any other model that transformers can't run was shrunk badly, and counts as not built."""
-
-RIGHT, NOT_BUILT, WRONG = "right", "not built", "WRONG"
-NO_VECTORS, NOT_TEXT, NO_PACKAGE = (
-    f"refused: {why}" for why in ("no vector a piece", "needs more than text", "missing package")
-)
-REASONS = {NO_VECTORS: "no single vector", NOT_TEXT: "can't run on text alone"}
-"""What a refusal must say."""
 
 
-def make_tokenizer() -> Any:
-    pieces = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase]
-    return hf.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)})
-
-
-def text(length: int, seed: int) -> list[int]:
-    return [0, *np.random.default_rng(seed).integers(5, VOCABULARY_SIZE // 2, length - 2), 2]
-
-
-@torch.no_grad()
-def own_states(model: Any, ids: list[int]) -> list[torch.Tensor] | None:
-    """transformers' hidden states for one text, [pieces, width] each; None if they aren't so."""
-    if hasattr(model, "set_attention_type") or "bigbird" in model.config.model_type:
-        model = deepcopy(model)  # a short text changes it for good
-    if model.config.is_encoder_decoder or model.config.model_type == "diffusion_gemma":
-        model = model.get_encoder()
-    else:
-        model.config.get_text_config().use_cache = False
-    tensor = torch.tensor([ids])
-    inputs = {"input_ids": tensor, "attention_mask": torch.ones_like(tensor)}
-    errors = []
-    for part in model, *(getattr(model, name) for name in TOWERS if hasattr(model, name)):
+def judge(case: tuple[str, str]) -> tuple[str, str, float]:
+    """For a model type and a check: the verdict, its details, and the seconds that it took."""
+    model_type, check = case
+    start = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
         try:
-            found = part(**inputs, output_hidden_states=True, return_dict=True).hidden_states
-            # Pegasus-X's last state comes with its global tokens, and its others with padding.
-            states = [each[0] if isinstance(each, tuple) else each for each in found]
+            verdict, details = CHECKS[check][0](model_type, folder)
         except Exception as error:
-            errors.append(error)
-            continue
-        if any(each.ndim != 3 or len(each) != 1 or each.shape[1] < len(ids) for each in states):
-            return None
-        if model.config.model_type in RECURRENT:
-            embeddings = part.get_input_embeddings()(tensor)
-            if not torch.equal(embeddings, states[0]):
-                states = [embeddings, *states[:-2], states[-1]]
-        return [each[0, : len(ids)] for each in states]
-    raise errors[-1]
-
-
-@torch.no_grad()
-def difference(encoder: Encoder, texts: list[list[int]], truth: list[Any]) -> str | None:
-    """How the encoder's vectors for one padded batch differ from each text's own, if they do."""
-    if encoder.depth != len(truth[0]) - 1:
-        return f"{encoder.depth + 1} layers, and not {len(truth[0])}"
-    rows = RaggedBuilder()
-    for ids in texts:
-        rows.append(ids)
-    batch = Texts(rows.build()).batch(np.arange(len(texts)))
-    for layers in range(encoder.depth + 1), [0]:  # the second stops early
-        found = encoder(batch, [LEXICAL, *map(Site, layers)])
-        for layer in layers:
-            for row, states in enumerate(truth):
-                own = states[layer]
-                error = (found[Site(layer).name][row, : len(own)] - own).abs().max()
-                if not error <= TOLERANCE * own.abs().max():
-                    share = error / own.abs().max()
-                    return f"layer {layer} of a text of {len(own)} is off by {share:.2%}"
-    return None
-
-
-def judge(model_type: str, folder: str) -> tuple[str, str]:
-    """A verdict, and its details."""
-    texts = [text(length, seed) for seed, length in enumerate(LENGTHS)]
-    model, expected, failure = None, NOT_BUILT, ""
-    for model in build_small(model_type, folder):
-        try:
-            if isinstance(model, Exception):
-                raise model
-            states = own_states(model, texts[-1])
-            if states and not all(each.isfinite().all() for each in states):
-                raise ValueError("its own vectors aren't finite")
-            expected = RIGHT if states else NO_VECTORS
-            break
-        except Exception as error:
-            failure = failure or f"{type(error).__name__}: {one_line(error)}"
-            if isinstance(error, ImportError):
-                return NO_PACKAGE, failure
-            if model_type in NEEDS_MORE_THAN_TEXT and error is not model:
-                expected = NOT_TEXT
-                break
-    if expected == NOT_BUILT:
-        return NOT_BUILT, failure
-
-    tokenizer = make_tokenizer()
-    tokenizer.save_pretrained(f"{folder}/tokenizer")
-    try:
-        named = load_encoder(EncoderSettings(input_module=folder, tokenizer=f"{folder}/tokenizer"))
-    except UserError as error:
-        is_due = expected != RIGHT and REASONS[expected] in str(error)
-        return expected if is_due else WRONG, str(error).replace(folder, "")
-    if expected != RIGHT:
-        return WRONG, f"it should be {expected}"
-    texts.append(text(min(named.windows.size, LONGEST), len(texts)))
-    truth = [own_states(model, ids) for ids in texts]
-    adopted = adopt_encoder(model, tokenizer)
-    if wrong := difference(named, texts, truth) or difference(adopted, texts[:2], truth[:2]):
-        return WRONG, wrong
-    if notices := [*named.notices, *adopted.notices]:
-        return WRONG, f"a stock model has the notice: {notices[0]}"
-    for found in named.alterations, adopted.alterations:
-        if altered := [*found.described, *found.code]:
-            return WRONG, f"a stock model counts as altered: {altered[0]}"
-    together = named.batching.together
-    return RIGHT, "" if together == "all" else f"texts in one pass: {together}"
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            verdict, details = WRONG, f"{type(error).__name__} at {place}: {one_line(error)}"
+    return verdict, details, time.process_time() - start
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("types", nargs="*", metavar="MODEL_TYPE", help="default: all")
-    types = parser.parse_args().types or text_architectures()
+    parser.add_argument("--only", choices=CHECKS, help="default: both checks")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes share the work")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     hf.utils.logging.disable_progress_bar()
     torch.set_num_threads(1)
+    checks = [arguments.only] if arguments.only else CHECKS
+    cases = [(name, check) for check in checks for name in CHECKS[check][1](arguments.types)]
+    if unknown := sorted({*arguments.types} - {name for name, _ in cases}):
+        parser.error(f"these checks have no architecture {unknown[0]}")
     gc.freeze()  # or collections over transformers' many objects take much of the time
-    verdicts = defaultdict(list)
-    for model_type in types:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                verdict, details = judge(model_type, folder)
-            except Exception as error:
-                verdict, details = WRONG, f"{type(error).__name__}: {one_line(error)}"
-        verdicts[verdict].append(model_type)
-        print(f"{model_type:28} {verdict:10} {details[:260]}".rstrip(), flush=True)
-    print(f"\ntransformers {hf.__version__}: {len(types)} architectures")
-    for verdict, names in sorted(verdicts.items()):
-        print(f"{len(names):4} {verdict}", *([] if verdict == RIGHT else names))
-    return int(WRONG in verdicts or NOT_BUILT in verdicts)
+
+    verdicts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    if arguments.jobs > 1:
+        judged = multiprocessing.get_context("fork").Pool(arguments.jobs).imap(judge, cases)
+    else:
+        judged = map(judge, cases)
+    total = 0.0
+    for (name, check), (verdict, details, seconds) in zip(cases, judged, strict=True):
+        verdicts[check][verdict].append(name)
+        total += seconds
+        line = f"{name:28} {check:8} {seconds:4.1f} s  {verdict:10} {details[:260]}"
+        print(line.rstrip(), flush=True)
+    for check, by_verdict in verdicts.items():
+        print(f"\n{check}: {sum(map(len, by_verdict.values()))} architectures")
+        for verdict, names in sorted(by_verdict.items()):
+            print(f"{len(names):4} {verdict}", *([] if verdict == RIGHT else names))
+    print(f"\ntransformers {hf.__version__}, {total:.0f} s of CPU")
+    return int(any(WRONG in each or NOT_BUILT in each for each in verdicts.values()))
 
 
 if __name__ == "__main__":
