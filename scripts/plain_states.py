@@ -14,9 +14,10 @@ last block's output both before and after its norm."""
 @torch.no_grad()
 def own_states(model: Any, ids: list[int]) -> list[torch.Tensor] | None:
     """transformers' hidden states for one text, [pieces, width] each; None if they aren't so."""
-    if hasattr(model, "set_attention_type") or "bigbird" in model.config.model_type:
+    model_type = model.config.model_type
+    if hasattr(model, "set_attention_type") or "bigbird" in model_type:
         model = deepcopy(model)  # a short text changes it for good
-    if model.config.is_encoder_decoder or model.config.model_type == "diffusion_gemma":
+    if model.config.is_encoder_decoder or model_type == "diffusion_gemma":
         model = model.get_encoder()
     else:
         model.config.get_text_config().use_cache = False
@@ -33,7 +34,7 @@ def own_states(model: Any, ids: list[int]) -> list[torch.Tensor] | None:
             continue
         if any(each.ndim != 3 or len(each) != 1 or each.shape[1] < len(ids) for each in states):
             return None
-        if model.config.model_type in RECURRENT:
+        if model_type in RECURRENT:
             embeddings = part.get_input_embeddings()(tensor)
             if not torch.equal(embeddings, states[0]):
                 states = [embeddings, *states[:-2], states[-1]]

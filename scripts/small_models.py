@@ -137,9 +137,10 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     **{
         f"qwen{name}_thinker": {"vision_start_token_id": 399} for name in ("2_5_omni", "3_omni_moe")
     },
+    # With few heads, its indexer's scores tie at 0, and a pass's length decides between them.
     "qwen4_exp_text": {
         f"indexer_{key}": value
-        for key, value in {"n_heads": 2, "kv_heads": 1, "head_dim": 256, "budget": 16}.items()
+        for key, value in {"n_heads": 24, "kv_heads": 1, "head_dim": 256, "budget": 16}.items()
     }
     | {"indexer_compress_ratio": 4},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},

@@ -37,6 +37,7 @@ _BOOKKEEPING = {
     *vars(nn.Module()),
     *("name_or_path", "gradient_checkpointing", "all_tied_weights_keys", "warnings_issued"),
     *("layers_are_rescaled", "recurrent_states", "conv1d_state"),  # set as RWKV and Griffin run
+    "rope_deltas",  # which Qwen's multimodal models keep for the next step of `generate`
     *("_hf_hook", "_old_forward", "hf_device_map"),  # accelerate's
 }
 

@@ -17,6 +17,10 @@ def test_a_model_that_hides_its_decoder_is_read_at_its_encoder(script):
     assert script.judge(("diffusion_gemma", "vectors"))[0] == "right"
 
 
+def test_what_a_model_keeps_for_generating_is_no_alteration(script):
+    assert script.judge(("qwen2_5_omni_thinker", "vectors"))[0] == "right"
+
+
 @pytest.mark.parametrize(
     "model_type",
     [
