@@ -16,6 +16,7 @@ from probing.encoder import sublayers, towers
 from probing.encoder.alterations import Alterations, process_wide_patches
 from probing.encoder.arithmetic import has_soft_cap, keep_soft_cap
 from probing.encoder.editing import residual_tap
+from probing.encoder.final_norm import final_norm_tap
 from probing.encoder.inputs import Batch
 from probing.encoder.memo import Memos
 from probing.encoder.origins import Origin
@@ -49,7 +50,7 @@ def fixed_tables(model: nn.Module) -> list[tuple[str, nn.Module]]:
 
 class Encoder(nn.Module):
     """Layer 0 is the embedding output, and layer l is block l's. A final norm applies to the last
-    layer only."""
+    layer only, unless that is read `before_final_norm`."""
 
     def __init__(
         self,
@@ -84,6 +85,8 @@ class Encoder(nn.Module):
         self.widths = found.widths
         self.memos = Memos()
         self._residual_taps: dict[int, Tap | None] = {}
+        self.is_before_final_norm = False
+        """Whether the model has a final norm, and its last layer is what that is given."""
         self.batching = found.batching
         self.windows = Windows(
             found.limit, len(self.pieces.prefix), len(self.pieces.suffix), found.causal
@@ -138,6 +141,19 @@ class Encoder(nn.Module):
         number_as_transformers(encoder.backbone)
         encoder._found = replace(self._found, stops_early=False, is_renumbered=False)
         encoder._residual_taps = {}
+        return encoder
+
+    def before_final_norm(self) -> "Encoder":
+        """The same model, whose last layer is read and edited before any final norm."""
+        with self.batching.guarding(self.model):
+            tap = final_norm_tap(self.backbone, self._trial())
+        if tap is None or self.is_before_final_norm:
+            return self
+        encoder = self.copy()
+        sublayers.install(encoder.backbone, {Site(self.depth).name: tap})
+        encoder._residual_taps[self.depth] = tap
+        encoder.widths[self.depth] = tap.width
+        encoder.is_before_final_norm = True
         return encoder
 
     def attending_as_given(self) -> "Encoder":
@@ -248,6 +264,8 @@ class Encoder(nn.Module):
             altered.append("renumbered")
         if self._is_capped:
             altered.append("capped")
+        if self.is_before_final_norm:
+            altered.append("before the final norm")
         return digest_of(chain([config, vars(self.windows)], weights, altered))
 
     def inputs(self, batch: Batch) -> Batch:
@@ -280,7 +298,10 @@ class Encoder(nn.Module):
         return self._by_name(sites, self._contextual(contextual, inputs), inputs)
 
     def _contextual(self, sites: Sequence[Site], inputs: Batch) -> list[torch.Tensor]:
-        with sublayers.recording(sites, inputs) as inner:
+        hooked = [site for site in sites if site.point != RESIDUAL]
+        if self.is_before_final_norm and Site(self.depth) in sites:
+            hooked.append(Site(self.depth))
+        with sublayers.recording(hooked, inputs) as inner:
             if self._found.stops_early:
                 layers = states_up_to(self.backbone, inputs, max(site.depth for site in sites))
             else:

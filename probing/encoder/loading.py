@@ -63,7 +63,8 @@ def load_encoder(
     if name in SCRATCH_MODELS:
         tokenizer = load_tokenizer(settings.tokenizer)
         with quiet(), seeded(seed):
-            return Encoder(new_model(settings, tokenizer), tokenizer)
+            encoder = Encoder(new_model(settings, tokenizer), tokenizer)
+            return encoder if settings.final_norm else encoder.before_final_norm()
     if name.startswith(IN_MEMORY) and not Path(name).exists():
         raise UserError(f"{name} was a model in memory; pass it again as `model` and `tokenizer`")
     with quiet(), explained("input_module", name):
@@ -96,6 +97,8 @@ def load_encoder(
     keep_unpacked(model)
     with quiet():
         encoder = Encoder(model, tokenizer, [origin])
+        if not settings.final_norm:
+            encoder = encoder.before_final_norm()
     encoder.alterations.described += [apart] if apart else []
     encoder.notices += notices
     if dtype != torch.float32:
@@ -172,7 +175,8 @@ def randomize(encoder: Encoder, seed: int) -> Encoder:
             from accelerate import cpu_offload
 
             model = cpu_offload(model, device)
-        return Encoder(model, encoder.tokenizer)
+        untrained = Encoder(model, encoder.tokenizer)
+        return untrained.before_final_norm() if encoder.is_before_final_norm else untrained
 
 
 def _set_dropout(config: Any, rate: float | None) -> None:

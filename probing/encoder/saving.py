@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import torch
 
-from probing.core.site import Site
 from probing.encoder import origins
 from probing.encoder.encoder import Encoder, in_pooler
 from probing.encoder.library import quiet
 from probing.encoder.loading import load_encoder
 from probing.encoder.settings import EncoderSettings
+from probing.encoder.sites import library_states
 from probing.encoder.task_module import TaskModule
 from probing.errors import UserError
 from probing.files.atomic import replacing
@@ -89,8 +89,8 @@ def _heads(encoder: Encoder) -> int | None:
 
 @torch.no_grad()
 def _sample(encoder: Encoder) -> torch.Tensor:
-    """The top layer, for a few ids."""
+    """The top layer as transformers lists it, for a few ids."""
     ids = torch.arange(5, 9, device=encoder.model.device)[None] % encoder.vocabulary_size
     batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids, dtype=torch.bool)}
-    top = Site(encoder.depth)
-    return encoder.eval()(batch, [top])[top.name].float().cpu()
+    with encoder.eval().batching.guarding(encoder.model):
+        return library_states(encoder.backbone, encoder.inputs(batch))[-1].float().cpu()

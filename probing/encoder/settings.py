@@ -40,6 +40,9 @@ class EncoderSettings(Settings):
     accept_checkpoint: bool = False
     """Load a checkpoint although transformers' class has no place for some of its weights, or its
     `auto_map` names code of its own, which is never run."""
+    final_norm: bool = True
+    """With 0, the last layer is read and edited before the model's final norm, so that it is a
+    block's output like the others. A model without such a norm, as BERT is, is read as ever."""
     encoder_dropout: float | None = Field(None, ge=0, lt=1)
     """Replaces the model's inner dropout rates when it is trained. Unset, they stay."""
     encoder_layers: int | None = Field(None, gt=0, le=MAX_COUNT)

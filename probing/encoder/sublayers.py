@@ -14,7 +14,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from probing.core.site import HEADS, RESIDUAL, Site
+from probing.core.site import HEADS, Site
 from probing.encoder.inputs import Batch
 from probing.encoder.sites import blocks_of, library_states
 from probing.encoder.towers import Tap
@@ -78,9 +78,9 @@ def install(backbone: nn.Module, taps: dict[str, Tap | str]) -> None:
 
 @contextmanager
 def recording(sites: Iterable[Site], inputs: Batch) -> Iterator[dict[str, Tensor]]:
-    """After a pass within this, what it yields has [batch, pieces, width] for each of those sites
-    that is inside a block, by its name."""
-    recorded: dict[str, Any] = {site.name: None for site in sites if site.point != RESIDUAL}
+    """After a pass within this, what it yields has [batch, pieces, width] for each of those sites,
+    by its name. Their taps must have been given to `install`."""
+    recorded: dict[str, Any] = {site.name: None for site in sites}
     token = _recorded.set(recorded)
     try:
         yield recorded

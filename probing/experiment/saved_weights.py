@@ -102,7 +102,7 @@ def best_of(merits: Mapping[Site, float], task: str) -> Site:
 def other_encoder(path: Path, encoder: str) -> UserError:
     return UserError(
         f"{path} was trained on other weights or layers than those of {encoder}; use the same "
-        "input_module, revision and transformers_max_layer, or train it again"
+        "input_module, revision, final_norm and transformers_max_layer, or train it again"
     )
 
 

@@ -17,6 +17,8 @@ def sign(measurements: Measurements, assessment: Assessment, config: ExperimentC
     task = assessment.task
     model = assessment.model
     source = f"model:{model.name}|weights:{model.fingerprint[:8]}|" if model else ""
+    if model and not config.encoder.final_norm and model.encoder.is_before_final_norm:
+        source += "final_norm:0|"
     data = digest([task.corpus.digest(split) for split in task.splits])
     sample = f"|sample:{task.corpus.max_examples}" if task.corpus.max_examples else ""
     for key, row in measurements.rows.items():

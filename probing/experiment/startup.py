@@ -35,8 +35,10 @@ def open_encoder(
                 "with no device_map or max_memory"
             )
         arguments = config.encoder, precision, placement.device, config.run.random_seed, spread
-        if given or is_trained:
-            encoder = given or load_encoder(*arguments)
+        if given:
+            encoder = given if config.encoder.final_norm else given.before_final_norm()
+        elif is_trained:
+            encoder = load_encoder(*arguments)
         else:
             encoder = open_frozen(*arguments, config.paths.cache_dir)
         encoder.alterations.mark = placement.world.on_rank_zero(lambda: encoder.alterations.mark)

@@ -42,7 +42,7 @@ _EVERY_SCORE = rb'"task",("run",)?"condition","split","layer","seed","n",.*"sign
 _SECONDS_TO_COPY = 1
 
 # A setting that a file doesn't state had these values, whatever today's defaults are.
-_RUN_SETTINGS = {"adapter": None}
+_RUN_SETTINGS = {"adapter": None, "final_norm": True}
 _DATA_SETTINGS = {
     **dict.fromkeys(("messages_column", "span_column", "good_column", "bad_column")),
     **dict.fromkeys(("roles", "template_args", "sheet", "good_line", "max_examples")),

@@ -238,6 +238,7 @@ RUN_CASES = {
     "early_stopping_method": Case("lender", PRETRAINING),
     "allow_reuse_of_pretraining_parameters": Case(1, PRETRAINING),
     "accept_checkpoint": Case(0, {"input_module": "./own_code", "accept_checkpoint": 1}),
+    "final_norm": Case(0, NEW_MODEL | {"pre_norm": 1}),
     "encoder_layers": Case(1, NEW_MODEL),
     "decoder_layers": Case(2, NEW_MODEL),
     "model_width": Case(16, NEW_MODEL),
