@@ -18,6 +18,7 @@ import time
 import traceback
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -65,10 +66,9 @@ def main() -> int:
     gc.freeze()  # or collections over transformers' many objects take much of the time
 
     verdicts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    judged: Iterator[tuple[str, str, float]] = map(judge, cases)
     if arguments.jobs > 1:
         judged = multiprocessing.get_context("fork").Pool(arguments.jobs).imap(judge, cases)
-    else:
-        judged = map(judge, cases)
     total = 0.0
     for (name, check), (verdict, details, seconds) in zip(cases, judged, strict=True):
         verdicts[check][verdict].append(name)

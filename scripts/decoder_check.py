@@ -121,7 +121,7 @@ def judge_decoder(model_type: str, folder: str) -> tuple[str, str]:
 def _run(folder: str, layers: list[int]) -> Any:
     """It scores the pairs, and erases at those layers."""
     rows = [{"sentence_good": good, "sentence_bad": bad} for good, bad in PAIRS]
-    tasks = {"pairs": {"kind": "pairs", "val": rows}}
+    tasks: dict[str, Any] = {"pairs": {"kind": "pairs", "val": rows}}
     if layers:
         tasks["words"] = task_on_words(folder) | {"layers": layers, "l2": 1.0, "controls": 2}
         tasks["words"] |= {"analyses": ["erasure"], "behaviours": ["pairs", "lm"]}
@@ -142,7 +142,7 @@ def _refusal(folder: str) -> tuple[str, str]:
 def _compare(plain: PlainDecoder, states: list[torch.Tensor], folder: str) -> tuple[str, str]:
     untouched = _scores(plain)
     places = plain.places(states)
-    runs = {}
+    runs: dict[int, Any] = {}
     # One run reads layers of one width.
     for _, of_one_width in groupby(range(len(states)), lambda layer: states[layer].shape[-1]):
         results, layers = _run_where_editable(plain, places, list(of_one_width), folder)

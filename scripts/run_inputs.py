@@ -55,7 +55,7 @@ def run_settings(folder: str) -> dict[str, Any]:
 def stored_difference(model: Any, tokenizer: Any, folder: str) -> str | None:
     """How the stored vectors of `TEXTS` differ from each text's own, if they do. Those that a run
     in this folder hasn't stored are computed now."""
-    own = {text: own_states(model, tokenizer(text).input_ids) for text in {*TEXTS}}
+    own: dict[str, Any] = {text: own_states(model, tokenizer(text).input_ids) for text in {*TEXTS}}
     widths = [state.shape[-1] for state in own[TEXTS[0]]]
     tasks = {"words": task_on_words(folder)}
     for width in dict.fromkeys(widths):
