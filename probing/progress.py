@@ -29,6 +29,10 @@ def bars() -> Iterator[None]:
         _wanted.reset(token)
 
 
+def are_wanted() -> bool:
+    return _wanted.get()
+
+
 @contextmanager
 def bar(description: str, total: int, done: int = 0) -> Iterator[Advance]:
     """Yield a function that advances the bar. Work may end early; the bar then ends there."""

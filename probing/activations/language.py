@@ -46,6 +46,7 @@ class LanguageModel:
         self._placement = placement.alone()
         self._residence = residence
         tap = encoder.tap
+        memos = encoder.memos
         width = encoder.width
         parameters = encoder.model.num_parameters()
         has_room = not is_spread(encoder) and fits_in_fp32(parameters, placement.device)
@@ -66,7 +67,9 @@ class LanguageModel:
             )
         head = language_head(encoder)
         model = head.model
-        self.head_digest = digest_of(weight.float() for _, weight in weights_of(model))
+        self.head_digest = memos.recall(
+            lambda: digest_of(weight.float() for _, weight in weights_of(model)), "head"
+        )
         if not is_spread(model):
             nn.Module.to(model, dtype)  # A quantised model's own `to` refuses, even for its head.
         self.key = digest(self.head_digest, str(dtype), *deciding)

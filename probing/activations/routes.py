@@ -29,6 +29,7 @@ from probing.encoder.spread import is_spread
 @contextmanager
 def route_for(forward: Forward, parts: Sequence[Texts], sites: Sequence[Site]) -> Iterator[Route]:
     """For reading those sites of any of these texts."""
+    forward.reach(sites)
     _, distinct = np.unique(np.concatenate([part.keys for part in parts]), return_index=True)
     texts = concatenate(list(parts)).take(distinct)
     if tree := tree_route(forward, texts, sites):
@@ -45,6 +46,7 @@ def route_for(forward: Forward, parts: Sequence[Texts], sites: Sequence[Site]) -
 def padded_route(
     forward: Forward, texts: Texts, sites: Sequence[Site], workers: Workers | None = None
 ) -> Route:
+    forward.reach(sites)
     batching = forward.encoder.batching
     alone = Route(replace(batching, together="none"))
     if batching.together == "none" or (len(texts) == 1 and not workers):

@@ -103,7 +103,7 @@ class _OnDevices:
 
     def on(self, device: torch.device) -> Tensor:
         if device not in self._copies:
-            self._copies[device] = self.host.to(device, non_blocking=device.type == "cuda")
+            self._copies[device] = self.host.to(device, non_blocking=device.type != "mps")
         return self._copies[device]
 
 

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from probing.analyses.against_control import against_controls
@@ -194,12 +195,13 @@ class Erasure(EditAnalysis):
             if "val" in eraser.partition.scored:
                 site = eraser.label.site
                 width = eraser.fit.features.width(site)
+                erased = partial(_erased, site, estimator.device)
                 job = setup.job(
                     eraser.label._replace(condition="guarded"),
                     eraser.reading,
                     eraser.partition,
                     estimator=estimator,
-                    transform=Transform("erased", width, partial(_erased, site), eraser),
+                    transform=Transform("erased", width, erased, eraser),
                 )
                 jobs.append(job.scoring({"val": job.scored["val"]}))
         return jobs
@@ -217,5 +219,6 @@ def _learnt(eraser: Job) -> LearntEdit:
     return LearntEdit(eraser, "eraser", partial(eraser_in, site=eraser.label.site))
 
 
-def _erased(site: Site, eraser: Outcome, vectors: Tensor) -> Tensor:
-    return eraser_in(eraser, site).side_by_side(vectors.float())
+def _erased(site: Site, device: torch.device, eraser: Outcome, vectors: Tensor) -> Tensor:
+    """On the device, even if the vectors are too many to be kept there."""
+    return eraser_in(eraser, site).side_by_side(vectors.to(device).float())

@@ -24,6 +24,11 @@ class Edit(ABC):
     def key(self) -> str:
         return digest(type(self).__qualname__, *vars(self).values())
 
+    def on(self, device: torch.device) -> "Edit":
+        """The same edit, for many calls on that device in at most fp32. A subclass with tensors
+        may send them there once, as each call's copies would make the host wait."""
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class AffineEdit(Edit):
@@ -56,6 +61,9 @@ class AffineEdit(Edit):
         reads, writes, centre, shift = (part.to(wide.dtype).to(wide.device) for part in self._parts)
         with torch.autocast(wide.device.type, enabled=False):
             return (wide - (wide - centre) @ reads.T @ writes + shift).to(vectors.dtype)
+
+    def on(self, device: torch.device) -> "AffineEdit":
+        return AffineEdit(self.site, *(part.float().to(device) for part in self._parts))
 
     def side_by_side(self, vectors: Tensor) -> Tensor:
         """Edit each of the vectors that stand side by side in a row, such as two spans'."""

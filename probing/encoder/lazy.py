@@ -19,10 +19,11 @@ from probing.encoder.settings import SCRATCH_MODELS, EncoderSettings
 from probing.encoder.spread import Spread
 from probing.encoder.windows import Windows
 from probing.errors import UserError
-from probing.files.checksums import checksums
-from probing.files.hashing import digest
+from probing.files.checksums import file_checksum
+from probing.files.stamps import stamp_of
 
 _UNREAD = (".pt", ".pth", ".h5", ".msgpack", ".onnx", ".ot", ".gguf", ".md", ".log", ".tmp")
+_LARGE_BYTES = 32 * 2**20
 
 
 class LazyEncoder:
@@ -30,7 +31,14 @@ class LazyEncoder:
 
     get_output_dim, width, head_count = Encoder.get_output_dim, Encoder.width, Encoder.head_count
 
-    def __init__(self, facts: dict[str, Any], memos: Memos, load: Callable[[], Encoder]) -> None:
+    def __init__(
+        self,
+        facts: dict[str, Any],
+        memos: Memos,
+        load: Callable[[], Encoder],
+        has_same_files: Callable[[], bool],
+    ) -> None:
+        self._has_same_files = has_same_files
         self._fingerprint, self._load, self.memos = facts["fingerprint"], load, memos
         self.depth, self.widths, self.notices = facts["depth"], facts["widths"], facts["notices"]
         self.windows, self.alterations = Windows(**facts["windows"]), Alterations()
@@ -48,7 +56,9 @@ class LazyEncoder:
     @cached_property
     def loaded(self) -> Encoder:
         encoder = self._load()
-        if encoder.fingerprint() != self._fingerprint:
+        runs_alike = encoder.batching == self.batching and not encoder.alterations.code
+        is_same = runs_alike and self._has_same_files()  # which spares hashing every weight
+        if not is_same and encoder.fingerprint() != self._fingerprint:
             raise UserError("the model has changed since this run began; run it again")
         encoder.memos = self.memos
         return encoder
@@ -70,16 +80,22 @@ def open_frozen(
     def load() -> Encoder:
         return load_encoder(settings, precision, device, seed, spread)
 
+    kept = Memos(cache_dir)
+
     def scoped(files: dict[str, str]) -> Memos:
         room = device_memory(device) if precision == "auto" else None
-        return Memos(cache_dir, digest(settings.model_dump(mode="json"), precision, room, files))
+        return kept.within(settings.model_dump(mode="json"), precision, room, files)
 
-    before = _checksums(settings, {}, ask_hub=True)
-    if before and (known := _recalled(scoped(before), load)):
+    def has_same_files() -> bool:
+        return _checksums(settings, kept, ask_hub=False) == before
+
+    before = _checksums(settings, kept, ask_hub=True)
+    if before and (known := _recalled(scoped(before), load, has_same_files)):
         return known
     encoder = load()
-    # Loading may have fetched files.
-    if after := _checksums(settings, before or {}, ask_hub=False):
+    # Loading may have fetched files. If one was written meanwhile, either content may have loaded.
+    after = _checksums(settings, kept, ask_hub=False)
+    if after and all(after.get(path, old) == old for path, old in (before or {}).items()):
         _remember(encoder, scoped(after))
     return encoder
 
@@ -94,14 +110,16 @@ def derived(source: Encoder, make: Callable[[Encoder], Encoder], name: str) -> E
     return _recalled(memos, load) or _remember(load(), memos)
 
 
-def _recalled(memos: Memos, load: Callable[[], Encoder]) -> Encoder | None:
+def _recalled(
+    memos: Memos, load: Callable[[], Encoder], has_same_files: Callable[[], bool] = lambda: False
+) -> Encoder | None:
     if (facts := memos.find("encoder")) is None:
         return None
     # A class can have been patched only if its module was imported.
     kinds = (getattr(sys.modules.get(module), name, None) for module, name in facts["classes"])
     if patches_of([kind for kind in kinds if kind], facts["attention"]):
         return None
-    return cast(Encoder, LazyEncoder(facts, memos, load))
+    return cast(Encoder, LazyEncoder(facts, memos, load, has_same_files))
 
 
 def _remember(encoder: Encoder, memos: Memos) -> Encoder:
@@ -118,9 +136,7 @@ def _remember(encoder: Encoder, memos: Memos) -> Encoder:
     return encoder
 
 
-def _checksums(
-    settings: EncoderSettings, known: dict[str, str], *, ask_hub: bool
-) -> dict[str, str] | None:
+def _checksums(settings: EncoderSettings, kept: Memos, *, ask_hub: bool) -> dict[str, str] | None:
     """Of the model's files and the tokenizer's, by path; None if they can't all be told."""
     name, found = settings.input_module, {}
     if name in SCRATCH_MODELS or name.startswith(IN_MEMORY) or settings.adapter:
@@ -132,11 +148,21 @@ def _checksums(
             if any(path.name == "adapter_config.json" for path in paths):  # it names other files
                 return None
             for path in paths:
-                key = str(path)
-                found[key] = known.get(key) or checksums(path.parent, [path])[path.name]
+                found[str(path)] = _checksum(path, kept)
         except Exception:  # whatever the Hub or the disk refuses, loading explains
             return None
     return found
+
+
+def _checksum(path: Path, kept: Memos) -> str:
+    """A large file is read again only if its stamp has changed."""
+    stamp = stamp_of(path) if path.stat().st_size >= _LARGE_BYTES else None
+    if stamp and (known := kept.find("checksum", stamp)):
+        return known
+    checksum = file_checksum(path)
+    if stamp and stamp == stamp_of(path):
+        kept.keep(checksum, "checksum", stamp)
+    return checksum
 
 
 def _files(source: str, revision: str | None, ask_hub: bool) -> list[Path]:

@@ -7,11 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import transformers
+from huggingface_hub import utils as hub
 from safetensors import SafetensorError
 
+from probing import progress
 from probing.errors import UserError
 
 _MODEL_FILES = (".bin", ".safetensors", ".json", ".model", ".spm", ".txt")
+_DOWNLOADS = "huggingface_hub"
+"""The group of the Hub's bars that count bytes. They are drawn only in a terminal or a notebook."""
 
 
 @contextmanager
@@ -55,14 +59,20 @@ def _diagnosis(name: str, error: Exception) -> str:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Without transformers' load reports; what matters in them is checked by the caller."""
+    """Without transformers' load reports; what matters in them is checked by the caller. A
+    download's progress is shown wherever our own is."""
     log = transformers.utils.logging
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    shows_downloads = not hub.are_progress_bars_disabled(_DOWNLOADS)
     log.set_verbosity_error()
-    log.disable_progress_bar()
+    log.disable_progress_bar()  # which disables the Hub's too
+    if shows_downloads and progress.are_wanted():
+        hub.enable_progress_bars(_DOWNLOADS)
     try:
         yield
     finally:
         log.set_verbosity(verbosity)
         if bars:
             log.enable_progress_bar()
+        if shows_downloads == hub.are_progress_bars_disabled(_DOWNLOADS):
+            (hub.enable_progress_bars if shows_downloads else hub.disable_progress_bars)(_DOWNLOADS)

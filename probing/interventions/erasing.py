@@ -103,8 +103,9 @@ def _covariance(job: Job, moments: Moments, of_pieces: dict[Site, Tensor]) -> Te
     count = job.fit.features.parts
     width = job.fit.features.width(site) // count
     if of_pieces:
-        return of_pieces[site.whole][site.columns(width), site.columns(width)]
-    joint = moments.covariance.cpu()
+        columns = site.columns(width)
+        return of_pieces[site.whole][columns, columns].to(moments.mean.device)
+    joint = moments.covariance
     parts = [slice(part * width, (part + 1) * width) for part in range(count)]
     return torch.stack([joint[part, part] for part in parts]).mean(dim=0)
 
@@ -112,15 +113,15 @@ def _covariance(job: Job, moments: Moments, of_pieces: dict[Site, Tensor]) -> Te
 def _outcome(job: Job, moments: Moments, whitening: Whitening) -> Outcome:
     """Where a target has several vectors, the labels' covariance with each of them is erased."""
     count = job.fit.features.parts
-    cross = moments.cross.cpu()
+    cross = moments.cross
     if job.fit.split_targets.label_values is not None:
         # In standard units, so that the values' own don't decide what counts as a direction.
-        deviation = moments.label_variance.sqrt().cpu()
+        deviation = moments.label_variance.sqrt()
         cross = cross / deviation.where(deviation > 0, 1.0)
     reads, writes = whitening.concept(torch.cat(cross.chunk(count), dim=1))
-    centre = moments.mean.cpu().view(count, -1).mean(dim=0)
-    varying = torch.tensor(whitening.rank)
-    return Outcome(weights={"reads": reads, "writes": writes, "centre": centre, "varying": varying})
+    centre = moments.mean.view(count, -1).mean(dim=0)
+    maps = {"reads": reads.cpu(), "writes": writes.cpu(), "centre": centre.cpu()}
+    return Outcome(weights=maps | {"varying": torch.tensor(whitening.rank)})
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class _Passes:
         self._questions = digest(self._cloze.ids.values, self._cloze.reads.values)
         edits = {job: job.the_edit(workplace.needed) for job in jobs}
         self._edits = [
-            Everywhere(edit, first=int(job.spares_first))
+            Everywhere(edit.on(jobs[0].model.placement.device), first=int(job.spares_first))
             for job, edit in edits.items()
             if edit is not None
         ]

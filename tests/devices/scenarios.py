@@ -11,8 +11,10 @@ import json
 import random
 import sys
 import tempfile
+import threading
 import traceback
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,10 +24,17 @@ import transformers
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import probing
-from probing.activations.forward import Forward
+from probing.activations import audit, frozen
+from probing.activations.cloze import Cloze, left_to_right
+from probing.activations.forward import Forward, Residence
 from probing.activations.frozen import Activations
+from probing.activations.language import LanguageModel
+from probing.activations.placed_edits import AtPieces
+from probing.activations.tree_walk import TreeWalk
 from probing.cli import main as command
+from probing.core.site import Site
 from probing.devices.placement import Placement
+from probing.estimators.leace import Whitening
 from probing.experiment.scheduler import Scheduler
 from tests import decoders, tiny
 from tests.devices import simulated
@@ -96,6 +105,7 @@ class Bench:
     def __init__(self, data, blocks, folder, cuda):
         self.data, self.blocks, self.folder, self.cuda = data, blocks, folder, cuda
         self.model = str(data / "bert")
+        self.placement = Placement(() if cuda == -1 else (cuda,))
 
     def keywords(self, tasks, settings):
         return {
@@ -296,6 +306,112 @@ def _(bench):
     return np.array([*scores(results), *logits.ravel(), *by_token.ravel()])
 
 
+@contextlib.contextmanager
+def noting(owner, name):
+    """Yields a list, which gets the arguments of each call of that method."""
+    plain = getattr(owner, name)
+    calls = []
+
+    def run(*arguments, **options):
+        calls.append(arguments)
+        return plain(*arguments, **options)
+
+    with patch.object(owner, name, run):
+        yield calls
+
+
+@contextlib.contextmanager
+def in_a_tree():
+    """An audit that fails only leaves its shortcut, and the plain path gives the same numbers."""
+
+    def holds(shortcut, agrees):
+        assert agrees(), f"the audit refuses {shortcut}"
+        return True
+
+    with noting(Forward, "run") as runs, patch.object(audit, "holds", holds):
+        yield
+    _, _, _, _, route, *_ = runs[-1]
+    assert route.decoder is not None, "the texts weren't encoded in a tree"
+
+
+def prompted_vectors(bench, task, **settings):
+    keywords = bench.keywords(task, {"model": bench.data / "llama", "encode_tokens": 64} | settings)
+    with in_a_tree():
+        found = probing.get_vectors(task, "val", **keywords, layers="all")
+    return np.concatenate([layer.ravel() for layer in found.layers.values()])
+
+
+for _task, _kind in ("prompted", "pooled"), ("prompted_tags", "by piece"):
+    scenario(f"a tree, {_kind}", 5e-3)(partial(prompted_vectors, task=_task))
+
+    @scenario(f"a tree, {_kind}, bf16", None)
+    def _(bench, task=_task):
+        rounded = prompted_vectors(bench, task, precision="bf16")
+        exact = prompted_vectors(bench, task, cuda=-1)
+        assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
+        return rounded
+
+
+@scenario("pairs and erasure in a tree", 5e-3)
+def _(bench):
+    """With the erasers' decompositions and the edits' maps on the device too."""
+    settings = EXACT | {"model": bench.data / "llama", "layers": [1, 2], "analyses": ["erasure"]}
+    settings |= {"behaviours": ["prompted_pairs"], "controls": 2}
+    with (
+        in_a_tree(),
+        noting(LanguageModel, "answer") as batches,
+        noting(Whitening, "concept") as decomposed,
+    ):
+        results = bench.run("prompted prompted_pairs", **settings)
+    assert all(way.is_tree and way.skips for *_, way in batches)
+    maps = [each.edit.reads for *_, edits, _ in batches for each in edits]
+    crosses = [cross for _, cross in decomposed]
+    assert maps and crosses
+    assert {tensor.device for tensor in maps + crosses} == {bench.placement.device}
+    return scores(results)
+
+
+def rising_batch(bench):
+    """An untouched pass in a tree, edits at four layers, and the shifts that those add."""
+    model = LanguageModel(tiny.load(bench.data / "llama"), bench.placement, Residence())
+    rows = [[5, 6, 7, 8, 9, 10 + i, 20 + i, 30] for i in range(4)]
+    cloze = Cloze.of((left_to_right(row, i) for i, row in enumerate(rows)), len(rows))
+    shifts = torch.linspace(-1, 1, 4 * 32).view(4, 32).to(bench.placement.device).requires_grad_()
+    edits = [
+        AtPieces(Site(k), lambda v, _, k=k: v + shifts[k], np.arange(4), np.full(4, 5))
+        for k in range(4)
+    ]
+    way = model.way_for(cloze, edits)
+    assert way.is_tree and way.skips
+    (batch,) = model.batches(cloze, np.arange(4), way)
+    return model.untouched(cloze, batch, way), edits, shifts
+
+
+@scenario("a rising batch of edits, with gradients")
+def _(bench):
+    untouched, edits, shifts = rising_batch(bench)
+    values = untouched.under(edits)
+    values.sum().backward()
+    assert shifts.grad.abs().amax(dim=1).min() > 0
+    return torch.cat([values.detach().flatten(), shifts.grad.flatten()]).cpu().numpy()
+
+
+@scenario("no block above the last one read")
+def _(bench):
+    """Later tasks of the run get the blocks that they need, and the store is the whole model's."""
+    settings = EXACT | {"model": bench.data / "llama", "layers": [1]}
+    whole = decoders.model().model
+    with noting(Placement, "wrap") as placed:
+        lower = bench.run("prompted", **settings, run_name="lower")
+    sizes = {sum(weight.numel() for weight in module.parameters()) for _, module in placed}
+    upper = sum(weight.numel() for weight in whole.layers[1:].parameters())
+    assert sizes == {whole.num_parameters() - upper * (bench.cuda != -1)}
+    settings |= {"sites": ["mlp"], "layers": [2]}
+    inner = bench.run("prompted prompted_pairs", **settings, run_name="inner")
+    assert len(list(bench.folder.glob("_cache/*/store.json"))) == 1
+    return np.array([*scores(lower), *scores(inner)])
+
+
 @scenario("an offloaded model")
 def _(bench):
     own = "cpu" if bench.cuda == -1 else str(Placement((0,)).device)
@@ -319,7 +435,18 @@ def prepare(folder):
         for row in decoders.statements(30, "NVA")
     ]
     pairs = [{"sentence_good": f"the {a} {b}", "sentence_bad": f"the {c}"} for a, b, c, *_ in words]
+    prompt = "the same long beginning and "
+    statements = [row | {"text": prompt + row["text"]} for row in decoders.statements(36, "NVA")]
+    tags = [
+        {"text": row["text"], "targets": [{"span1": [6, 7], "label": row["label"]}]}
+        for row in statements
+    ]
+    prompted_pairs = [{key: prompt + text for key, text in pair.items()} for pair in pairs[:8]]
     return blocks | {
+        "prompted": {"kind": "sentence", "train": statements[:24], "val": statements[24:]}
+        | {"pool_type": "mean"},
+        "prompted_tags": {"kind": "edge", "train": tags[:24], "val": tags[24:]},
+        "prompted_pairs": {"kind": "pairs", "val": prompted_pairs},
         "depths": blocks["trees"] | {"annotation": "depth"},
         "folded": {"kind": "sentence", "train": "train.classes.csv", "folds": 3},
         "chats": {"kind": "sentence", "train": chats, "val": chats, "overlap": "keep"}
@@ -364,6 +491,67 @@ def counted_sweep(bench):
     return found | {"stored": stored}
 
 
+def counted_trees(bench):
+    """The waits within each of a tree's batches, and within a rising batch with its gradients."""
+    waits = []
+    on_device = Forward._on_device
+
+    def counting(*arguments):
+        before = simulated.counts["syncs"]
+        walked = len(in_tree)
+        finish = on_device(*arguments)
+        if len(in_tree) > walked:
+            waits.append(simulated.counts["syncs"] - before)
+        return finish
+
+    # One chunk at a time, or another thread's waits would be counted.
+    with (
+        patch.object(Forward, "_on_device", counting),
+        patch.object(frozen, "_chunks_at_once", lambda _: 1),
+        noting(TreeWalk, "vectors") as in_tree,
+    ):
+        prompted_vectors(bench, "prompted_tags")
+    untouched, edits, _ = rising_batch(bench)
+    untouched.under(edits)  # which finds the taps
+    before = simulated.counts["syncs"]
+    untouched.under(edits).sum().backward()
+    return {"waits": waits, "rising": simulated.counts["syncs"] - before}
+
+
+def overlapping_sweep(bench):
+    """For each chunk of one batch, whether the next batch began while its copy was under way. The
+    copy here lasts until then, so a sweep that waits for it first is held up, and says so."""
+    begun = threading.Condition()
+    events = []
+    overlapped = []
+    record = simulated.Stream.record_event
+    finish = simulated.Event.synchronize
+
+    def recording(stream):
+        event = record(stream)
+        if threading.current_thread() is not threading.main_thread():  # which runs the audit
+            with begun:
+                events.append(event)
+                begun.notify_all()
+        return event
+
+    def slow(event):
+        with begun:
+            if event in events[: len(chunks[0][0]) - 1 if chunks else 0]:
+                patience = 20 if all(overlapped) else 0
+                overlapped.append(begun.wait_for(lambda: event is not events[-1], patience))
+        finish(event)
+
+    with (
+        patch.object(frozen, "_CHUNK_BYTES", 1),
+        noting(frozen, "_chunks_at_once") as chunks,
+        patch.object(simulated.Stream, "record_event", recording),
+        patch.object(simulated.Event, "synchronize", slow),
+    ):
+        probing.get_vectors("tags", "val", **bench.keywords("tags", EXACT | {"encode_tokens": 32}))
+    return {"chunks": len(chunks[0][0]), "batches": len(events), "overlapped": overlapped}
+
+
 def main(names):
     simulated.install()
     simulated.check_the_device()
@@ -384,6 +572,8 @@ def main(names):
         with patch.object(Placement, "move", lambda _, batch: batch):
             print(json.dumps({"unmoved": outcome("exact sweep", data / "unmoved")}))
         print(json.dumps({"counts": counted_sweep(Bench(data, blocks, data / "counted", 0))}))
+        print(json.dumps({"trees": counted_trees(Bench(data, blocks, data / "trees", 0))}))
+        print(json.dumps({"overlap": overlapping_sweep(Bench(data, blocks, data / "overlap", 0))}))
 
 
 if __name__ == "__main__":

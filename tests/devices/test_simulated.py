@@ -36,6 +36,18 @@ def test_an_encoding_batch_waits_twice_at_most(outcomes):
     assert counts["prepare"]["syncs"] - weights <= 2 * batches
 
 
+def test_nothing_waits_within_a_trees_batch_or_a_rising_batch(outcomes):
+    assert len(outcomes["trees"]["waits"]) > 3
+    assert not any(outcomes["trees"]["waits"])
+    assert outcomes["trees"]["rising"] == 0
+
+
+def test_a_copy_overlaps_the_next_batch_where_one_batch_overfills_a_chunk(outcomes):
+    sweep = outcomes["overlap"]
+    assert sweep["batches"] == sweep["chunks"] > 5
+    assert sweep["overlapped"] == [True] * (sweep["chunks"] - 1)
+
+
 def test_fitting_sends_each_vector_once_at_most(outcomes):
     counts = outcomes["counts"]
     fitting = counts["run"]["h2d_bytes"] - counts["prepare"]["h2d_bytes"]

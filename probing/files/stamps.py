@@ -1,0 +1,32 @@
+"""Telling that a large file is as it was, without reading it all."""
+
+import os
+import time
+from pathlib import Path
+
+from probing.files.hashing import digest
+
+_SETTLED_SECONDS = 5
+"""A file system's clock may tick as seldom as every two seconds."""
+_SAMPLES, _SAMPLE_BYTES = 64, 1024
+
+
+def stamp_of(path: Path) -> str | None:
+    """A digest that changes whenever the file is written or replaced; or None, if none is sure to.
+
+    A program can set a file's time of modification back, but not its ctime. A name is no evidence,
+    not even a blob's in the Hub's cache, which can be overwritten through its link. Images of
+    file systems may give all their files one time, so some of the bytes count too.
+    """
+    if os.name == "nt":  # There ctime is the time of creation.
+        return None
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if time.time() - status.st_ctime < _SETTLED_SECONDS:
+            return None  # A further write might get the same time.
+        samples = []
+        for number in range(_SAMPLES):
+            file.seek(number * status.st_size // _SAMPLES)
+            samples.append(file.read(_SAMPLE_BYTES).hex())
+    identity = str(path.resolve()), status.st_dev, status.st_ino
+    return digest(identity, status.st_size, status.st_mtime_ns, status.st_ctime_ns, samples)
