@@ -35,10 +35,6 @@ WORDS, TAGS, MEAN_LENGTH = 20_000, 17, 15.3
 SMALL = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
 SMALL |= {"num_hidden_layers": 4}
 SYSTEM_WORDS = 20
-TEMPLATE = (
-    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}<e>\n{% endfor %}"
-    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
-)
 
 
 class Stages(logging.Handler):
@@ -110,7 +106,9 @@ def chat_tokenizer() -> Any:
     backend = Tokenizer(WordLevel({piece: i for i, piece in enumerate(pieces)}, "<unk>"))
     backend.pre_tokenizer = Whitespace()
     special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "<e>"}
-    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATE, **special)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, chat_template=generated_chats.TEMPLATE, **special
+    )
 
 
 def timed_stages(model: Any, tokenizer: Any, task: dict[str, str], folder: str) -> Counter[str]:

@@ -8,6 +8,7 @@ English tasks as xprobe_en/<task>/{va,te}.txt, gzipped or not.
 
 import argparse
 import json
+import platform
 import re
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import torch
 import xprobe
 from sweep_rivals import read_conllu
 
@@ -67,9 +69,27 @@ def timed(*arguments: Any, cwd: Path | None = None) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def rival(job: str, model: str, files: list[Path]) -> tuple[float, dict[str, Any]]:
-    seconds, output = timed(Path(__file__).with_name("sweep_rivals.py"), job, model, *files)
+def rival(job: str, model: str, files: list[Path], *options: str) -> tuple[float, dict[str, Any]]:
+    script = Path(__file__).with_name("sweep_rivals.py")
+    seconds, output = timed(script, job, model, *files, *options)
     return seconds, json.loads(output.splitlines()[-1])
+
+
+def stages_in(run: Path) -> dict[str, float]:
+    """The seconds that a run's log gives for each of its stages."""
+    log = (run / "log.log").read_text(encoding="utf-8")
+    stages: dict[str, float] = defaultdict(float)
+    for stage, spent in re.findall(r"DEBUG (\w+).* took ([\d.]+) s", log):
+        stages[stage.lower()] += float(spent)
+    return stages
+
+
+def cpu_name() -> str:
+    """With its threads and its widest instructions, as torch uses them."""
+    listing = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
+    name = names[0] if names else platform.processor()
+    return f"{name}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
 
 
 def ours(
@@ -81,10 +101,7 @@ def ours(
     place = ", ".join(f"{key}={json.dumps(str(value))}" for key, value in paths.items())
     overrides += f", layers=all, cuda=-1, exp_name=benchmark, {place}"
     seconds, table = timed("-m", "probing", "-c", config, "-o", overrides, cwd=checkout)
-    log = (folder / "benchmark" / name / "log.log").read_text(encoding="utf-8")
-    stages: dict[str, float] = defaultdict(float)
-    for stage, spent in re.findall(r"DEBUG (\w+).* took ([\d.]+) s", log):
-        stages[stage.lower()] += float(spent)
+    stages = stages_in(folder / "benchmark" / name)
     parts = {**stages, "imports, loading, reading and saving": seconds - sum(stages.values())}
     print(f"{work}, {name}: {seconds:.1f} s = {seconds / floor:.2f} x the floor")
     print("  " + ", ".join(f"{stage} {spent:.1f} s" for stage, spent in parts.items()))
@@ -123,6 +140,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, help="another checkout, to time in turn with this")
     parser.add_argument("--keep", type=Path, help="move the runs and their stores here")
     args = parser.parse_args()
+    print(cpu_name())
     floors: dict[str, float] = {}
     for work in args.work:
         with tempfile.TemporaryDirectory() as name:

@@ -1,12 +1,13 @@
 """Chats for the benchmarks: questions with two replies each, of words that are one piece each."""
 
 import json
-import os
 import random
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+from probing.core.ragged import common_length
 
 _WORDS = """the a of and to in it was for on with as at by from house river stone light night old
 new red cold small runs takes finds makes sees quickly never often children windows water city
@@ -14,6 +15,11 @@ book table road field music story paper market garden winter summer morning frie
 WORDS = _WORDS.split()
 OPENING = ["please", "answer", "this", "short", "question", "as", "well", "as", "you", "can"]
 VERDICTS = ("yes", "no")
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}<e>\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
+"""For a tokenizer that has none."""
 _REPLY_WORDS = 8
 
 Chat = dict[str, Any]
@@ -55,8 +61,8 @@ def encodings_of(tokenizer: Any, rows: Sequence[Chat]) -> list[Any]:
 
 def pieces_in_tree(encodings: Sequence[Any]) -> int:
     """With each shared beginning counted once."""
-    texts: Any = sorted(encoding.ids for encoding in encodings)
-    shared = sum(len(os.path.commonprefix(neighbours)) for neighbours in pairwise(texts))
+    texts = sorted(encoding.ids for encoding in encodings)
+    shared = sum(common_length(before, text) for before, text in pairwise(texts))
     return sum(map(len, texts)) - shared
 
 

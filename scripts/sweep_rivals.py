@@ -9,6 +9,7 @@ import json
 import random
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,10 @@ def tokenize(tokenizer: Any, path: Path) -> list[Any]:
         words = [[row[1] for row in sentence] for sentence in read_conllu(path)]
         return tokenizer(words, is_split_into_words=True, truncation=True).encodings
     lines = path.read_text(encoding="utf-8").rstrip("\n").split("\n")
+    if path.suffix == ".jsonl":
+        chats = [json.loads(line)["messages"] for line in lines]
+        texts = tokenizer.apply_chat_template(chats, tokenize=False)
+        return tokenizer(texts, add_special_tokens=False).encodings
     return tokenizer([line.split("\t")[-1] for line in lines], truncation=True).encodings
 
 
@@ -52,15 +57,22 @@ def pad(encodings: list[Any], rows: list[int]) -> dict[str, torch.Tensor]:
 
 
 @torch.inference_mode()
-def floor(model: Any, tokenizer: Any, files: list[Path]) -> dict[str, Any]:
-    """Only the forward passes are timed: not imports, loading, tokenizing or padding."""
+def floor(model: Any, tokenizer: Any, files: list[Path], most: int | None) -> dict[str, Any]:
+    """Only the forward passes are timed: not imports, loading, tokenizing or padding. Beyond the
+    `most` batches, the time is extrapolated from so many, evenly spaced, by their padded size."""
     encodings = [encoding for path in files for encoding in tokenize(tokenizer, path)]
     batches = [pad(encodings, rows) for rows in sorted_batches(encodings)]
+    count = min(most or len(batches), len(batches))
+    timed = [batches[(2 * i + 1) * len(batches) // (2 * count)] for i in range(count)]
+    sizes = [sum(batch["input_ids"].numel() for batch in some) for some in (timed, batches)]
+    share = sizes[0] / sizes[1]
+    model.config.use_cache = False
     model(**batches[0])
     start = time.perf_counter()
-    for batch in batches:
+    for batch in timed:
         model(**batch, output_hidden_states=True)
-    return {"seconds": time.perf_counter() - start, "pieces": sum(map(len, encodings))}
+    seconds = (time.perf_counter() - start) / share
+    return {"seconds": seconds, "share": share, "pieces": sum(map(len, encodings))}
 
 
 @torch.inference_mode()
@@ -157,8 +169,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=[*jobs, "lmprobe"])
     parser.add_argument("model")
-    parser.add_argument("files", nargs="+", type=Path, help="CoNLL-U or SentEval; training first")
+    parser.add_argument(
+        "files", nargs="+", type=Path, help="CoNLL-U, SentEval or chats; training first"
+    )
+    parser.add_argument("--batches", type=int, help="extrapolate the floor from so many")
     args = parser.parse_args()
+    jobs["floor"] = partial(floor, most=args.batches)
     if args.job == "lmprobe":
         print(json.dumps(lmprobe(args.model, args.files)))
         return
