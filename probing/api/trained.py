@@ -18,7 +18,7 @@ from probing.core.edit import AffineEdit
 from probing.core.scoring import positive_class
 from probing.core.site import LEXICAL, Site, whole_sites
 from probing.data.corpus import GivenCorpus
-from probing.data.formats.chats import as_chat
+from probing.data.formats.chats import MESSAGES, as_chat
 from probing.data.notices import log_notices
 from probing.data.opening import open_corpus
 from probing.devices.modes import own_modes
@@ -122,8 +122,9 @@ class TrainedProbe:
         """Apply the probe to new text.
 
         Args:
-            sentences: For a sentence task, strings, pairs of strings, or chats. For an edge or a
-                structural task, lists of words, or strings of words and spaces.
+            sentences: For a sentence task, strings, pairs of strings, or chats. A chat may be a row
+                with `messages`, and `tools` or `chat_template_kwargs`. For an edge or a structural
+                task, lists of words, or strings of words and spaces.
             spans: For an edge task, a list of targets for each sentence. A target is
                 `(start, end)` in words, half-open, or a pair of those. Under `pool_over = span`, a
                 range of characters for each text.
@@ -329,8 +330,11 @@ class TrainedProbe:
         if isinstance(sentences, str | Mapping) or not len(sentences):
             raise UserError("`sentences` must be a list of one or more sentences")
         sentences = list(sentences)
-        if isinstance(sentences[0], Mapping):
-            raise UserError("`sentences` is one chat; give a list of chats, as [chat]")
+        if isinstance(sentences[0], Mapping) and MESSAGES not in sentences[0]:
+            raise UserError(
+                "`sentences` is one chat, or rows without `messages`; give a list of chats, as "
+                "[chat]"
+            )
         config = self._config
         schema = self._saved.schema
         kind = KINDS[config.kind].task_class
@@ -339,7 +343,7 @@ class TrainedProbe:
         # Records need a label, which takes no part in the logits.
         records = kind.make_records(sentences, spans, (self.labels or ["0"])[0])
         records = [
-            as_chat(each, each.messages, {}, config.data) if getattr(each, "messages", 0) else each
+            as_chat(each, each.messages, config.data) if getattr(each, "messages", 0) else each
             for each in records
         ]
         head: Any = config.head.model_copy(update={"exclude_labels": ()})

@@ -27,6 +27,17 @@ def layouts(messages: Sequence[Message]) -> Iterator[list[Message]]:
                 yield changed
 
 
+def quotes_arguments(messages: Sequence[Message], text: str) -> bool:
+    """Whether their rendering has a call's JSON as a string of JSON, with escaped quotation marks.
+    A template that expects an object writes it so."""
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    return any(
+        isinstance(_other_form(arguments), dict)
+        and json.dumps(arguments, ensure_ascii=False) in text
+        for arguments in (call["function"]["arguments"] for call in calls)
+    )
+
+
 def _content_as_text(message: Message) -> Message:
     return message | {"content": content_text(message)}
 

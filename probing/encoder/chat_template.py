@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from probing.core.ragged import common_length
 from probing.data.messages import Message
-from probing.encoder.chat_layouts import layouts
+from probing.encoder.chat_layouts import layouts, quotes_arguments
 from probing.encoder.chat_marks import Found, Marks, Passage, Range
 from probing.errors import UserError
 
@@ -74,11 +74,18 @@ class ChatTemplate:
                     f"`template_args`, or set template_args {{ {name} = null }} to go without"
                 )
         failures = []
+        quoted_twice = []
         for layout in layouts(messages):
             try:
-                return self._whole(layout, args, place)
+                rendered = self._whole(layout, args, place)
             except _Unfit as failure:
                 failures.append(failure)
+                continue
+            if not quotes_arguments(layout, rendered.text):
+                return rendered
+            quoted_twice.append(rendered)
+        if quoted_twice:  # The template takes no object, so it means to write them so.
+            return quoted_twice[0]
         nearest = min(failures, key=lambda failure: failure.omitted)
         raise UserError(f"{place}: the model's chat template {nearest}") from nearest.__cause__
 

@@ -131,6 +131,11 @@ class SentenceTask(TextTask):
                 case [Mapping(), *_]:
                     chat = chat_in(list(sentence), place := f"sentences[{i}]")
                     records.append(SentenceRecord(chat_text(chat), label, place, messages=chat))
+                case {"messages": messages}:  # a table's row, which may have `tools` too
+                    chat = chat_in(messages, place := f"sentences[{i}]")
+                    row = dict(sentence)
+                    record = SentenceRecord(chat_text(chat), label, place, None, row, messages=chat)
+                    records.append(record)
                 case _:
                     raise UserError(f"sentences[{i}] is not a string, a pair of strings or a chat")
         return records if spans is None else _with_spans(records, spans)

@@ -207,3 +207,27 @@ def test_a_pairs_prompt_takes_roles_tools_and_variables(encoder, tmp_path):
     encoder.tokenizer.chat_template = AGENT
     (ids,) = after_chat(Markup(encoder.tokenizer, encoder.pieces), record.prompt, ["a"], record)
     assert encoder.tokenizer.decode(ids) == "[saw]Ramble.<s>user|Go<e>\n<s>assistant|a"
+
+
+def test_arguments_in_json_are_not_quoted_again(shown):
+    messages = [reply(tool_calls=calls('{"at": "x"}'))]
+    start = "{% set f = messages[0].tool_calls[0].function %}<s>{{ f.name }} "
+    assert shown(messages, start + "{{ f.arguments | tojson }}")[0] == '<s>dig {"at": "x"}'
+    only_of_texts = start + "{{ (f.arguments + '') | tojson }}"
+    assert shown(messages, only_of_texts)[0] == r'<s>dig "{\"at\": \"x\"}"'
+
+
+def test_a_saved_probe_reads_a_rows_tools(linear, tmp_path):
+    decoders.save("llama", folder := tmp_path / "agent")
+    (folder / "chat_template.jinja").write_text(AGENT, encoding="utf-8")
+    rows = [
+        {"messages": [ASKS], "tools": [{"name": f"{i % 2}{i}"}], "label": i % 2} for i in range(12)
+    ]
+    block = {"kind": "sentence", "train": rows, "val_fraction": 0.3}
+    probe = probing.run(**linear | {"model": folder}, tasks={"tools": block}, layers=[1]).probe()
+    row = rows[3] | {"chat_template_kwargs": {"terse": False}}
+    ids = decoders.tokenizer()("[13]Ramble.<s>user|Go<e>\n<s>assistant|").input_ids
+    vector = decoders.states(decoders.model(), ids)[1, -1]
+    assert probe.score([row])[0] == pytest.approx(probe.weight @ vector + probe.bias, rel=1e-3)
+    with pytest.raises(probing.UserError, match="is one chat"):
+        probe.score([ASKS])

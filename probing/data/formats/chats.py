@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from probing.data.formats.chat_cells import joined_chat
 from probing.data.formats.datafile import DataFile
-from probing.data.formats.nested_cells import holds_chat, looks_like_chat, mentions_role, unpacked
-from probing.data.messages import Message, chat_in, chat_text, check_nesting, with_roles
+from probing.data.formats.nested_cells import (
+    holds_chat,
+    looks_like_chat,
+    mentions_role,
+    nested_value,
+)
+from probing.data.messages import Message, chat_text, check_nesting, with_roles
 from probing.data.records import SentenceRecord
 from probing.data.settings import DataSettings
 from probing.data.textfile import shown
+from probing.errors import UserError
 
 MESSAGES = "messages"
 TWO_HALVES = ("prompt", "completion")
@@ -21,17 +28,14 @@ def with_chat(
     record: SentenceRecord, cells: Sequence[tuple[str, Any]], file: DataFile, line: int
 ) -> SentenceRecord:
     """`cells` are those of the chat's columns, each with its name."""
-    messages = [each for name, cell in cells for each in listed_chat(name, cell, file, line)]
-    return as_chat(record, messages, template_args(record, file, line), file.settings)
+    return as_chat(record, joined_chat(cells, file, line), file.settings)
 
 
 def as_chat(
-    record: SentenceRecord,
-    messages: Sequence[Message],
-    args: dict[str, Any],
-    settings: DataSettings,
+    record: SentenceRecord, messages: Sequence[Message], settings: DataSettings
 ) -> SentenceRecord:
-    """`args` are the row's own variables for the template. The task's come before them."""
+    """The task's variables for the template come before the row's own."""
+    args = template_args(record, settings)
     chat = with_roles(messages, settings.roles, record.place)
     heeded = {name: value for name, value in args.items() if name not in settings.chat_variables}
     variables = heeded | settings.chat_variables
@@ -63,35 +67,23 @@ def refuse_idle_keys(record: SentenceRecord, file: DataFile, line: int) -> None:
             raise file.error(line, f"`{key}` is for chats, and this row has none; remove the key")
 
 
-def listed_chat(column: str, cell: Any, file: DataFile, line: int) -> tuple[Message, ...]:
-    wanted = "a list of {role, content}"
-    return chat_in(_value(column, cell, wanted, file, line), file.place(line))
-
-
-def template_args(record: SentenceRecord, file: DataFile, line: int) -> dict[str, Any]:
+def template_args(record: SentenceRecord, settings: DataSettings) -> dict[str, Any]:
     """The row's own."""
     row = record.original or {}
+    place = record.place
     args: dict[str, Any] = {}
     if row.get(_KWARGS):
-        given = _value(_KWARGS, row[_KWARGS], "an object", file, line) or {}
+        given = nested_value(_KWARGS, row[_KWARGS], "an object", settings, place) or {}
         if not isinstance(given, Mapping):
-            raise file.error(line, f"{_KWARGS} is {shown(given)}; give an object")
+            raise UserError(f"{place}: {_KWARGS} is {shown(given)}; give an object")
         args |= {str(name): value for name, value in given.items() if value is not None}
-    if row.get(_TOOLS) and _TOOLS not in file.settings.chat_variables:
-        tools = _value(_TOOLS, row[_TOOLS], "a list of JSON schemas", file, line) or []
+    if row.get(_TOOLS) and _TOOLS not in settings.chat_variables:
+        tools = nested_value(_TOOLS, row[_TOOLS], "a list of JSON schemas", settings, place) or []
         if not isinstance(tools, list) or not all(isinstance(each, Mapping) for each in tools):
-            raise file.error(
-                line,
-                f"{_TOOLS} is {shown(tools)}; give a list of JSON schemas, or set "
-                "template_args { tools = [] } to go without",
+            raise UserError(
+                f"{place}: {_TOOLS} is {shown(tools)}; give a list of JSON schemas, or set "
+                "template_args { tools = [] } to go without"
             )
         args |= {_TOOLS: tools} if tools else {}
-    check_nesting(args, record.place)
+    check_nesting(args, place)
     return args
-
-
-def _value(column: str, cell: Any, wanted: str, file: DataFile, line: int) -> Any:
-    try:
-        return unpacked(cell, drops_nulls=file.settings.format == "parquet")
-    except ValueError:
-        raise file.error(line, f"{column} is {shown(cell)}; give {wanted} in JSON") from None

@@ -6,10 +6,11 @@ from typing import Any
 
 from probing.core.copies import folded
 from probing.data.fields import spelt
-from probing.data.formats.chats import TWO_HALVES, is_chat, refuse_idle_keys, with_chat
-from probing.data.formats.columns import chosen_column, plain, position_of
+from probing.data.formats.chat_cells import ROLE_OF_COLUMN
+from probing.data.formats.chats import is_chat, refuse_idle_keys, with_chat
+from probing.data.formats.columns import chosen_column, position_of
 from probing.data.formats.datafile import DataFile
-from probing.data.formats.nested_cells import holds_chat
+from probing.data.formats.nested_cells import holds_message, holds_talk
 from probing.data.records import SentenceRecord
 from probing.data.textfile import shown
 from probing.notice_table import Notice
@@ -24,23 +25,25 @@ def texts_by_column(
     """A record for each text of each row. A blank cell gives none, and is counted."""
     positions = _positions(names, file, first_line)
     second = chosen_column("pair_column", names, file, first_line)
+    read = {second, *(i for columns in positions.values() for i in columns)}
     for number, (line, cells, fields) in enumerate(rows):
         group = None if file.settings.group_column else _name_of_row(cells)
         pair = None if second is None else _text(cells[second], names[second], file, line)
+        others = [each for i, each in enumerate(zip(names, cells, strict=False)) if i not in read]
         for label, columns in positions.items():
             name = names[columns[-1]]
             cell = cells[columns[-1]]
             if _is_blank(cell):
                 file.remark(line, Notice.BLANK_CELLS())
                 continue
-            has_chat = len(columns) > 1 or is_chat(name, cell, file, line)
+            has_chat = len(columns) > 1 or holds_message(cell) or is_chat(name, cell, file, line)
             text = "" if has_chat else _text(cell, name, file, line)
             record = SentenceRecord(
                 text, label, file.place(line), pair, fields, group=group, number=number
             )
             if has_chat:
                 record = with_chat(record, [(names[i], cells[i]) for i in columns], file, line)
-                _refuse_unread_prompt(record, name, file, line)
+            _refuse_unread_prompt(record, name, others, file, line)
             refuse_idle_keys(record, file, line)
             yield record.with_label_field()
 
@@ -74,14 +77,24 @@ def _text(cell: Any, column: str, file: DataFile, line: int) -> str:
     return cell.strip() if file.settings.trims_texts else cell
 
 
-def _refuse_unread_prompt(record: SentenceRecord, column: str, file: DataFile, line: int) -> None:
-    """Tables of preferences keep the turns that their replies share in a column of their own."""
+def _refuse_unread_prompt(
+    record: SentenceRecord,
+    column: str,
+    others: Iterable[tuple[str, Any]],
+    file: DataFile,
+    line: int,
+) -> None:
+    """Tables of preferences keep the turns that their replies share in a column of their own.
+    `others` are the row's cells that no class reads, each with its column's name."""
     given = file.settings.text_column
-    assert isinstance(given, dict) and record.messages and record.label
-    if isinstance(given[record.label], list) or record.messages[0]["role"] != "assistant":
+    assert isinstance(given, dict) and record.label
+    if isinstance(given[record.label], list):
         return
-    for name, cell in (record.original or {}).items():
-        if plain(name) == TWO_HALVES[0] and holds_chat(cell):
+    if record.messages and record.messages[0]["role"] != "assistant":
+        return
+    for name, cell in others:
+        asks = ROLE_OF_COLUMN.get(name.casefold()) == "user" and not _is_blank(cell)
+        if holds_talk(cell) or (asks and record.messages):
             raise file.error(
                 line,
                 f"the chats begin in {name!r}, which would be left unread; in `text_column`, set "

@@ -170,6 +170,8 @@ def chosen_column(key: str, names: Sequence[str], file: DataFile, line: int) -> 
         return None
     if isinstance(value, dict):
         value = file.settings.text_columns
+    if key == "messages_column" and isinstance(value, list):
+        value = value[-1]  # The first may be a system message, which a row can lack.
     value = value[0] if isinstance(value, list) else value  # the others are read by their names
     if key == "label_column" and file.split == "test":
         return _found(value, key, names, file, line)

@@ -6,6 +6,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from probing.data.settings import DataSettings
+from probing.data.textfile import shown
+from probing.errors import UserError
+
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _ROLE = re.compile(r"""["'](role|from)["']\s*:""")
 _WORDS = re.compile(r"""["'](content|value|tool_calls)["']\s*:""")
@@ -29,8 +33,26 @@ def holds_chat(cell: Any) -> bool:
     return isinstance(first, dict) and ("role" in first or {"from", "value"} <= first.keys())
 
 
+def holds_message(cell: Any) -> bool:
+    """One message, with no list around it."""
+    return holds_chat(f"[{cell}]")
+
+
+def holds_talk(cell: Any) -> bool:
+    """A chat or one message, with words as well as a role: enough for a column that isn't read."""
+    return holds_chat(str(cell)) or holds_message(cell)
+
+
 def mentions_role(cell: Any) -> bool:
     return bool(_ROLE.search(str(cell)))
+
+
+def nested_value(column: str, cell: Any, wanted: str, settings: DataSettings, place: str) -> Any:
+    """`wanted` says what the cell should hold, in case it can't be unpacked."""
+    try:
+        return unpacked(cell, drops_nulls=settings.format == "parquet")
+    except ValueError:
+        raise UserError(f"{place}: {column} is {shown(cell)}; give {wanted} in JSON") from None
 
 
 def unpacked(cell: Any, *, drops_nulls: bool) -> Any:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from probing.data.formats.chats import listed_chat, template_args
+from probing.data.formats.chat_cells import listed_chat
+from probing.data.formats.chats import template_args
 from probing.data.formats.columns import Columns, chosen_column, plain
 from probing.data.formats.datafile import DataFile
-from probing.data.formats.nested_cells import looks_like_chat
+from probing.data.formats.nested_cells import holds_talk, looks_like_chat
 from probing.data.formats.values import UNSPACED
 from probing.data.messages import with_roles
 from probing.data.records import SentenceRecord
@@ -37,8 +38,7 @@ def prompt_column(
         i
         for i, name in enumerate(names)
         if i not in columns
-        and plain(name) in (*_FOUND, *_POSSIBLE)
-        and any(i < len(row) and _adds_to(row[i], row[columns.text]) for row in rows)
+        and any(i < len(row) and _may_be_prompt(name, row[i], row[columns.text]) for row in rows)
     ]
     if not candidates:
         return None
@@ -49,6 +49,10 @@ def prompt_column(
         f"the sentences may follow {shown([names[i] for i in candidates])}; set `prompt_column` "
         "to the column that they follow, or to none",
     )
+
+
+def _may_be_prompt(column: str, cell: Any, sentence: Any) -> bool:
+    return holds_talk(cell) or (plain(column) in (*_FOUND, *_POSSIBLE) and _adds_to(cell, sentence))
 
 
 def _adds_to(cell: Any, sentence: Any) -> bool:
@@ -70,7 +74,7 @@ def with_prompt(
             raise file.error(
                 line, "the sentences reply to the prompt's last turn; end it with the user's"
             )
-        args = template_args(record, file, line) | file.settings.chat_variables
+        args = template_args(record, file.settings) | file.settings.chat_variables
         return replace(record, prompt=chat, template_args=args)
     if not isinstance(cell, str) or not cell.strip():
         raise file.error(

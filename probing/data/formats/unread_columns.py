@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from probing.data.formats.chats import MESSAGES, TEMPLATE_COLUMNS
 from probing.data.formats.columns import LABEL_NAMES, PAIR_NAMES, Columns, chat_columns, plain
 from probing.data.formats.datafile import DataFile
-from probing.data.formats.nested_cells import holds_chat
+from probing.data.formats.nested_cells import holds_chat, holds_talk, unpacked
 from probing.data.formats.values import UNSPACED, whole_number
+from probing.data.messages import chat_in, words_of
 from probing.data.textfile import shown
+from probing.errors import UserError
 
 _TEXT_NAMES = {name.rstrip("12ab") for pair in PAIR_NAMES for name in pair} | {"context"}
 _BOOKKEEPING = re.compile(r"|index|idx|split|fold|unnamed[0-9]*|(?:gu|uu|doc|user|.)?id[0-9]*")
@@ -53,7 +56,7 @@ def refuse_rivals(
             texts = [name for name, cells in unread.items() if _is_text(name, cells)]
             remedy = "set `pair_column` to read a pair of texts, or `text_column` to read one"
             if has_chats or plain(names[columns.text]) == MESSAGES:
-                remedy = "set `messages_column` to read the chat alone, or `text_column`"
+                remedy = "set `messages_column` to the chat's column, or to several to be joined"
                 texts = _not_in_chats(texts, unread, [row[columns.text] for row in rows])
             refuse(texts, "text", columns.text, remedy)
         elif settings.pair_column is None:  # SNLI's parses look like texts, so names decide
@@ -76,6 +79,8 @@ def _has_text_name(name: str) -> bool:
 
 def _is_text(name: str, cells: Sequence[Any]) -> bool:
     """By its name or its cells. Numbers, times and the names of a few categories are no texts."""
+    if any(map(holds_talk, cells)):
+        return True
     texts = [cell for cell in cells if isinstance(cell, str) and whole_number(cell) is None]
     if _has_text_name(name):
         return bool(texts) or not cells
@@ -98,14 +103,20 @@ def _not_in_chats(
     names: list[str], unread: dict[str, list[Any]], chats: Sequence[Any]
 ) -> list[str]:
     """Tables of chats often repeat a message in a column of its own, and then it is read."""
-    contents = {
-        message.get("content")
-        for chat in chats
-        if isinstance(chat, list)
-        for message in chat
-        if isinstance(message, dict) and isinstance(message.get("content"), str)
-    }
-    return [name for name in names if not contents.issuperset(map(str, unread[name]))]
+    contents = {content for chat in chats for content in _contents(chat)}
+    return [
+        name
+        for name in names
+        if not all(contents.issuperset(_contents(cell) or [str(cell)]) for cell in unread[name])
+    ]
+
+
+def _contents(cell: Any) -> list[str]:
+    """What each message says, if the cell holds a sound chat."""
+    if holds_chat(cell):
+        with suppress(ValueError, UserError):
+            return list(map(words_of, chat_in(unpacked(cell, drops_nulls=False), "")))
+    return []
 
 
 def _rivals_label(name: str, cells: Sequence[Any], label: str) -> bool:
