@@ -133,6 +133,16 @@ class Notice(Enum):
     TIED_PAIRS = "{ties:,} of {pairs:,} pairs are ties, and each counts as a half"
     HALF_PRECISION_SCORES = "the language model's scores are those in {dtype}, as fp32 doesn't fit"
 
+    # Swaps
+    UNTOUCHED_AT_CHANCE = (
+        "on {split}, the untouched model isn't shown to prefer base_label more often than chance, "
+        "so `flipped` is no evidence of an effect on its accuracy"
+    )
+    ONE_BASE_CLASS = (
+        "every base in {split} has one class, so decoding there can't tell a probe from a constant "
+        "answer"
+    )
+
     # Probes that were trained elsewhere
     OTHER_TRAINING = (
         "its probes were trained on other training or validation data than is named here"

@@ -88,6 +88,11 @@ class LanguageModel:
         self._fitting_pieces = np.inf
         """Once memory has run out: the most pieces that are tried at once."""
 
+    @property
+    def pieces(self) -> int:
+        """How many a pass should have."""
+        return int(min(self._pieces, self._fitting_pieces))
+
     def leave(self) -> None:
         self._move(torch.device("cpu"))
         self._is_placed = False
@@ -121,7 +126,7 @@ class LanguageModel:
         if not self._is_placed:
             self._move(self._placement.device)
             self._is_placed = True
-        budget = int(min(self._pieces, self._fitting_pieces))
+        budget = self.pieces
         return Untouched(self._machinery, cloze, questions, way, budget, keeps=keeps, sites=sites)
 
     def answer(

@@ -74,8 +74,8 @@ class CrossSelected(NamedTuple):
     seed: int
     score: SplitScore | None
     """None if the validation rows can't be divided."""
-    sites: list[Site]
-    """Each part's."""
+    sites: list[Any]
+    """Each part's `Site`, or another place that has `fields`."""
     inflation: float
 
 
@@ -88,6 +88,9 @@ class Measurements:
     """Whether rows say `site = residual`, as they do if other points of the blocks are probed."""
     best_site: Site = NOWHERE
     """The best of the plain probes, once that is chosen."""
+    main: Label = Label(PLAIN, NOWHERE, 0)  # noqa: RUF009
+    """Its condition and details are those of the rows that have the task's main metric, one for
+    each site and seed."""
     notices: list[str] = field(default_factory=list)
     """What a reader of these scores should know. Each begins with the task's name."""
     rows: dict[Key, Row] = field(default_factory=dict)
@@ -99,6 +102,9 @@ class Measurements:
     """By the task that the probes are transferred from, if any, and the split."""
     erasers: dict[str, Any] = field(default_factory=dict)
     """By their sites' names, those that the run is to save."""
+
+    def is_main(self, label: Label) -> bool:
+        return (label.condition, label.details) == (self.main.condition, self.main.details)
 
     def add(self, measure: Measure) -> None:
         condition, site, seed, details = measure.label
@@ -157,12 +163,12 @@ class Measurements:
 
     def _record(self, split: str, selected: CrossSelected) -> Row:
         seed, score, sites, inflation = selected
-        best = self.rows[split, Label(PLAIN, self.best_site, self.seeds[0])]
+        best = self.rows[split, self.main._replace(site=self.best_site, seed=self.seeds[0])]
         record: Row = {"seed": seed, "n": best["n"], "places": [site.fields() for site in sites]}
         if score is None:
             return record | {"metrics": dict.fromkeys(best["metrics"])}
         inflation *= self._crossing(split, score)
-        record |= {"metrics": defined(score.metrics), "inflation": inflation}
+        record |= {"n": score.n, "metrics": defined(score.metrics), "inflation": inflation}
         if not has_one_class(best):
             add_interval(record, score.statistics, self.task.metric, self.groups[split])
         return record
@@ -175,7 +181,7 @@ class Measurements:
                 (self.rows[key], terms) for key, terms in self.terms.items() if key[0] == split
             ]
             groups = self.groups[split]
-            add_uncertainty(scored, task.metric, groups, self.best_site)
+            add_uncertainty(scored, task.metric, groups, self.best_site, self.main.condition)
             self.notices += (
                 f"{task.name}: {text}" for text in caveats(scored, task.metric, groups)
             )
@@ -187,7 +193,7 @@ class Measurements:
         if {"val", "test"} <= splits.keys() and splits["val"].digest() == splits["test"].digest():
             choosing.add("test")
         for (split, label), row in self.rows.items():
-            if label.condition == PLAIN and (None, split) in self.cross_selected:
+            if self.is_main(label) and (None, split) in self.cross_selected:
                 row["optimistic"] = True
             elif split in choosing:
                 row.setdefault("optimistic", has_chosen and not is_independent(row))
@@ -197,7 +203,7 @@ class Measurements:
         plain = {
             (split, label.site, label.seed): terms
             for (split, label), terms in self.terms.items()
-            if label.condition == PLAIN
+            if self.is_main(label)
         }
         for (source, split), seeds in self.cross_selected.items():
             for seed, score, _, _ in seeds:

@@ -99,7 +99,8 @@ def _why_unread(
     task: TaskConfig, key: str, phases: PhaseSettings, tasks: Mapping[str, TaskConfig]
 ) -> Unread | None:
     """For a key that the task's kind has."""
-    if not task.trains and key in {*_OF_TRAINING, "seeds", "overlap", "use_classifier"}:
+    of_heads = {*_OF_TRAINING, "seeds", "overlap", "use_classifier"}
+    if not task.trains and key in of_heads - {*KINDS[task.kind].probe_keys}:
         return Unread(f"{task.kind} tasks train nothing")
     if key in type(task.data).model_fields:
         return _of_data(task, key)

@@ -128,7 +128,7 @@ class Splitter:
         """By split, how many of its rows are relatives of scored rows, and so fit or choose
         nothing."""
         everything = self if self.training_texts is None else replace(self, training_texts=None)
-        used = {"train": everything.training}
+        used = {"train": everything.training} if "train" in self.targets else {}
         if "val" in self.targets and not self.folds:
             used["val"] = self.choosing
         return {split: len(self.targets[split]) - len(used[split].rows) for split in used}
@@ -136,6 +136,7 @@ class Splitter:
     def overlaps(self) -> dict[tuple[str, str], int]:
         """By an earlier split and a scored one: how many rows of that have a relative there."""
         splits = ["train", *(split for split in self.held_out if split != "val" or not self.folds)]
+        splits = [split for split in splits if split in self.targets]
         kin = replace(self, drops=True)._kin
         return {
             (earlier, later): int(kin[later].is_related_to([kin[earlier]]).sum())

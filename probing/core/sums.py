@@ -104,5 +104,6 @@ _FORMULAS = {
     **dict.fromkeys(("loss_bits", "conditional_bits"), Formula(_share, 1, top=None, scale="any")),
     "average_precision": Formula(_share, size=1, top=1.0, fewest=(30, "positive")),
     "recall_at_1pct_fpr": Formula(_share, size=1, top=1.0, fewest=(200, "negative")),
+    "log_odds": Formula(_share, size=1, top=None, scale="any"),
     "bleu": Formula(_bleu, size=1, top=100.0),
 }

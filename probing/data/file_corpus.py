@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from probing.data.corpus import Corpus
 from probing.data.fields import Where
-from probing.data.formats import FORMATS, TWO_FILES
+from probing.data.formats import FORMATS, TWO_FILES, regions
 from probing.data.formats.checks import checked
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.json_rows import holds_splits
@@ -51,8 +51,9 @@ class Part(NamedTuple):
 
 
 class FileCorpus(Corpus):
-    def __init__(self, name: str, parts: Mapping[str, Part]) -> None:
+    def __init__(self, name: str, parts: Mapping[str, Part], *, has_regions: bool = False) -> None:
         self.name = name
+        self._has_regions = has_regions
         self._parts = parts
         self._files = PinnedFiles()
         self._digests: dict[str, str] = {}
@@ -123,7 +124,7 @@ class FileCorpus(Corpus):
 
     def unstripped(self) -> "FileCorpus":
         parts = {split: part.unstripped() for split, part in self._parts.items()}
-        return FileCorpus(self.name, parts)
+        return FileCorpus(self.name, parts, has_regions=self._has_regions)
 
     def _table(self, path: Path, split: str, source: Part) -> str | None:
         return table_name(path, self.name, split, source.settings, source.label)
@@ -204,7 +205,7 @@ class FileCorpus(Corpus):
                 table = self._table(path, split, source)
                 file = DataFile(path, source.settings, split, remarks, partner, table, source.label)
                 files.append(file)
-        return checked(_read_file, files)
+        return checked(regions.read if self._has_regions else _read_file, files)
 
     def _where(self, split: str) -> Where | None:
         listed = self._parts[split].settings.where

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from probing.data.formats import FORMATS, LAYOUT_KEYS, PAIR_KEYS
+from probing.data.formats.columns import SWAP_NAMES
 from probing.data.locate import SPLITS
 from probing.data.record_kinds import RecordKind
 from probing.data.settings import FILE_KEYS, DataSettings
@@ -13,6 +14,7 @@ _OF_A_PROMPT = ("roles", "template_args")
 _ONLY_FOR_PAIRS = (*PAIR_KEYS, "good_line")
 _OF_A_TABLE = ("header", "delimiter", "quoting", "sheet", "label_case")
 _READ_FOR_PAIRS = (*_ONLY_FOR_PAIRS, *_OF_A_PROMPT, *_OF_A_TABLE)
+_READ_FOR_SWAPS = ("delimiter", "quoting", "sheet", "label_case")
 _NOT_TEXT = ("parquet", "xlsx", "shards")
 _OF_LABEL_CELLS = ("label_column", "label_separator", "decimal_mark", "skip_unlabelled")
 
@@ -32,6 +34,11 @@ def refuse_for_kind(task: str, keys: Collection[str], record_kind: RecordKind) -
                 f"{task}: a pairs task doesn't read `{key}`; remove it. Its columns are "
                 "`good_column`, `bad_column` and, to score only what follows a text, "
                 "`prompt_column`"
+            )
+        if record_kind.has_regions and key in LAYOUT_KEYS and key not in _READ_FOR_SWAPS:
+            raise UserError(
+                f"{task}: a swap task doesn't read `{key}`; remove it. A header names its columns: "
+                f"{', '.join(SWAP_NAMES)}"
             )
 
 

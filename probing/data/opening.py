@@ -84,7 +84,7 @@ def open_corpus(
         )
     formats = {each.settings.format or "" for part in parts.values() for each in part.sources}
     refuse_for_formats(name, keys, settings, formats)
-    corpus = FileCorpus(name, parts)
+    corpus = FileCorpus(name, parts, has_regions=record_kind.has_regions)
     if "val_fraction" in keys and not corpus.holds_out:
         raise UserError(
             f"{name}: `val_fraction` holds out a share of `train` where there is neither `val` nor "

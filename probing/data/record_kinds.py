@@ -18,6 +18,8 @@ class RecordKind:
     """Whether those labels are on spans of words. Such records have an edge JSON form."""
     has_good_and_bad: bool = False
     """Whether a record is two sentences, of which the model should prefer one."""
+    has_regions: bool = False
+    """Whether a record is two texts in regions, between which vectors are swapped."""
     has_several_outputs: bool = False
     """Whether `label_column` may list several columns."""
     has_whole_texts: bool = False
@@ -49,6 +51,7 @@ RECORD_KINDS = {
     ),
     "tree": RecordKind(annotation=TREE, default_format="conllu"),
     "pairs": RecordKind(has_good_and_bad=True, format_by_suffix=_TABLES),
+    "swap": RecordKind(has_regions=True, format_by_suffix=_TABLES),
     "vectors": RecordKind(are_arrays=True),
     "mlm": RecordKind(
         is_predicted_by_line=False,

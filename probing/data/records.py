@@ -84,6 +84,21 @@ class EdgeRecord:
         return {**record, "info": self.info} if self.info else record
 
 
+class RegionText(NamedTuple):
+    """One of a swap's two texts."""
+
+    regions: tuple[str, ...]
+    """Each with any space that parts it from the one before."""
+    label: str
+    """The word that should follow, likewise."""
+    type: str
+    """Its class."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.regions)
+
+
 @dataclass(frozen=True, slots=True)
 class SentenceRecord:
     text: str
@@ -111,6 +126,8 @@ class SentenceRecord:
     """Its place among its file's records, from 0."""
     template_args: dict[str, Any] | None = None
     """The chat template's variables, such as `tools`, for its chat or its prompt."""
+    swap: tuple[RegionText, RegionText] | None = None
+    """The base and the source, which are then its `text` and its `pair`."""
 
     @property
     def labels(self) -> tuple[str, ...]:

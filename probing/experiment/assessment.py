@@ -24,7 +24,8 @@ if TYPE_CHECKING:  # Probes on given vectors need no transformers.
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Assessment(ABC):
-    """There is one for frozen probes, one for heads that run the encoder, and one for pairs."""
+    """There is one for frozen probes, one for heads that run the encoder, and one for each kind
+    that trains nothing."""
 
     task: ScoredTask[Any]
     config: TaskConfig
@@ -36,6 +37,8 @@ class Assessment(ABC):
     placement: Placement
     model: "Activations | None"
     """The encoder that its probes read, or start from. None if the user gave the vectors."""
+    written: Sequence[str] = ()
+    """The splits whose predictions are written, if its `work` depends on that."""
 
     @property
     def name(self) -> str:

@@ -17,9 +17,11 @@ from probing.data.notices import log_notices
 from probing.encoder.settings import GIVEN_VECTORS
 from probing.errors import UserError
 from probing.experiment.assessment import Assessment
+from probing.experiment.kinds import KINDS
 from probing.experiment.planning import Planner
 from probing.experiment.scheduler import with_needs
 from probing.experiment.signatures import sign
+from probing.experiment.splitting import overlap_notices
 from probing.notice_table import Notice
 from probing.probes.saved import SavedProbe
 from probing.results.steps import step_of
@@ -52,7 +54,8 @@ def evaluate(
     notices = [*_unused_settings(assessment, planner), *_notices_of_work(assessment, outcomes)]
     earlier_notices = task.notices
     seeds = assessment.seeds
-    names_points = config.tasks[origin.owner].view.sites != (RESIDUAL,) and origin.is_target
+    has_sites = origin.is_target or not assessment.config.trains
+    names_points = config.tasks[origin.owner].view.sites != (RESIDUAL,) and has_sites
     measurements = Measurements(task, seeds, outcomes, names_points)
     with progress.bar(f"Evaluating {name}", 1) as advance:
         assessment.measure(measurements)
@@ -145,18 +148,7 @@ def _splits(task: Any, planner: Planner) -> dict[str, dict[str, Any]]:
 def _overlap_notices(name: str, planner: Planner) -> Iterator[str]:
     if not (planner.tasks[name].targets and planner.has_own_probes(name)):
         return
-    splitter = planner.splitters[name]
-    if splitter.drops:
-        for split, count in splitter.left_out.items():
-            if count:
-                total = len(splitter.targets[split])
-                yield f"{name}: {Notice.LEFT_OUT(count=count, total=total, split=split)}"
-        return
-    for (earlier, later), count in splitter.overlaps().items():
-        if count:
-            total = len(splitter.targets[later])
-            notice = Notice.OVERLAP_KEPT(count=count, total=total, later=later, earlier=earlier)
-            yield f"{name}: {notice}"
+    yield from (f"{name}: {notice}" for notice in overlap_notices(planner.splitters[name]))
 
 
 def _notices_of_samples(name: str, planner: Planner) -> Iterator[str]:
@@ -190,7 +182,8 @@ def _unused_settings(assessment: Assessment, planner: Planner) -> Iterator[str]:
     if not planner.origins[name].is_target:
         unused |= {"layers": view.layers, "sites": view.sites != (RESIDUAL,)}
         unused |= {key: getattr(sweep, key) for key in ("seeds", "lr_grid", "l2_grid")}
-    if keys := [key for key, value in unused.items() if value]:
+    read = KINDS[assessment.config.kind].probe_keys
+    if keys := [key for key, value in unused.items() if value and key not in read]:
         yield f"{name}: {Notice.NOT_TRAINED_ON_IT(keys=', '.join(keys))}"
     yield from check_same_training(assessment, planner)
 

@@ -8,6 +8,7 @@ from probing.analyses import settings_groups
 from probing.data.settings import RowSettings
 from probing.encoder.settings import ViewSettings
 from probing.errors import UserError
+from probing.interventions.swaps.settings import SwapSettings
 from probing.probes.settings import (
     EdgeSettings,
     LabellingSettings,
@@ -20,12 +21,14 @@ from probing.probes.settings import (
 from probing.shaping.mlm.settings import MlmSettings
 from probing.shaping.qa.settings import QaSettings
 from probing.shaping.translation.settings import TranslationSettings
-from probing.training.settings import KindSettings
+from probing.training.settings import KindSettings, TrainingSettings
 
 if TYPE_CHECKING:
     from probing.training.task import Task
 
-Records = Literal["edge", "sentence", "mlm", "qa", "translation", "tree", "pairs", "vectors"]
+Records = Literal[
+    "edge", "sentence", "mlm", "qa", "translation", "tree", "pairs", "swap", "vectors"
+]
 _OF_PROBES = {*ViewSettings.model_fields, "analyses", *SolverSettings.model_fields}
 
 
@@ -40,7 +43,11 @@ class Kind:
     """Whether its head is part of a transformers model, and so is trained and saved with the
     encoder, and may come with a checkpoint. If not, its head is a probe on the layers."""
     trains: bool = True
-    """False if it only scores the model as it is."""
+    """False if it has no head to train, and only runs the model as it is."""
+    assessment: str | None = None
+    """If it doesn't train: where its `Assessment` lives."""
+    probe_keys: tuple[str, ...] = ()
+    """If it doesn't train, yet fits something at each site: the keys of probes that it reads."""
     needs_model: bool = True
     """False if its data are vectors already."""
     has_rows: bool = False
@@ -77,7 +84,9 @@ class Kind:
         if self.head_in_model:
             ignored |= _OF_PROBES
             ignored.update(key for group in settings_groups() for key in group.model_fields)
-        return ignored
+        if self.probe_keys:
+            ignored |= TrainingSettings.model_fields.keys()
+        return ignored - {*self.probe_keys}
 
     @property
     def task_class(self) -> Any:
@@ -108,6 +117,17 @@ KINDS = {
         "pairs",
         head_in_model=True,
         trains=False,
+        assessment="probing.experiment.preferences:Preferences",
+        row_keys=("where", "group_column", "strip", "label_case"),
+    ),
+    "swap": Kind(
+        "probing.interventions.swaps.task:SwapTask",
+        SwapSettings,
+        "swap",
+        head_in_model=True,
+        trains=False,
+        assessment="probing.experiment.swap_sweep:SwapSweep",
+        probe_keys=("layers", "sites", "standardize", "l2", "seeds", "overlap"),
         row_keys=("where", "group_column", "strip", "label_case"),
     ),
     "mlm": Kind("probing.shaping.mlm.task:MlmTask", MlmSettings, "mlm", head_in_model=True),

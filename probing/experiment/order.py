@@ -212,7 +212,8 @@ def _to_train(assessment: Assessment, *, is_scored: bool, deletes: bool) -> list
 def _chosen_elsewhere(assessment: Assessment, planner: Planner, outcomes: Outcomes) -> Site | None:
     """The best site, unless the task's own validation set is to choose it. Nothing may be chosen on
     a test set, nor on the data of a task that borrows."""
-    if assessment.owner == assessment.name and "val" in assessment.task.splits:
+    is_own = assessment.owner == assessment.name and "val" in assessment.task.splits
+    if is_own or not assessment.config.trains:
         return None
     origin = planner.origins[assessment.name]
     if origin.files is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -21,6 +22,7 @@ from probing.experiment.assessment import Assessment
 from probing.experiment.claim import recorded_tasks
 from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.frozen_probes import FrozenProbes, LoadedProbe
+from probing.experiment.kinds import KINDS
 from probing.experiment.saved_weights import ProbeOrigin, starting_point
 from probing.experiment.splitting import Splitters
 from probing.files.hashing import digest
@@ -131,10 +133,8 @@ class Planner:
             "placement": self.placement,
             "model": self._model(name),
         }
-        if not config.trains:
-            from probing.experiment.preferences import Preferences  # which imports transformers
-
-            return Preferences(**common)
+        if own_class := KINDS[config.kind].assessment:  # by name, as it imports transformers
+            return resolve_name(own_class)(**common, written=self.config.phases.write_preds)
         self._check_columns(name)
         recipe = self._recipe(name)
         readings = self._readings(name)

@@ -27,6 +27,8 @@ def preflight(
         name for name in config.pretrained_tasks if not config.tasks[name].needs_model
     ]:
         raise UserError(f"{modelless[0]} has vectors and no encoder; remove it from pretrain_tasks")
+    if untrained := [name for name in config.pretrained_tasks if not config.tasks[name].trains]:
+        raise UserError(f"{untrained[0]} trains no encoder; move it to target_tasks")
     corpora = dict(given or {})
     for name in dict.fromkeys(
         [*config.pretrained_tasks, *phases.target_tasks, *config.behaviour_tasks]

@@ -1,6 +1,6 @@
 """Each task's `Splitter`, which must know of the other tasks that its probes will score."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from probing.data.array_corpus import ArrayCorpus
 from probing.data.fields import values_of
 from probing.errors import UserError
 from probing.experiment.config import ExperimentConfig
+from probing.notice_table import Notice
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,19 @@ def scored_rows(tasks: Mapping[str, Any], names: Sequence[str]) -> dict[str, Kin
         for name in sorted(names)
         for split in tasks[name].scored_splits
     }
+
+
+def overlap_notices(splitter: Splitter) -> Iterator[str]:
+    """What it left out; or, if it keeps everything, what the splits share."""
+    if splitter.drops:
+        for split, count in splitter.left_out.items():
+            if count:
+                yield Notice.LEFT_OUT(count=count, total=len(splitter.targets[split]), split=split)
+        return
+    for (earlier, later), count in splitter.overlaps().items():
+        if count:
+            total = len(splitter.targets[later])
+            yield Notice.OVERLAP_KEPT(count=count, total=total, later=later, earlier=earlier)
 
 
 def require_groups(task: Any, column: str | None, other: str) -> None:

@@ -181,3 +181,40 @@ class HeatMap(Chart):
             return f"{cell.value:.3f}"
         is_small = abs(cell.value) < 1
         return f"{cell.value:.2f}".replace("0.", ".") if is_small else f"{cell.value:.3g}"
+
+
+@dataclass(frozen=True)
+class ColourScale:
+    """A colour above a neutral value, and red below it."""
+
+    label: str
+    low: float
+    neutral: float
+    high: float
+    neutral_name: str
+    """Such as chance."""
+    colour: str
+
+    def shade(self, value: float) -> float:
+        """From 0 to 1, with the neutral value at a half."""
+        reach = max(self.high - self.neutral, self.neutral - self.low)
+        return 0.5 + (value - self.neutral) / reach / 2
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    scale: ColourScale
+    cells: dict[tuple[int, int], SeedMean]
+    """By row and column."""
+    framed: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Maps(Chart):
+    """Heat maps with the same rows and columns, side by side."""
+
+    columns: list[str]
+    rows: list[str]
+    rows_are: str
+    panels: list[Panel]

@@ -1,13 +1,21 @@
 """Everything that a report shows, in order. Charts and tables with nothing in them are left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from probing.report import figures, setup_tables, tables
 from probing.report.charts import Chart
 from probing.report.erasure_charts import erasure_charts, erasure_table, has_groups
 from probing.report.probe_figures import probe_charts
 from probing.report.runs import TaskScores, group_by_task
+from probing.report.swap_maps import swap_charts
+from probing.report.swap_summary import (
+    best_table,
+    breakdowns_table,
+    cells_table,
+    has_swaps,
+    verdicts,
+)
 from probing.report.table import Table
 from probing.report.transfer_matrix import transfer_charts, transfer_table
 from probing.results.file import Results
@@ -35,7 +43,8 @@ def content_of(runs: Sequence[Results]) -> Content:
     runs = [without_folders(run) for run in runs]
     tasks = group_by_task(runs)
     top = tables.summary(tasks), tables.differences(tasks), transfer_table(tasks)
-    charts = [chart for chart in (figures.heat_map(tasks), *transfer_charts(tasks)) if chart]
+    probed = [task for task in tasks if not has_swaps(task.runs[0])]
+    charts = [chart for chart in (figures.heat_map(probed), *transfer_charts(tasks)) if chart]
     sections = list(map(_section, tasks))
     return Content(
         _filled(*top, setup_tables.run_settings(runs)), charts, _notices(tasks), sections
@@ -59,6 +68,13 @@ def _notices(tasks: list[TaskScores]) -> list[str]:
 
 
 def _section(task: TaskScores) -> Section:
+    setup = setup_tables.data(task), setup_tables.signatures(task), setup_tables.task_settings(task)
+    if has_swaps(task.runs[0]):
+        best = best_table(task)
+        said = [f"{task.name_in(run)}: {' '.join(verdicts(run))}" for run in task.runs]
+        best = replace(best, note=" ".join([*said, best.note]))
+        swaps = _filled(best, breakdowns_table(task), cells_table(task))
+        return Section(task, swap_charts(task), swaps, _filled(*setup))
     scores = _filled(
         tables.layers(task),
         tables.layer_differences(task),
@@ -72,7 +88,6 @@ def _section(task: TaskScores) -> Section:
         tables.labels(task),
         tables.confusions(task),
     )
-    setup = setup_tables.data(task), setup_tables.signatures(task), setup_tables.task_settings(task)
     charts = [*erasure_charts(task), *figures.task_charts(task), *probe_charts(task)]
     return Section(task, charts, scores, _filled(*setup))
 

@@ -17,7 +17,16 @@ from matplotlib.transforms import Bbox, offset_copy
 
 from probing.files.ownership import writing
 from probing.report import plots
-from probing.report.charts import Chart, HeatMap, LineChart, PointChart, Restyle, Style, TreeChart
+from probing.report.charts import (
+    Chart,
+    HeatMap,
+    LineChart,
+    Maps,
+    PointChart,
+    Restyle,
+    Style,
+    TreeChart,
+)
 from probing.report.runs import BASELINES
 from probing.report.text import printable
 from probing.report.theme import dot_look, font_size, label, line_look, themed, wrapped
@@ -59,7 +68,7 @@ def save(
 def _single_figure(chart: Chart) -> Figure:
     if isinstance(chart, LineChart):
         chart = _with_baselines_in_view(chart)
-    is_wide = isinstance(chart, TreeChart) or (
+    is_wide = isinstance(chart, TreeChart | Maps) or (
         isinstance(chart, HeatMap) and len(chart.columns) > 5
     )
     figure = plots.new_figure(_COLUMN, _COLUMN)

@@ -15,6 +15,7 @@ from probing.report.content import content_of
 from probing.report.probe_figures import tree_charts
 from probing.report.runs import group_by_task, run_names
 from probing.report.setup_tables import model_of
+from probing.report.swap_summary import best_table, has_swaps
 from probing.report.text import printable, shortened, stretches
 from probing.results import quotations
 from probing.results.file import Results
@@ -50,9 +51,9 @@ def notebook_view(results: Results) -> str:
     grid = vars(macros.module)["grid"]
     parts = [grid(tables.summary(tasks))] if tasks else []
     folded = Markup("<details{}><summary>{}</summary>{}</details>")
-    parts += (
-        folded.format(" open" * (len(tasks) == 1), t.name, grid(tables.layers(t))) for t in tasks
-    )
+    for task in tasks:
+        table = best_table(task) if has_swaps(task.runs[0]) else tables.layers(task)
+        parts.append(folded.format(" open" * (len(tasks) == 1), task.name, grid(table)))
     if results.folder is not None:
         parts.append(Markup("<p>Saved in {}</p>").format(results.folder))
     return "".join(parts)

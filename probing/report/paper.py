@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from probing.report.content import Content
 from probing.report.runs import TaskRun, TaskScores, basis, metric_name
+from probing.report.swap_summary import has_swaps
 from probing.report.table import CROSS_SELECTED, OPTIMISTIC, Cell, Table, columns_of
 from probing.results.summary import SPLITS, Layer, SeedMean, layer_order
 
 _REPRINTED = ("layer-differences", "erasure", "transfer", "breakdowns", "ranking", "baselines")
+_REPRINTED += ("swaps",)
 _THREE_PLACES = {"": ".3f"}
 
 
@@ -19,10 +21,11 @@ def paper_tables(content: Content) -> dict[str, Table]:
     found |= {t.name: _trimmed(t, t.title) for t in content.tables if t.name in _REPRINTED}
     for section in content.sections:
         task = section.task
+        by_layer = [] if has_swaps(task.runs[0]) else [_layers(task)]
         own = (
             _trimmed(t, f"{t.title}, {task.name}") for t in section.scores if t.name in _REPRINTED
         )
-        found |= {f"{table.name}_{task.slug}": table for table in (_layers(task), *own)}
+        found |= {f"{table.name}_{task.slug}": table for table in (*by_layer, *own)}
     return {name: table for name, table in found.items() if table.columns}
 
 
@@ -33,6 +36,8 @@ def _summary(tasks: Sequence[TaskScores]) -> Table:
         record: dict[str, Cell] = {"Task": task.name, "Metric": metric_name(task.metric)}
         for run in task.runs:
             layer = "" if run.best_layer == "top" else f" ({run.best_site})"
+            if (region := run.headline().get("region")) is not None:
+                layer = f" ({run.best_site}, region {region})"
             record[_header(run)] = _with_interval(run.reported(split)) + layer
         is_optimistic = any(run.is_reported_optimistic(split) for run in task.runs)
         records.append(record | {OPTIMISTIC: SPLITS[split] if is_optimistic else ""})

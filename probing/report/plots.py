@@ -28,10 +28,12 @@ from probing.report.charts import (
     DotChart,
     HeatMap,
     LineChart,
+    Maps,
     PointChart,
     Style,
     TreeChart,
 )
+from probing.report.map_plots import draw_maps
 from probing.report.theme import colour_of, dot_look, font_size, label, line_look, widest, wrapped
 from probing.results.summary import SeedMean
 
@@ -90,6 +92,9 @@ def draw(chart: Chart, figure: Figure, width: float, most_width: float) -> Plot:
     plot = Plot(figure.add_subplot())
     if isinstance(chart, HeatMap):
         _heat_map(chart, plot, figure, most_width)
+        return plot
+    if isinstance(chart, Maps):
+        draw_maps(chart, plot.axes, figure, most_width, plot.record)
         return plot
     if isinstance(chart, TreeChart):
         _trees(chart, plot, figure, most_width)

@@ -51,7 +51,7 @@ def basis(
     runs = list(runs)
     metrics = [metric] if metric else dict.fromkeys(run.metric for run in runs)
     counts = sorted(
-        {len({r["seed"] for r in run.all_rows if r["condition"] == "probe"}) for run in runs}
+        {len({r["seed"] for r in run.all_rows if run.results.is_main(r)}) for run in runs}
     )
     seeds = "one seed" if counts == [1] else f"mean of {' or '.join(map(str, counts))} seeds"
     folds = {run.entry.get("settings", {}).get("folds") for run in runs}

@@ -43,6 +43,7 @@ def summary(tasks: Sequence[TaskScores]) -> Table:
     records = (
         {"task": task.name, "run": run.name, "metric": task.metric, "best layer": run.best_layer}
         | _inside(run, run.best_layer)
+        | {key: run.entry.get("main_rows", {}).get(key) for key in ("region", "direction")}
         | _cells({split: run.reported(split) for split in SPLITS if run.best_rows(split)})
         | _analyses(run, run.best_layer)
         | {"probes of": run.results.lender(run.task), OPTIMISTIC: _still_optimistic(run)}

@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from probing.core.site import RESIDUAL
-from probing.report import tables
+from probing.report import swap_summary, tables
 from probing.report.erasure_charts import erasure_table, erasure_verdicts
 from probing.report.runs import group_by_task
 from probing.report.table import UNDEFINED, Table, caveat
@@ -70,7 +70,10 @@ def summary_text(
         task_names = list(results.tasks)
     blocks: list[TextTable | str] = []
     for name in task_names:
-        blocks += _task_blocks(TaskSummary(results, name))
+        summary = TaskSummary(results, name)
+        blocks += (
+            _swap_blocks(summary) if swap_summary.has_swaps(summary) else _task_blocks(summary)
+        )
     blocks += _analysis_blocks(results, task_names)
     return "\n".join(block if isinstance(block, str) else block.text(bold=bold) for block in blocks)
 
@@ -100,6 +103,33 @@ def _task_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
             depth = seed_mean(summary.depths(statistic, "val"))
             remark = "" if depth else " (no gain beyond noise)"
             yield f"{statistic}: {_shown(depth)}{remark}"
+
+
+def _swap_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
+    """The causal result, each direction's best, and the maps of the headline's swap and of
+    decoding."""
+    name = summary.task
+    yield f"{name}: " + "\n".join(swap_summary.verdicts(summary))
+    (task,) = (task for task in group_by_task([summary.results]) if task.name == name)
+    yield from _table_and_basis(swap_summary.best_table(task), prefix=f"{name}: ")
+    direction = summary.entry["main_rows"]["direction"]
+    swapping = f"log_odds of swapping {swap_summary.SWAPPED_PARTS[direction]}"
+    maps = {
+        swapping: swap_summary.scores_of(summary, "swapped", direction),
+        "accuracy of decoding": swap_summary.scores_of(summary, "probe"),
+    }
+    regions = swap_summary.region_names(summary)
+    for (point, sites), title in product(swap_summary.shown_sites(summary).items(), maps):
+        if scores := maps[title]:
+            rows = [
+                [swap_summary.site_name(site)]
+                + [f"{x.value:z.4f}" if (x := scores.get((site, i))) else "" for i in regions]
+                for site in sites
+            ]
+            where = "" if point == RESIDUAL else f", {point}"
+            heading = f"{name}{where}: {summary.split} {title}, by region"
+            yield TextTable(heading, ["layer", *regions.values()], rows)
+    yield from _table_and_basis(swap_summary.breakdowns_table(task), prefix=f"{name}: ")
 
 
 def _headline(summary: TaskSummary) -> str:
@@ -190,6 +220,7 @@ def _layer_table(summary: TaskSummary, columns: dict[str, dict[Layer, str]]) -> 
 
 def _analysis_blocks(results: Results, task_names: Sequence[str]) -> Iterator[TextTable | str]:
     tasks = [task for task in group_by_task([results]) if task.name in task_names]
+    tasks = [task for task in tasks if not swap_summary.has_swaps(task.runs[0])]
     for task in tasks:
         yield from _table_and_basis(erasure_table(task), prefix=f"{task.name}: ")
         yield from erasure_verdicts(task)

@@ -116,7 +116,8 @@ class Results:
 
         Returns:
             A dict for each row: `run`, `task`, `split`, `layer`, `condition`, `seed`, `n` and the
-            metrics; `site`, `head`, `trained_on`, `behaviour` and `k` where they apply; `low` and
+            metrics; `site`, `head`, `trained_on`, `behaviour`, `direction`, `region` and `k` where
+            they apply; `low` and
             `high`, the main metric's 95% interval, if it has one; and `optimistic`, which is true
             of a score on the split that chose its probe.
 
@@ -143,7 +144,7 @@ class Results:
             The place's `layer`, `site` and `head`; the main `metric`; its `value`, a mean over
             seeds, and 95% `interval`, either of which is None if undefined; their `split`;
             whether it is `cross_selected`; and whether it is `optimistic`, as that of a head from
-            pretraining is with no test set.
+            pretraining is with no test set. A `swap` task's has a `direction` and a `region` too.
 
         Example:
             >>> results.best("ewt-upos")["layer"]
@@ -231,9 +232,15 @@ class Results:
         self.results = [row for row in self.results if row["task"] != task]
 
     def rows(self, task: str, split: str) -> list[Row]:
-        """The probe's rows for all layers and seeds, without those of analyses."""
-        wanted = task, split, "probe"
-        return [r for r in self.results if (r["task"], r["split"], r["condition"]) == wanted]
+        """The task's main rows, for all layers and seeds."""
+        of_split = (row for row in self.results if (row["task"], row["split"]) == (task, split))
+        return list(filter(self.is_main, of_split))
+
+    def is_main(self, row: Row) -> bool:
+        """Whether it is among the rows of which the headline is one: a probe's, and no analysis's.
+        Of a `swap` task, they are the swaps of one direction at the best region."""
+        main = self.tasks.get(row["task"], {}).get("main_rows", {"condition": "probe"})
+        return main.items() <= row.items()
 
     def best_layer(self, task: str) -> int | str:
         """The layer with the best mean over seeds, on validation of the task that trained it."""

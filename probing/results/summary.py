@@ -17,9 +17,10 @@ Layer = int | str
 Interval = tuple[float, float]
 
 SPLITS = {"val": "validation", "test": "test"}
-DETAILS = ("trained_on", "behaviour", "draw", "k")
+DETAILS = ("trained_on", "behaviour", "direction", "region", "draw", "k")
 """Fields that tell apart rows of one condition, place and seed."""
 _OF_THE_BEST = ("task", "split", "layer", "site", "head", "condition", "mix_weights")
+_OF_THE_BEST += ("direction", "region")
 
 
 @dataclass(frozen=True)
@@ -95,14 +96,18 @@ class TaskSummary:
         self.all_rows = [row for row in results.results if row["task"] == task]
         self.heads = self._best_heads() if self.site == HEADS else {}
         self.groups: dict[tuple[str, str], dict[Layer, list[Row]]] = {}
-        """By condition and split, then by layer, in the order saved: a row for each seed."""
+        """By condition and split, then by layer, in the order saved: a row for each seed.
+        The task's main rows are under `probe`, whatever their own condition."""
         self.detailed: list[Row] = []
         """The rows with one of `DETAILS`, which aren't in `groups`."""
         for row in self.all_rows:
             is_here = row.get("site", self.site) == self.site
             if not is_here or ("head" in row and row["head"] != self.heads.get(row["layer"])):
                 continue
-            if any(key in row for key in DETAILS):
+            if results.is_main(row):
+                layers = self.groups.setdefault(("probe", row["split"]), {})
+                layers.setdefault(row["layer"], []).append(row)
+            elif any(key in row for key in DETAILS):
                 self.detailed.append(row)
             else:
                 layers = self.groups.setdefault((row["condition"], row["split"]), {})
@@ -110,7 +115,7 @@ class TaskSummary:
 
     @property
     def sites(self) -> list[str]:
-        probes = (row for row in self.all_rows if row["condition"] == "probe")
+        probes = filter(self.results.is_main, self.all_rows)
         return list(dict.fromkeys(Site.of(row).point for row in probes))
 
     def at_site(self, site: str) -> "TaskSummary":
@@ -182,6 +187,7 @@ class TaskSummary:
             "layer": self.best_site.layer,
             "site": self.best_site.point,
             "head": self.best_site.head,
+            **{k: v for k, v in self.entry.get("main_rows", {}).items() if k in DETAILS},
             "metric": self.metric,
             "value": score.value if score else None,
             "interval": list(score.interval) if score and score.interval else None,

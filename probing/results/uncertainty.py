@@ -16,14 +16,17 @@ Scored = Sequence[tuple[Row, np.ndarray]]
 """Rows of one split, each with its `Task.statistics`."""
 
 
-def add_uncertainty(scored: Scored, metric: str, groups: np.ndarray, best: Site) -> None:
-    """Give each row its `interval`, and each probe its test against the best layer's."""
+def add_uncertainty(
+    scored: Scored, metric: str, groups: np.ndarray, best: Site, condition: str = "probe"
+) -> None:
+    """Give each row its `interval`, and each of that condition its test against the best
+    layer's."""
     probes: dict[Site, dict[int, tuple[Row, np.ndarray]]] = {}
     if any(has_one_class(row) for row, _ in scored):
         return
     for row, terms in scored:
         add_interval(row, terms, metric, groups)
-        if row["condition"] == "probe":
+        if row["condition"] == condition:
             probes.setdefault(Site.of(row), {})[row["seed"]] = row, terms
     seeds = list(probes[best])
     tests = [("against_best", [seed]) for seed in seeds]

@@ -14,6 +14,7 @@ PAIR_KEYS = ("good_column", "bad_column", "prompt_column")
 _CHATS = ("messages_column", "roles", "template_args")
 _FIELDS = (*_COLUMNS, "pair_column", *_CHATS, "span_column", *PAIR_KEYS)
 _DELIMITED = (*_FIELDS, "header", *_DIALECT, *_LABELS)
+_IN_TABLES = ("sentence", "pairs", "swap")
 LAYOUT_KEYS = (*_DELIMITED, "sheet", "good_line")
 """The keys that only some formats have a use for."""
 
@@ -59,11 +60,11 @@ FORMATS = {
     "semeval": Format(("edge",)),
     "tacred": Format(("edge",)),
     "senteval": Format(("sentence",), keys=("text_column", *_DIALECT, *_LABELS)),
-    "csv": Format(("sentence", "pairs"), keys=_DELIMITED),
-    "tsv": Format(("sentence", "pairs"), keys=_DELIMITED),
-    "xlsx": Format(("sentence", "pairs"), keys=(*_FIELDS, "header", "sheet", *_LABELS)),
-    "jsonl": Format(("sentence", "pairs"), keys=(*_FIELDS, *_LABELS)),
-    "parquet": Format(("sentence", "pairs"), keys=(*_FIELDS, *_LABELS)),
+    "csv": Format(_IN_TABLES, keys=_DELIMITED),
+    "tsv": Format(_IN_TABLES, keys=_DELIMITED),
+    "xlsx": Format(_IN_TABLES, keys=(*_FIELDS, "header", "sheet", *_LABELS)),
+    "jsonl": Format(_IN_TABLES, keys=(*_FIELDS, *_LABELS)),
+    "parquet": Format(_IN_TABLES, keys=(*_FIELDS, *_LABELS)),
     "lines": Format(("sentence",), keys=("label_case", "missing_labels")),
     "alternating": Format(("pairs",), keys=("good_line", *_DIALECT)),
     "squad": Format(("qa",)),

@@ -33,6 +33,8 @@ LABEL_NAMES = (
     *("isduplicate", "quality", "class", "category", "target"),
 )
 _KNOWN = {*_TEXTS, *LABEL_NAMES, *(name for pair in PAIR_NAMES for name in pair)}
+SWAP_NAMES = ("base", "src", "base_label", "src_label", "base_type", "src_type")
+_KNOWN |= {name.replace("_", "") for name in SWAP_NAMES if "_" in name}
 _POSITION = re.compile(r"-?[0-9]{1,9}")
 
 

@@ -83,11 +83,11 @@ def with_prompt(
         )
     if not file.settings.strip:
         return replace(record, prompt=cell)
-    good, bad = (_continuation(cell, sentence.rstrip()) for sentence in written)
+    good, bad = (continuation(cell, sentence.rstrip()) for sentence in written)
     return replace(record, prompt=cell.strip(), text=good, pair=bad)
 
 
-def _continuation(prompt: str, sentence: str) -> str:
+def continuation(prompt: str, sentence: str) -> str:
     """The sentence, after the space that parts it from the prompt: the file's own, or else the one
     that a writer would put. Tokenizers count a space to the word after it."""
     space = prompt[len(prompt.rstrip()) :]

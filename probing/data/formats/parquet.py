@@ -19,22 +19,22 @@ _SMALL_FILE = 2**24
 
 
 def read(file: DataFile) -> Iterator[SentenceRecord]:
-    return sentences_in(_rows(file), file)
+    return sentences_in(rows(file), file)
 
 
 def check_start(file: TextFile) -> None:
     """Refuse a file whose index is over a limit, or whose first rows are, or can't be read."""
-    next(_rows(file), None)
+    next(rows(file), None)
 
 
-def _rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
+def rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     for first, batch in _batches(file):
         try:
-            rows = batch.to_pylist()
+            listed = batch.to_pylist()
         except (OverflowError, ValueError):
             _refuse_unreadable_cell(batch, first, file)
             raise
-        for number, row in enumerate(rows, first):
+        for number, row in enumerate(listed, first):
             yield number, {name: json_value(cell) for name, cell in row.items()}
 
 
