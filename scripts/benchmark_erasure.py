@@ -143,7 +143,7 @@ def ours(settings: dict[str, Any], run: Path, checkout: Path = ROOT) -> tuple[fl
 def against_checkout(settings: dict[str, Any], folder: Path, other: Path) -> None:
     """0.2.0 has a control for each seed. Given as many edits as ours, it spreads the costs of
     starting and of the untouched pass as thinly."""
-    costs = []
+    costs: list[float] = []
     for checkout, more in (ROOT, {}), (other, {"seeds": list(range(1, EDITS))}):
         print(f"From {checkout}:")
         run = folder / f"run-{len(costs)}"

@@ -128,6 +128,7 @@ def timed_stages(model: Any, tokenizer: Any, task: dict[str, str], folder: str) 
         cuda=0 if is_gpu else -1,
     )
     logger.removeHandler(stages)
+    assert results.folder is not None
     for line in (results.folder / "log.log").read_text(encoding="utf-8").splitlines():
         if "going on with" in line:  # a shortcut that the audit refused, or a smaller batch
             print(line, file=sys.stderr)

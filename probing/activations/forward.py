@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -13,12 +13,11 @@ import torch
 from torch import nn
 
 from probing.activations.chunk import Selection, sites_of
-from probing.activations.lower_blocks import lower_blocks
 from probing.activations.prefix_tree import branches, new_pieces, prefix_order
 from probing.activations.tree_walk import TreeWalk
 from probing.activations.workers import Workers
 from probing.core.ragged import within_budget
-from probing.core.site import RESIDUAL, Site
+from probing.core.site import Site
 from probing.core.world import SOLO
 from probing.devices.memory import is_out_of_memory
 from probing.devices.placement import Placement
@@ -26,6 +25,7 @@ from probing.devices.transfers import fetch
 from probing.encoder.batching import Batching
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces, sorted_batches
+from probing.encoder.lower_blocks import are_within, lower_blocks, would_gain
 from probing.encoder.spread import move_around
 from probing.encoder.view import pool
 from probing.errors import UserError
@@ -99,9 +99,10 @@ class Forward:
     def __init__(
         self, encoder: Encoder, placement: Placement, dtype: str, residence: Residence
     ) -> None:
-        self._whole = encoder.eval()
-        self.encoder = self._whole
-        """What runs. For a GPU it may lack the blocks above the sites that it is to `reach`."""
+        self._source = encoder
+        self._loaded = encoder.giving(()).eval()
+        self.encoder = self._loaded
+        """What runs. It may lack the blocks above the sites that it is to `reach`."""
         self._reached: set[Site] = set()
         self.placement = replace(placement, world=SOLO)
         self._residence = residence
@@ -113,26 +114,30 @@ class Forward:
 
     def leave(self) -> None:
         self._placed = None
-        if self.encoder is self._whole:
-            move_around(self._whole, torch.device("cpu"))
-        self.encoder = self._whole
+        if self.encoder is self._loaded:
+            move_around(self._loaded, torch.device("cpu"))
+        self.encoder = self._loaded
         self._reached = set()
 
-    def reach(self, sites: Iterable[Site]) -> None:
+    def reach(self, sites: Collection[Site]) -> None:
         """Make the `encoder` one that gives these sites too."""
         with self._residence.lock:
-            wanted = self._reached | set(sites)
-            is_whole = self._reached and self.encoder is self._whole
-            if not self.placement.gpus or is_whole or _is_within(wanted, self._reached):
+            if are_within(sites, self._reached):
                 return
-            self._placed = None
-            self.encoder = lower_blocks(self._whole, list(wanted))
+            wanted = self._reached | set(sites)
+            loaded = self._source.giving(wanted).eval()
+            is_cut = self.placement.gpus and would_gain(loaded)
+            encoder = (lower_blocks(loaded, wanted) if is_cut else None) or loaded
+            if encoder is not self.encoder:
+                self._placed = None
+            self._loaded = loaded
+            self.encoder = encoder
             self._reached = wanted
 
     def bytes_per_text(self, lengths: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
         total = np.zeros_like(lengths)
         for pooling, sites in selections:
-            row = len(sites) * self._whole.get_output_dim(sites) * self._dtype.itemsize
+            row = len(sites) * self._source.get_output_dim(sites) * self._dtype.itemsize
             total += row if pooling else row * lengths
         return total
 
@@ -163,7 +168,7 @@ class Forward:
         output = {}
         for selection in selections:
             size = len(texts) if selection.pooling else ends[-1]
-            shape = size, len(selection.sites), self._whole.get_output_dim(selection.sites)
+            shape = size, len(selection.sites), self._source.get_output_dim(selection.sites)
             # numpy asks the system for huge pages, which are much faster to fill.
             empty = np.empty(shape, np.float32 if unrounded else self._dtype)
             output[selection] = torch.from_numpy(empty)
@@ -314,14 +319,6 @@ class Forward:
             else:
                 output[selection][place] = vectors
         return overflows
-
-
-def _is_within(sites: set[Site], reached: set[Site]) -> bool:
-    """Whether an encoder that gives the sites that are `reached` gives these."""
-    if not {site.point for site in sites} <= {site.point for site in reached} | {RESIDUAL}:
-        return False
-    deepest = max((max(site.depth, 1) for site in reached), default=-np.inf)
-    return all(site.depth <= deepest for site in sites)
 
 
 def _parts(batches: Sequence[np.ndarray]) -> list[_Part]:

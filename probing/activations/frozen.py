@@ -135,7 +135,7 @@ class Activations:
 
     @cached_property
     def _forward(self) -> Forward:
-        return Forward(self.encoder.loaded, self.placement, self.dtype, self.residence)
+        return Forward(self.encoder, self.placement, self.dtype, self.residence)
 
     @cached_property
     def language_model(self) -> "LanguageModel":

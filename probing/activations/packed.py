@@ -85,8 +85,9 @@ def _runs_users_code(encoder: Encoder) -> bool:
 
 
 def _linear_layers(model: nn.Module) -> list[Any]:
-    """Without subclasses, which may compute something else."""
-    return [m for m in model.modules() if type(m) in (nn.Linear, transformers.Conv1D)]
+    """Without subclasses, which may compute something else, or layers that were left unloaded."""
+    layers = (m for m in model.modules() if type(m) in (nn.Linear, transformers.Conv1D))
+    return [layer for layer in layers if layer.weight is not None]
 
 
 def replace_kernels(model: nn.Module) -> None:

@@ -12,6 +12,8 @@ class Listing(NamedTuple):
     """The `Analysis` class, or where it lives, as `module:name`."""
     settings: type[Settings] = Settings
     """Its own settings. Their fields are config keys, global or in a task's block."""
+    needs_whole_model: bool = False
+    """Whether it needs the blocks above the last one that is probed, which are then all loaded."""
 
     @property
     def analysis_class(self) -> Any:
@@ -21,7 +23,7 @@ class Listing(NamedTuple):
 ANALYSES = {
     "control": Listing("probing.analyses.control:Control"),
     "mdl": Listing("probing.analyses.mdl:CodeLength"),
-    "baselines": Listing("probing.analyses.baselines:Baselines"),
+    "baselines": Listing("probing.analyses.baselines:Baselines", needs_whole_model=True),
     "cumulative": Listing("probing.analyses.cumulative:Cumulative"),
     "transfer": Listing("probing.analyses.transfer:Transfer"),
     "conditional": Listing("probing.analyses.conditional:Conditional"),

@@ -15,7 +15,7 @@ from probing.errors import UserError
 from probing.experiment.building import build_tasks
 from probing.experiment.config import ExperimentConfig
 from probing.experiment.kinds import KINDS
-from probing.experiment.startup import after_pretraining, open_encoder
+from probing.experiment.startup import after_pretraining, deepest_sites, open_encoder
 from probing.tasks.pooled import PooledFeatures, Pooling
 from probing.tasks.tokenized import TextTask
 
@@ -76,7 +76,7 @@ def get_vectors(
     if view.sites[1:]:
         raise UserError(f"get_vectors takes one site, and `sites` is {list(view.sites)}; set one")
     corpus, splits = _open(loaded, task, split)
-    with open_encoder(loaded, encoder) as unshaped:
+    with open_encoder(loaded, encoder, sites=deepest_sites(loaded)) as unshaped:
         model = after_pretraining(loaded, unshaped)
         if model is unshaped and loaded.pretrains_encoder:
             raise UserError(

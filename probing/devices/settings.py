@@ -26,8 +26,8 @@ class DeviceSettings(Settings):
     offload_dir: Path | None = None
     """For the weights that go to the disk. Unset: `cache_dir`."""
     encode_tokens: int | None = Field(None, gt=0)
-    """The pieces in a frozen encoder's batch. Unset: 8,192 for each GPU, or up to 2,048 on a
-    CPU."""
+    """The pieces in a frozen encoder's batch. Unset: up to 8,192 for each GPU, or up to 2,048
+    on a CPU."""
 
     @field_validator("cuda", mode="wrap")
     @classmethod

@@ -69,11 +69,16 @@ def read_body(name: str, config: Any, options: dict[str, Any]) -> tuple[Any, lis
 
 
 def count_parameters(config: Any) -> int:
+    return empty_body(config).num_parameters()
+
+
+def empty_body(config: Any) -> Any:
+    """Its modules, with weights that take no memory."""
     loader = _classes_for(config)[0]
     with torch.device("meta"):
         if issubclass(loader, transformers.PreTrainedModel):
-            return loader(config).num_parameters()
-        return loader.from_config(config, trust_remote_code=False).num_parameters()
+            return loader(config)
+        return loader.from_config(config, trust_remote_code=False)
 
 
 def _classes_for(config: Any) -> list[Any]:

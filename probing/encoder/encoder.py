@@ -1,6 +1,6 @@
 """A pretrained model as a source of layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -95,6 +95,10 @@ class Encoder(nn.Module):
     @property
     def loaded(self) -> "Encoder":
         """Itself. A `LazyEncoder` gives the one that it stands for."""
+        return self
+
+    def giving(self, sites: Collection[Site]) -> "Encoder":
+        """Itself. A `LazyEncoder` gives a loaded one with those sites, which may lack others."""
         return self
 
     @property

@@ -73,7 +73,7 @@ def load_encoder(
         )
         _set_dropout(config, settings.encoder_dropout)
         is_expanded = expand_on_loading(config)
-        dtype = _weight_dtype(config, frozen_precision, device or torch.device("cpu"))
+        dtype = weight_dtype(config, frozen_precision, device or torch.device("cpu"))
         options = {"revision": revision, "dtype": dtype, **NO_REMOTE_CODE}
         options |= spread.arguments() if spread else {}
         model, departures = read_body(name, config, options)
@@ -189,19 +189,23 @@ def _set_dropout(config: Any, rate: float | None) -> None:
             _set_dropout(part, rate)
 
 
-def _weight_dtype(config: Any, precision: str, device: torch.device) -> torch.dtype:
+def weight_dtype(config: Any, precision: str, device: torch.device) -> torch.dtype:
     if precision == "fp32":
         return torch.float32
     size = count_parameters(config)
-    if size < _LARGE:
+    if not is_large(size):
         return torch.float32
     if precision == "auto" and fits_in_fp32(size, device):
         return torch.float32
     return torch.float16 if precision == "fp16" else torch.bfloat16
 
 
+def is_large(parameters: int) -> bool:
+    return parameters >= _LARGE
+
+
 def fits_in_fp32(parameters: int, device: torch.device) -> bool:
-    return parameters < _LARGE or 4 * parameters < 0.6 * device_memory(device)
+    return not is_large(parameters) or 4 * parameters < 0.6 * device_memory(device)
 
 
 def device_memory(device: torch.device) -> float:

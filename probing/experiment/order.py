@@ -96,11 +96,15 @@ def _open(
     """Take the devices, load the model if any task needs one, and read the data."""
     model = None
     if any(task.needs_model for task in config.tasks.values()):
-        from probing.experiment.startup import open_encoder  # which imports transformers
+        from probing.experiment.startup import (
+            deepest_sites,
+            open_encoder,
+        )  # which imports transformers
 
         is_tuned = not all(task.frozen for task in config.tasks.values())
         is_trained = config.pretrains_encoder or is_tuned
-        model = stack.enter_context(open_encoder(config, encoder, is_trained=is_trained))
+        opening = open_encoder(config, encoder, is_trained=is_trained, sites=deepest_sites(config))
+        model = stack.enter_context(opening)
         placement = model.placement
     else:
         placement = stack.enter_context(placed(config.devices))

@@ -1,10 +1,12 @@
 """Opening a run's encoder, for the run itself, `load_probe` and `get_vectors` alike."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from probing.activations.frozen import Activations, cache_for
+from probing.analyses import ANALYSES
+from probing.core.site import Site
 from probing.data.notices import log_notices
 from probing.devices.placement import placed, spread_of
 from probing.encoder.encoder import Encoder
@@ -21,10 +23,15 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def open_encoder(
-    config: ExperimentConfig, given: Encoder | None = None, *, is_trained: bool = False
+    config: ExperimentConfig,
+    given: Encoder | None = None,
+    *,
+    is_trained: bool = False,
+    sites: Collection[Site] = (),
 ) -> Iterator[Activations]:
     """The `given` encoder or else `input_module`, with its devices and its store. One that
-    `is_trained` is kept in fp32, since half precision is too coarse for small updates."""
+    `is_trained` is kept in fp32, since half precision is too coarse for small updates. Of
+    any other, the blocks above the `sites` may stay unloaded."""
     with placed(config.devices) as placement:
         precision = "fp32" if is_trained else config.devices.precision
         folder = config.devices.offload_dir or config.paths.cache_dir
@@ -40,7 +47,7 @@ def open_encoder(
         elif is_trained:
             encoder = load_encoder(*arguments)
         else:
-            encoder = open_frozen(*arguments, config.paths.cache_dir)
+            encoder = open_frozen(*arguments, config.paths.cache_dir, sites)
         encoder.alterations.mark = placement.world.on_rank_zero(lambda: encoder.alterations.mark)
         log_notices(encoder.notices)
         if is_trained and is_quantised(encoder.model):
@@ -56,6 +63,24 @@ def open_encoder(
                 lambda: pinned_name(config.encoder), "name", config.encoder.input_module
             )
             yield Activations(encoder, name, placement, cache_dir, config.run.cache_dtype)
+
+
+def deepest_sites(config: ExperimentConfig) -> set[Site]:
+    """Each task's, at each point of a block that it reads. There are none if the settings alone
+    don't tell them, or if the run needs the whole model."""
+    sites = set()
+    for task in (task for task in config.tasks.values() if task.needs_model):
+        is_whole = any(ANALYSES[name].needs_whole_model for name in task.sweep.analyses)
+        if is_whole or task.behaviours or task.head_in_model or not task.trains:
+            return set()
+        view = config.tasks[task.sweep.use_classifier or task.name].view
+        top = view.transformers_max_layer
+        if isinstance(view.layers, tuple) and min(view.layers, default=-1) >= 0:
+            top = max(view.layers)
+        if top < 0:
+            return set()
+        sites |= {Site(max(top, 1), point) for point in view.sites}
+    return sites
 
 
 def after_pretraining(config: ExperimentConfig, loaded: Activations) -> Activations:

@@ -148,7 +148,7 @@ class TextTask(LabellingTask[Examples]):
 
     def _tokenizing_encoder(self) -> Encoder:
         """With the task's language code and start token."""
-        encoder = self._encoder.loaded
+        encoder = self._encoder.giving(())
         code = self.settings.src_lang
         if self.corpus.has_gold:
             encoder = self.in_language(encoder, code)

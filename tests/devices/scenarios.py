@@ -34,6 +34,7 @@ from probing.activations.tree_walk import TreeWalk
 from probing.cli import main as command
 from probing.core.site import Site
 from probing.devices.placement import Placement
+from probing.encoder import lazy, loading
 from probing.estimators.leace import Whitening
 from probing.experiment.scheduler import Scheduler
 from tests import decoders, tiny
@@ -410,6 +411,18 @@ def _(bench):
     inner = bench.run("prompted prompted_pairs", **settings, run_name="inner")
     assert len(list(bench.folder.glob("_cache/*/store.json"))) == 1
     return np.array([*scores(lower), *scores(inner)])
+
+
+@scenario("upper blocks left in their file")
+def _(bench):
+    folder = bench.folder / "in-bf16"
+    decoders.model().bfloat16().save_pretrained(folder)
+    decoders.tokenizer().save_pretrained(folder)
+    settings = EXACT | {"model": folder, "layers": [1, 2], "precision": "fp32"}
+    with patch.object(loading, "_LARGE", 0), noting(lazy, "load_encoder") as wholes, in_a_tree():
+        results = bench.run("prompted", **settings)
+    assert not wholes
+    return scores(results)
 
 
 @scenario("an offloaded model")
