@@ -44,10 +44,7 @@ def read_adapted(name: str, adapter: str, config: Any, options: dict[str, Any]) 
         raise UserError("`adapter` needs peft; install lm-probing with the extra `peft`") from error
     with explained("adapter", adapter), warnings.catch_warnings(action="ignore"):
         settings = peft.PeftConfig.from_pretrained(adapter)
-        if settings.is_prompt_learning:
-            raise UserError(
-                f"adapter {adapter!r} adds a prompt, and no weights; name one like LoRA"
-            )
+        check_within_modules(settings, f"adapter {adapter!r}")
         saved = peft.load_peft_weights(adapter, device="cpu")
         # With resized embeddings, PEFT saves them under further names, which it can't load.
         saved = {key: weight for key, weight in saved.items() if not _SPARE_COPY.search(key)}
@@ -86,6 +83,19 @@ def read_adapted(name: str, adapter: str, config: Any, options: dict[str, Any]) 
             kept = {key: sorted(v) if isinstance(v, set) else v for key, v in described}
             return Adapted(adapted.get_base_model(), kept, untrained)
         return Adapted(adapted.merge_and_unload(), None, untrained)
+
+
+def check_within_modules(settings: Any, name: str) -> None:
+    """Refuse an adapter that acts only through PEFT's wrapper, which a run doesn't call."""
+    if settings.is_prompt_learning:
+        cause = "adds a prompt, and no weights"
+    elif getattr(settings, "alora_invocation_tokens", None):
+        cause = "acts only after its invocation tokens"
+    elif settings.peft_type in ("XLORA", "POLY"):
+        cause = "chooses among its weights for each text"
+    else:
+        return
+    raise UserError(f"{name} {cause}, which can't be probed; use one like plain LoRA")
 
 
 def adapters_tokenizer(adapter: str, base_tokenizer: Any) -> Any:

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from probing.encoder import origins
-from probing.encoder.adapters import adapters_tokenizer, read_adapted
+from probing.encoder.adapters import adapters_tokenizer, check_within_modules, read_adapted
 from probing.encoder.alterations import find_alterations, skipped_code
 from probing.encoder.checkpoint import accepted, count_parameters, own_tokenizer_code, read_body
 from probing.encoder.encoder import Encoder, is_dropout_key
@@ -124,7 +124,9 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
     """From a model in memory, with or without a head. Its weights are shared, but the caller's
     object is neither moved, hooked, switched to evaluation nor trained."""
     outermost = model
-    model = model.get_base_model() if _is_peft_wrapper(model) else model
+    if adapter := getattr(model, "active_peft_config", None):  # It is PEFT's wrapper.
+        check_within_modules(adapter, "the model's adapter")
+        model = model.get_base_model()
     if not isinstance(model, transformers.PreTrainedModel) or tokenizer is None:
         raise UserError("`model` must be a transformers model, and come with its `tokenizer`")
     base = model.base_model
@@ -158,12 +160,6 @@ def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
             f"{type(tower).__name__} inside it; move it there, or remove it"
         )
     return encoder
-
-
-def _is_peft_wrapper(model: Any) -> bool:
-    """One whose adapter lies wholly in the wrapped model's modules, as a learnt prompt doesn't."""
-    config = getattr(model, "active_peft_config", None)
-    return config is not None and not config.is_prompt_learning
 
 
 @fetching_no_kernel()

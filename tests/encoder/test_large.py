@@ -119,6 +119,22 @@ def test_an_adapter_that_replaces_an_offloaded_weight_is_refused(linear, tmp_pat
         vectors(linear, "a", adapter=tmp_path / "lora", **SPREAD)
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (peft.LoraConfig(task_type="CAUSAL_LM", alora_invocation_tokens=[70]), "invocation tokens"),
+        (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "adds a prompt"),
+    ],
+)
+def test_an_adapter_that_needs_its_wrapper_is_refused(linear, tmp_path, settings, cause):
+    adapted = peft.get_peft_model(decoders.model(), settings)
+    adapted.save_pretrained(tmp_path / "adapter")
+    with pytest.raises(probing.UserError, match=cause):
+        vectors(linear, "a", model=adapted, tokenizer=decoders.tokenizer())
+    with pytest.raises(probing.UserError, match=cause):
+        vectors(linear, "a", adapter=tmp_path / "adapter")
+
+
 def test_an_adapter_of_another_model_is_refused(linear, tmp_path):
     lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"])
     peft.get_peft_model(decoders.model("opt"), lora).save_pretrained(tmp_path / "lora")
