@@ -130,6 +130,10 @@ class Notice(Enum):
         "at layer {layers} the concept takes every direction in which the training vectors vary, "
         "so no control can differ from it, and its use isn't tested there"
     )
+    PAIRS_LEFT_OUT = (
+        "{count:,} training rows are copies of its behaviours' sentences, and so don't fit the "
+        "edits that are tried on those"
+    )
     TIED_PAIRS = "{ties:,} of {pairs:,} pairs are ties, and each counts as a half"
     HALF_PRECISION_SCORES = "the language model's scores are those in {dtype}, as fp32 doesn't fit"
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
+from probing.analyses import settings_groups
 from probing.config import jiant, keys
 from probing.data.settings import DataSettings
 from probing.experiment.kinds import KINDS
@@ -33,9 +34,12 @@ def current_page() -> str:
 
 
 def _table(group: type[Settings], title: str | None = None) -> str:
+    """Without the keys that it has from another analysis's settings."""
+    repeated = keys.keys_of(base for base in group.__bases__ if base in settings_groups())
     rows = [
         f"| `{key}` | {_default(field)} | {_meaning(field)} |"
         for key, field in group.model_fields.items()
+        if key not in repeated
     ]
     heading = f"### {title or group.__name__.removesuffix('Settings')}"
     return "\n".join([heading, "", "| Key | Default | Meaning |", "|---|---|---|", *rows])

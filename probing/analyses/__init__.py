@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from probing.analyses.settings import EditSettings
+from probing.analyses.settings import EditSettings, SteeringSettings
 from probing.hocon.schema import Settings
 
 
@@ -29,6 +29,7 @@ ANALYSES = {
     "conditional": Listing("probing.analyses.conditional:Conditional"),
     "ranking": Listing("probing.analyses.ranking:Ranking"),
     "erasure": Listing("probing.analyses.erasure:Erasure", EditSettings),
+    "steering": Listing("probing.analyses.steering:Steering", SteeringSettings),
 }
 """By their names in a config, and in the order of their rows. Listing them imports no torch, so a
 mistake in a config is reported at once."""

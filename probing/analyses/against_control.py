@@ -6,14 +6,17 @@ Student's quantile for its own degrees of freedom, of which a few controls have 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
-from probing.core.intervals import GROUPS_FOR_INTERVAL, Difference, Estimate
+from probing.core.intervals import GROUPS_FOR_INTERVAL, Difference, Estimate, holm
+from probing.core.work import Label
 
+_LEVEL = 0.05
 _TAIL = 0.025
 _SMALLEST_P = 1e-12
 
@@ -56,3 +59,19 @@ def against_controls(
     p = max(p, 0.5 ** int(differs.sum()))
     interval = difference - margin(_TAIL), difference + margin(_TAIL)
     return Difference(difference, interval, float(p))
+
+
+def apart_from_controls(score: Estimate, controls: Sequence[Estimate]) -> Difference | None:
+    """The same, with the two-sided p of its being like a further control."""
+    is_lower = score.score < np.mean([control.score for control in controls])
+    test = against_controls(score, controls, higher_is_better=bool(is_lower))
+    return test and test._replace(p=min(1.0, 2 * test.p))
+
+
+def with_holm(tests: Mapping[Label, Difference]) -> dict[Label, dict[str, Any]]:
+    """For one family of tests, what each adds to its row."""
+    corrected = holm([test.p for test in tests.values()])
+    return {
+        label: {"against_control": test._asdict() | {"p_holm": p, "used": p <= _LEVEL}}
+        for (label, test), p in zip(tests.items(), corrected, strict=True)
+    }

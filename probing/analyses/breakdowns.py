@@ -39,7 +39,7 @@ class Breakdowns:
     def check(self, seed: int) -> None:
         """Refuse, before anything is trained, a breakdown that the data can't give."""
         for name, split in product(self.task.settings.breakdowns, self.task.scored_splits):
-            self._bins(name, split, seed)
+            self.bins(name, split, seed)
 
     def added_to(self, measure: Measure) -> Measure:
         """A plain probe's row, with each bin's score."""
@@ -50,7 +50,7 @@ class Breakdowns:
         breakdowns: dict[str, list[dict[str, Any]]] = {}
         for name in self.task.settings.breakdowns:
             breakdowns[name] = []
-            for title, is_in in self._bins(name, measure.split, measure.label.seed).items():
+            for title, is_in in self.bins(name, measure.split, measure.label.seed).items():
                 part = targets.take(np.flatnonzero(is_in))
                 blocks = None if measure.blocks is None else measure.blocks[is_in]
                 score = self._score(part, measure.score.outputs[is_in], blocks)
@@ -69,7 +69,7 @@ class Breakdowns:
                 fields["interval"] = min(interval[0], main), max(interval[1], main)
         return fields
 
-    def _bins(self, name: str, split: str, seed: int) -> Bins:
+    def bins(self, name: str, split: str, seed: int) -> Bins:
         if (name, split, seed) not in self._known:
             if name in EDGES:
                 bins = by_amount(self._amounts(name, split, seed), EDGES[name])

@@ -13,13 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probing.analyses.against_control import against_controls
+from probing.analyses.against_control import against_controls, with_holm
 from probing.analyses.edits import EditAnalysis, Effect
 from probing.analyses.erasure_controls import control_labels
 from probing.analyses.guarded import GuardedProbes
 from probing.analyses.measurements import Measure, Measurements
 from probing.core.edit import AffineEdit, Edit
-from probing.core.intervals import holm
 from probing.core.job import Job, Transform
 from probing.core.site import Reading, Site
 from probing.core.splitter import Partition, Subset
@@ -35,7 +34,6 @@ from probing.tasks.examples import Examples
 
 _ERASED = "erased"
 _CONTROL = "erased_control"
-_LEVEL = 0.05
 
 
 class Erasure(EditAnalysis):
@@ -51,13 +49,16 @@ class Erasure(EditAnalysis):
             self._check_room(job)
 
     def jobs(self) -> Iterator[Work]:
+        yield from self._on_all_rows  # These are saved, even if only the folds' are tried.
         yield from self._guarded
         yield from super().jobs()
 
-    def edits(self) -> Iterator[tuple[Label, LearntEdit]]:
-        for eraser in self._on_all_rows:
+    def edits_without(self, fold: int) -> Iterator[tuple[Label, LearntEdit]]:
+        erasers = [job for job in self._erasers if job.partition.fold == fold]
+        controls = self._control_labels(erasers[0].fit.rows)
+        for eraser in erasers:
             yield eraser.label._replace(condition=_ERASED), _learnt(eraser)
-            for draw, labels in enumerate(self._control_labels, 1):
+            for draw, labels in enumerate(controls, 1):
                 label = eraser.label.with_details(draw=draw)
                 control = replace(eraser, label=label, targets={**eraser.targets, "train": labels})
                 yield label._replace(condition=_CONTROL), _learnt(control)
@@ -85,11 +86,7 @@ class Erasure(EditAnalysis):
             )
             if test is not None:
                 tests[erased.label] = test
-        corrected = holm([test.p for test in tests.values()])
-        return {
-            label: {"against_control": test._asdict() | {"p_holm": p, "used": p <= _LEVEL}}
-            for (label, test), p in zip(tests.items(), corrected, strict=True)
-        }
+        return with_holm(tests)
 
     def rows(self, jobs: Sequence[Any], outcomes: Outcomes) -> Iterator[Measure]:
         yield from self.setup.measure(self._guarded, outcomes)
@@ -102,7 +99,11 @@ class Erasure(EditAnalysis):
             tap = encoder.tap(site)
             edit = eraser_in(measurements.outcomes[job.key], site).on_whole_site(tap.width)
             measurements.erasers[site.name] = SavedEraser(
-                edit, tap, encoder.model.config.model_type, self.spares_first
+                edit,
+                tap,
+                encoder.model.config.model_type,
+                self.spares_first,
+                self.settings.positions,
             )
         if sites := self._wholly_erased(measurements.outcomes):
             notice = Notice.WHOLLY_ERASED(layers="; ".join(map(str, sites)))
@@ -143,7 +144,7 @@ class Erasure(EditAnalysis):
             spares_first=self.spares_first,
         )
         jobs = []
-        for partition in map(self._without_first_position, setup.splitter.partitions(seed)):
+        for partition in map(self._without_first_position, self.trials.partitions):
             for site in self.sites:
                 label = Label("eraser", site, seed)
                 job = setup.job(label, Reading.at(site), partition, estimator=estimator)
@@ -171,14 +172,12 @@ class Erasure(EditAnalysis):
 
         return replace(partition, fit=kept(partition.fit), choose=kept(partition.choose))
 
-    @cached_property
-    def _control_labels(self) -> list[Targets]:
+    def _control_labels(self, fitted_rows: np.ndarray) -> list[Targets]:
         """For each control, the training targets with a control task's labels."""
         train = self.setup.splitter.targets["train"]
         numbers: dict[str, int] = {}
         written = self.setup.task.words("train")
         words = np.array([numbers.setdefault(word, len(numbers)) for word in written])
-        fitted_rows = self._on_all_rows[0].fit.rows
         seeds = (
             derive_seed("erasure", self.setup.seeds[0], draw)
             for draw in range(self.settings.controls)

@@ -38,7 +38,9 @@ class Setup:
     model: "Activations | None"
     """None if the user gave the vectors."""
     behaviours: Mapping[str, Sequence["PairsTask"]] = field(default_factory=dict)
-    """What its edits are measured on: by name, some pairs, or none for the model's own loss."""
+    """What its edits are measured on: by name, some pairs, or none for its own texts."""
+    plain_probes: dict[str, Predictor] = field(default_factory=dict, init=False)
+    """By name, whether they are fitted or loaded. Whoever plans them fills this in."""
     _solvers: dict[str, Estimator] = field(default_factory=dict, init=False)
     _features: dict[object, dict[str, Features]] = field(default_factory=dict, init=False)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from probing.core.site import HEADS, RESIDUAL, Site
+from probing.encoder.positions import checked_positions
 from probing.encoder.users_edits import ModelEdit
 from probing.errors import UserError
 from probing.experiment.folder import RunFolder
@@ -35,12 +36,13 @@ class Eraser:
         erased = edit.side_by_side(given)
         return erased if is_tensor else erased.numpy()
 
-    def applied(self, model: Any) -> AbstractContextManager[None]:
+    def applied(self, model: Any, *, positions: Any = None) -> AbstractContextManager[None]:
         """While in use, erase the concept at its layer of `model`, the run's model as transformers
-        loads it, from the pieces that the run edited: by default, all but a decoder's first. The
-        model is as it was afterwards, even after an error."""
+        loads it. `positions` is as in a probe's `steer`, and by default the run's. The model is as
+        it was afterwards, even after an error."""
         saved = self._saved
-        edit = ModelEdit(saved.model_type, saved.tap, saved.edit, saved.spares_first)
+        chosen = checked_positions(saved.positions if positions is None else positions)
+        edit = ModelEdit(saved.model_type, saved.tap, saved.edit, saved.spares_first, chosen)
         return edit.applied(model)
 
 

@@ -25,6 +25,7 @@ from probing.devices.modes import own_modes
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import sorted_batches
+from probing.encoder.positions import checked_positions
 from probing.encoder.task_module import ProbeSet
 from probing.encoder.users_edits import ModelEdit, Original
 from probing.errors import UserError
@@ -198,6 +199,7 @@ class TrainedProbe:
         scale: float = 1.0,
         *,
         label: str | int | None = None,
+        positions: Literal["all", "last"] | Sequence[int] = "all",
         edit_first_position: bool = False,
     ) -> AbstractContextManager[None]:
         """While in use, add `scale` times the probe's unit direction to each piece at its layer.
@@ -207,14 +209,18 @@ class TrainedProbe:
                 afterwards, even after an error.
             scale: The probe's own logit moves by this times the norm of `weight`.
             label: Of many classes, the one whose direction it is; of several values, its number.
-            edit_first_position: Edit a decoder's first position too.
+            positions: `last` is each text's last piece in every pass: under `generate`, the
+                prompt's last and then each new one. In a list, numbers count from a text's first
+                piece, whatever its padding, and negative ones from the prompt's end.
+            edit_first_position: Edit a decoder's first position too. In a list, 0 does that.
 
         Example:
             >>> with probe.steer(model, scale=4.0):
             ...     model.generate(**inputs)
         """
         site, unit, _ = self._direction(label)
-        return self._applied(model, AffineEdit.steering(site, scale * unit), edit_first_position)
+        edit = AffineEdit.steering(site, scale * unit)
+        return self._applied(model, edit, positions, edit_first_position)
 
     def ablate(
         self,
@@ -222,6 +228,7 @@ class TrainedProbe:
         *,
         to: float | Literal["mean"] = "mean",
         label: str | int | None = None,
+        positions: Literal["all", "last"] | Sequence[int] = "all",
         edit_first_position: bool = False,
     ) -> AbstractContextManager[None]:
         """Like `steer`, but set each piece's coordinate along the direction.
@@ -237,15 +244,17 @@ class TrainedProbe:
             to = float(self._mean_score[output] - self.bias[output]) / slope
         elif not (isinstance(to, Real) and math.isfinite(to)):
             raise UserError(f"`to` is {to!r}; give 'mean', or a number such as 0")
-        return self._applied(model, AffineEdit.ablation(site, unit, to), edit_first_position)
+        edit = AffineEdit.ablation(site, unit, to)
+        return self._applied(model, edit, positions, edit_first_position)
 
     def _applied(
-        self, model: Any, edit: AffineEdit, edit_first_position: bool
+        self, model: Any, edit: AffineEdit, positions: Any, edit_first_position: bool
     ) -> AbstractContextManager[None]:
         encoder = self._encoder
         spares_first = encoder.windows.causal and not edit_first_position
         tap = encoder.tap(edit.site)
-        model_edit = ModelEdit(encoder.model.config.model_type, tap, edit, spares_first)
+        model_type = encoder.model.config.model_type
+        model_edit = ModelEdit(model_type, tap, edit, spares_first, checked_positions(positions))
         return model_edit.applied(model, self._original)
 
     @cached_property

@@ -30,7 +30,7 @@ TARGET_TRAINING_NAMES = {
 }
 PRETRAINING_BLOCK = "pretraining"
 BLOCK_VALUED = (
-    *("where", "roles", "template_args", "device_map", "max_memory"),
+    *("where", "ask", "roles", "template_args", "device_map", "max_memory"),
     *(*FILE_KEYS, "text_column", "sheet"),
 )
 """The keys whose value may be a block."""

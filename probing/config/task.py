@@ -20,6 +20,7 @@ from probing.hocon.files import is_override
 from probing.hocon.schema import is_none
 from probing.hocon.validation import validate
 from probing.notice_table import Notice
+from probing.probes.settings import ASK, PairsSettings
 from probing.training.settings import TrainingSettings
 
 
@@ -65,16 +66,21 @@ def _behaviours(
     shared = {key: entry for key, entry in shared.items() if key not in of_rows}
     if not names:
         raise UserError(
-            f"{place}: it is empty, and erasure measures these; name a pairs task, or lm"
+            f"{place}: it is empty, and edits are measured on these; name a pairs task, ask or lm"
         )
     for name in names:
-        members[name] = () if name == OWN_LOSS else expand(given, [name], place)
+        if name == ASK and not getattr(tasks[task].head, ASK, None):
+            raise UserError(
+                f"{place}: it has ask, and {task} is no sentence task with that key; set "
+                'ask { prompt = "{text} Is it so?", answers { yes = " Yes", no = " No" } }'
+            )
+        members[name] = () if name in (OWN_LOSS, ASK) else expand(given, [name], place)
         for member in members[name]:
             if member not in tasks:
                 tasks[member] = _read_task(given, member, shared)
-            if tasks[member].trains:
+            if not isinstance(tasks[member].head, PairsSettings):
                 raise UserError(
-                    f"{place}: {member!r} is not of kind pairs; name one that is, or lm"
+                    f"{place}: {member!r} is not of kind pairs; name one that is, ask or lm"
                 )
     return members
 
@@ -115,19 +121,24 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
     if "annotation" in entries and entries["annotation"].value == "depth":
         entries["label_type"] = Setting("label_type", "real", "the annotation")
     owner = f"{kind_entry.place}: task {name!r}"
+    head = validate(KINDS[kind].settings, entries, owner)
+    sweep = validate(SweepSettings, entries, owner)
+    edits = any(issubclass(ANALYSES[each].settings, EditSettings) for each in sweep.analyses)
+    if edits and getattr(head, ASK, None):
+        entries.setdefault("behaviours", Setting("behaviours", [ASK], "the key ask"))
     task = TaskConfig(
         name=name,
         kind=kind,
         data=validate(DataSettings, entries, owner),
-        head=validate(KINDS[kind].settings, entries, owner),
+        head=head,
         view=validate(ViewSettings, entries, owner),
-        sweep=validate(SweepSettings, entries, owner),
+        sweep=sweep,
         training=validate(TrainingSettings, entries, owner),
         of_analyses=tuple(validate(group, entries, owner) for group in settings_groups()),
         inherited=_inherited_keys(given, entries, block, listed),
     )
-    for key in ("analyses", "lr_grid", "l2_grid", "folds"):
-        if getattr(task.data if key == "folds" else task.sweep, key) and not task.frozen:
+    for key in ("analyses", "lr_grid", "l2_grid", "folds", ASK):
+        if any(getattr(group, key, None) for group in task.groups) and not task.frozen:
             raise entries[key].error(
                 f"needs a frozen encoder, but {name} is fine-tuned; probe the saved encoder in "
                 "another run"

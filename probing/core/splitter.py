@@ -160,6 +160,24 @@ class Splitter:
             self._partitions[seed] = self._folded(seed) if self.folds else [self._as_given()]
         return self._partitions[seed]
 
+    def apart_from(self, scored: Kin, name: str, seed: int) -> Partition:
+        """The first partition, for what is then tried on the `scored` texts of another task."""
+        usual = self.partitions(seed)[0]
+        rows = usual.fit.rows
+        kept = self._apart("train", rows, [scored]) if self.drops else rows
+        if len(kept) == len(rows):
+            return usual
+        if 2 * len(kept) < len(rows):
+            raise UserError(
+                f"{self.task}: {len(rows) - len(kept):,} of its {len(rows):,} training rows are "
+                f"copies of sentences of {name}. They can't help to fit an edit that is tried on "
+                "those, and under half are left without them; take them out of one of the two. "
+                "With overlap = keep they are used as they are"
+            )
+        fit = Subset("train", kept)
+        choose = self.inner_share(fit, seed) if self.folds else usual.choose
+        return replace(usual, fit=fit, choose=choose)
+
     def parts(self, seed: int) -> np.ndarray:
         """For each validation row its part, from 0, which in cross-validation is its fold."""
         if not self.folds:

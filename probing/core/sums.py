@@ -102,6 +102,7 @@ _FORMULAS = {
     "spearman": Formula(_pearson, size=0, top=None),  # on ranks
     "r2": Formula(_r2, size=0, top=None, scale="below one"),
     **dict.fromkeys(("loss_bits", "conditional_bits"), Formula(_share, 1, top=None, scale="any")),
+    "margin": Formula(_share, size=1, top=None, scale="any"),
     "average_precision": Formula(_share, size=1, top=1.0, fewest=(30, "positive")),
     "recall_at_1pct_fpr": Formula(_share, size=1, top=1.0, fewest=(200, "negative")),
     "log_odds": Formula(_share, size=1, top=None, scale="any"),

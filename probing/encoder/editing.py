@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from probing.core.edit import AffineEdit
 from probing.core.site import Site
-from probing.encoder.first_position import FirstPositions
 from probing.encoder.inputs import Batch
+from probing.encoder.positions import EditedPositions, Positions
 from probing.encoder.recorders import recording_last
 from probing.encoder.sites import blocks_of, library_states
 from probing.encoder.towers import Tap, leading
@@ -22,17 +22,22 @@ Change = Callable[[Tensor], Tensor]
 
 @contextmanager
 def hook(
-    body: nn.Module, tap: Tap, change: Change, *, spares_first: bool = False
+    body: nn.Module,
+    tap: Tap,
+    change: Change,
+    *,
+    spares_first: bool = False,
+    positions: Positions = "all",
 ) -> Iterator[None]:
-    """While in use, change the vectors that pass the tap: on every piece, or on all but each text's
-    first. The change follows those that are there already, and the recorded layers show it."""
+    """While in use, change the vectors that pass the tap: at those positions, perhaps but for each
+    text's first. The change follows any that are there, and the recorded layers show it."""
     module = body.get_submodule(tap.module)
     change = partial(_change_if_it_fits, tap, change)
     with ExitStack() as stack:
-        if spares_first:
-            first_positions = FirstPositions()
-            stack.enter_context(first_positions.watch(body, tap))
-            change = partial(_change_after_first, first_positions, change)
+        if spares_first or positions != "all":
+            edited = EditedPositions(positions, spares_first=spares_first)
+            stack.enter_context(edited.watch(body, tap))
+            change = partial(_change_at, edited, change)
         if tap.is_input:
             edit = partial(_edit_input, change)
             stack.enter_context(module.register_forward_pre_hook(edit, with_kwargs=True))
@@ -42,8 +47,8 @@ def hook(
         yield
 
 
-def _change_after_first(positions: FirstPositions, change: Change, vectors: Tensor) -> Tensor:
-    return positions.kept(vectors, change(vectors))
+def _change_at(positions: EditedPositions, change: Change, vectors: Tensor) -> Tensor:
+    return positions.merged(vectors, change(vectors))
 
 
 def _change_if_it_fits(tap: Tap, change: Change, vectors: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from torch import nn
 from probing.encoder import towers
 from probing.encoder.editing import Change, hook
 from probing.encoder.library import quiet
+from probing.encoder.positions import Positions
 from probing.encoder.towers import Tap
 from probing.errors import UserError
 
@@ -29,12 +30,15 @@ class ModelEdit:
     change: Change
     spares_first: bool
     """Whether it leaves each text's first position alone."""
+    positions: Positions = "all"
 
     def hooked(self, model: Any) -> AbstractContextManager[None]:
         """For a model with or without a head. One that lacks the place is refused."""
         holder, module = self._place_in(model)
         tap = self.tap._replace(module=module)
-        return hook(holder, tap, self.change, spares_first=self.spares_first)
+        return hook(
+            holder, tap, self.change, spares_first=self.spares_first, positions=self.positions
+        )
 
     def _place_in(self, model: Any) -> tuple[nn.Module, str]:
         """A part of the model, and the name within it of the module to hook."""

@@ -219,6 +219,11 @@ class Planner:
             for analysis, listing in ANALYSES.items()
             if analysis in config.sweep.analyses and self.has_own_probes(name)
         ]
+        setup.plain_probes.update((probe.name, probe) for probe in predictors)
+        if ask := getattr(config.head, "ask", None):
+            from probing.analyses.asking import Asking  # which imports transformers
+
+            analyses.append(Asking(setup, ask))
         return FrozenProbes(
             **common,
             setup=setup,

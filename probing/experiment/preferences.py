@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from probing.activations.frozen import Activations
+from probing.analyses.breakdowns import Bins
 from probing.analyses.measurements import Measure, Measurements
-from probing.analyses.pair_breakdowns import PairBreakdowns
+from probing.analyses.pair_breakdowns import pair_bins
+from probing.analyses.scoresheet import Scoresheet
 from probing.core.site import Site
 from probing.core.work import PLAIN, Label, Outcomes
 from probing.experiment.assessment import Assessment
@@ -33,7 +35,7 @@ class Preferences(Assessment):
 
     def check(self) -> None:
         _ = self.model.language_model  # which refuses a model without its head
-        self._breakdowns.check()
+        _ = self._bins  # which refuses a breakdown that the data can't give
 
     def measure(self, measurements: Measurements) -> None:
         for notice in self.model.language_model.notices:
@@ -41,7 +43,9 @@ class Preferences(Assessment):
         for split, job in self._passes.items():
             outputs = self.outputs(measurements.outcomes, self._label, split)
             score = self.task.score_outputs(self.task.splits[split], outputs)
-            measure = self._breakdowns.added_to(Measure.of(split, self._label, score, [job]))
+            sheet = Scoresheet.of([job.behaviour], [outputs])
+            fields = sheet.fields(self.task.metric, None, self._bins[split])
+            measure = Measure.of(split, self._label, score, [job], **fields)
             measurements.add(measure._replace(signed=job.behaviour.signed))
 
     def best_site(self, measurements: Measurements) -> Site:
@@ -51,8 +55,9 @@ class Preferences(Assessment):
         return outcomes[self._passes[split].key].weights["outputs"].numpy()
 
     @cached_property
-    def _breakdowns(self) -> PairBreakdowns:
-        return PairBreakdowns(self.task, self.head.breakdowns)
+    def _bins(self) -> dict[str, dict[str, Bins]]:
+        """By split, and then by breakdown."""
+        return {split: pair_bins(self.task, split) for split in self.task.splits}
 
     @property
     def _label(self) -> Label:

@@ -88,7 +88,7 @@ class SweepSettings(SolverSettings):
     """One probe per seed. Unset: `[random_seed]`."""
     analyses: Annotated[tuple[Annotated[str, OneOf(ANALYSES)], ...], AS_SET] = ()
     """Further probes on a frozen encoder, from the same activations: `control`, `mdl`, `baselines`,
-    `cumulative`, `transfer`, `conditional`, `ranking` or `erasure`."""
+    `cumulative`, `transfer`, `conditional`, `ranking`, `erasure` or `steering`."""
     overlap: Literal["drop", "keep"] = "drop"
     """With `drop`, a scored row's copies and its group are left out of whatever fits or chooses
     its probe. With `keep`, the splits are used as they are given, as papers use them."""

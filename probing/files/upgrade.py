@@ -337,7 +337,7 @@ def _probe(state: State) -> State:
 
 
 def _eraser(state: State) -> State:
-    return state | {"site": _site(state["site"]), "spares_first": False}
+    return state | {"site": _site(state["site"]), "spares_first": False, "positions": "all"}
 
 
 def _checkpoint(state: State) -> State:

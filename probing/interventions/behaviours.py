@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class Behaviour(ABC):
     name: str
     metric: str
     higher_is_better = True
+    answers: np.ndarray | None = None
+    """If every row is one question with the same two answers: 1 where the first is right, and -1
+    where the second is."""
 
     @property
     @abstractmethod
@@ -49,6 +52,18 @@ class Behaviour(ABC):
     @abstractmethod
     def questions(self, model: "LanguageModel") -> Cloze: ...
 
+    def take(self, rows: np.ndarray) -> Self:
+        """With only those rows of its `terms`."""
+        raise NotImplementedError
+
+    def last_positions(self, cloze: Cloze) -> np.ndarray:
+        """For each of its `questions`, where `positions = last` edits it: at the piece that the
+        answer is predicted from."""
+        raise UserError(
+            f"positions = last edits the piece before an answer, and {self.name} has none; set "
+            "`behaviours` to pairs or to ask, or set positions = all"
+        )
+
     def outputs(self, nats: np.ndarray) -> np.ndarray:
         """What is kept of a pass, from the summed log probabilities in its questions' slots."""
         return nats
@@ -56,6 +71,10 @@ class Behaviour(ABC):
     @abstractmethod
     def terms(self, outputs: np.ndarray) -> np.ndarray:
         """[rows, 2]: the metric is the first column's sum over the second's."""
+
+    def margins(self, outputs: np.ndarray) -> np.ndarray | None:
+        """If it chooses between two answers: for each row, how many nats the first leads by."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +104,9 @@ class OwnLoss(Behaviour):
     @property
     def signed(self) -> str:
         return f"|scoring:{'log-probability' if self.encoder.windows.causal else 'masked-15%'}"
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, texts=self.texts.take(rows))
 
     def questions(self, model: "LanguageModel") -> Cloze:
         if not self.n:

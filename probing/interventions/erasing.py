@@ -133,10 +133,13 @@ class SavedEraser:
     model_type: str
     spares_first: bool
     """Whether it leaves each text's first position alone."""
+    positions: str
+    """The run's setting."""
 
     def save(self, path: Path) -> None:
         state = {**vars(self.edit), "tap": self.tap, "model_type": self.model_type}
-        archive.save(path, _CONTENT, state | {"spares_first": self.spares_first})
+        state |= {"spares_first": self.spares_first, "positions": self.positions}
+        archive.save(path, _CONTENT, state)
 
     @classmethod
     def load(cls, path: Path) -> "SavedEraser":
@@ -144,5 +147,6 @@ class SavedEraser:
         tap = Tap(*state.pop("tap"))
         model_type = state.pop("model_type")
         spares_first = state.pop("spares_first")
+        positions = state.pop("positions")
         edit = AffineEdit(**state | {"site": Site(*state["site"])})
-        return cls(edit, tap, model_type, spares_first)
+        return cls(edit, tap, model_type, spares_first, positions)

@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 
 from probing import progress
 from probing.activations.frozen import Activations
-from probing.activations.placed_edits import Everywhere
+from probing.activations.placed_edits import AtPieces, Everywhere, PlacedEdit
 from probing.core.edit import Edit
 from probing.core.work import Label, Outcome, Round, Runner, Work, Workplace
 from probing.files.hashing import digest
@@ -34,11 +34,17 @@ class LearntEdit(NamedTuple):
     job: Work
     name: str
     """It says how `make` gets the edit from the job's outcome."""
-    make: Callable[[Outcome], Edit]
+    make: Callable[..., Edit]
+    further_jobs: tuple[Work, ...] = ()
+    """Their outcomes are given to `make` after that."""
+
+    @property
+    def jobs(self) -> list[Work]:
+        return [self.job, *self.further_jobs]
 
     @property
     def key(self) -> str:
-        return digest(self.job.key, self.name)
+        return digest(*(job.key for job in self.jobs), self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +59,19 @@ class EditJob(Work):
     model: Activations
     spares_first: bool = False
     """Whether the edit leaves each text's first position alone."""
+    positions: Literal["all", "last"] = "all"
+    """`last` is the behaviour's `last_positions`."""
+    fold: int = 0
+    """If the behaviour has only one fold's rows: which, from 1."""
+
+    @property
+    def name(self) -> str:
+        return f"fold{self.fold}_{self.label.name}" if self.fold else self.label.name
 
     @cached_property
     def key(self) -> str:
         model = self.model.fingerprint, self.model.language_model.key
-        edit = self.edit and (self.edit.key, self.spares_first)
+        edit = self.edit and (self.edit.key, self.spares_first, self.positions)
         return digest(self.name, *model, self.behaviour.key, edit)
 
     @property
@@ -66,11 +80,11 @@ class EditJob(Work):
 
     @property
     def needs(self) -> Sequence[Work]:
-        return [self.edit.job] if isinstance(self.edit, LearntEdit) else []
+        return self.edit.jobs if isinstance(self.edit, LearntEdit) else []
 
     def the_edit(self, outcome_of: Callable[[Work], Outcome]) -> Edit | None:
         if isinstance(self.edit, LearntEdit):
-            return self.edit.make(outcome_of(self.edit.job))
+            return self.edit.make(*map(outcome_of, self.edit.jobs))
         return self.edit
 
 
@@ -95,11 +109,7 @@ class _Passes:
         self._cloze = self._behaviour.questions(self._model)
         self._questions = digest(self._cloze.ids.values, self._cloze.reads.values)
         edits = {job: job.the_edit(workplace.needed) for job in jobs}
-        self._edits = [
-            Everywhere(edit.on(jobs[0].model.placement.device), first=int(job.spares_first))
-            for job, edit in edits.items()
-            if edit is not None
-        ]
+        self._edits = [self._placed(job, edit) for job, edit in edits.items() if edit is not None]
         # Rank 0 decides which shortcuts hold, so that every process takes the same batches.
         self._way = self._world.on_rank_zero(lambda: self._model.way_for(self._cloze, self._edits))
         # In the model's answers the untouched pass comes first, and then each edit's.
@@ -133,6 +143,19 @@ class _Passes:
             job: Outcome(weights={"outputs": its_outputs})
             for job, its_outputs in zip(self._jobs, outputs, strict=True)
         }
+
+    def _placed(self, job: EditJob, edit: Edit) -> PlacedEdit:
+        edit = edit.on(job.model.placement.device)
+        first = int(job.spares_first)
+        if job.positions == "all":
+            return Everywhere(edit, first)
+        questions = np.flatnonzero(self._last_positions >= first)
+        positions = self._last_positions[questions]
+        return AtPieces(edit.site, lambda vectors, _: edit(vectors), questions, positions)
+
+    @cached_property
+    def _last_positions(self) -> np.ndarray:
+        return self._behaviour.last_positions(self._cloze)
 
     def _answer(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         slots, nats = self._model.answer(self._cloze, rows, self._edits, self._way)

@@ -14,7 +14,7 @@ from pydantic import (
 
 from probing.core.metric_names import OF_CLASSES, OF_TWO_CLASSES, OF_VALUES
 from probing.data.limits import MAX_COUNT, MAX_WIDTH
-from probing.hocon.schema import AS_SET, OneOf, Settings, is_none
+from probing.hocon.schema import AS_SET, OneOf, Settings, flattened, is_none
 from probing.probes import span_options
 from probing.training.settings import KindSettings, LanguageSettings
 
@@ -24,6 +24,8 @@ SOLVERS = {
 }
 """By its name in a config: what makes an `Estimator` from a `Recipe`. Listing them imports no
 torch."""
+ASK = "ask"
+"""A sentence task's key, and the name of its behaviour."""
 
 
 class SolverSettings(Settings):
@@ -55,14 +57,14 @@ class ScoringSettings(Settings):
     positive_label: str | None = None
     """Of two classes, the one to detect. `average_precision` and `recall_at_1pct_fpr` need it,
     unless the labels are such as 0 and 1, false and true, or no and yes. Unset, a probe's `weight`
-    points to the last of the sorted labels."""
+    points to the last of the sorted labels. Of more classes, the one that `steering` goes to."""
     breakdowns: tuple[str, ...] = ()
     """Scores for each bin of a word's `frequency` in training, the `distance` between two spans, a
     sentence's `length`, or a column's values."""
 
 
 class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, ScoringSettings):
-    of_scoring = {"positive_label", "breakdowns", "exclude_labels"}  # noqa: RUF012
+    of_scoring = {"positive_label", "breakdowns", "exclude_labels", ASK}  # noqa: RUF012
 
     label_type: Literal["class", "real"] = "class"
     """With `real`, labels are numbers: the loss is the squared error, and the scores are `mse` and
@@ -109,7 +111,7 @@ class LabellingSettings(KindSettings, LanguageSettings, ClassifierSettings, Scor
         return self.classifier == "mass_mean"
 
     def structure(self) -> dict[str, Any]:
-        unread = {"exclude_labels", "classifier_dropout", "src_lang", "class_weight"}
+        unread = {"exclude_labels", "classifier_dropout", "src_lang", "class_weight", ASK}
         return self.model_dump(mode="json", exclude={*unread, *ScoringSettings.model_fields})
 
     def borrowing(self, lender: Self) -> Self:
@@ -161,6 +163,30 @@ class EdgeSettings(TextSettings):
         return super().why_not_linear()
 
 
+class Ask(Settings):
+    """The block `ask`."""
+
+    prompt: str = "{text}"
+    answers: dict[str, str]
+    """By label."""
+    chat: bool = False
+    """Whether a text's prompt is put to the model as the user's turn of a chat."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_block(cls, block: Any) -> Any:
+        example = 'ask { prompt = "{text} Is it so?", answers { yes = " Yes", no = " No" } }'
+        if not isinstance(block, dict) or not isinstance(block.get("answers"), dict):
+            raise ValueError(f"should be a block with `answers`, such as {example}")
+        if unknown := sorted(block.keys() - cls.model_fields.keys()):
+            raise ValueError(f"should have only prompt, answers and chat, and not {unknown[0]}")
+        answers = flattened(block["answers"], example) or {}
+        texts = [text for text in answers.values() if isinstance(text, str) and text.strip()]
+        if len(answers) != 2 or len(set(texts)) != 2:
+            raise ValueError(f"should have a different answer for each of two labels: {example}")
+        return block | {"answers": answers}
+
+
 class SentenceSettings(TextSettings):
     """A `SentenceTask`'s `self.settings`. A subclass's field, as `k: int = 8`, is a config key."""
 
@@ -184,6 +210,13 @@ class SentenceSettings(TextSettings):
     long_texts: Literal["auto", "cut"] = "auto"
     """Under `auto`, `pool_type = final` keeps a long text's end. Unless `max_seq_len` cuts it,
     `mean` and `max` read it in windows, and the others refuse it. `cut` always drops its end."""
+    ask: Ask | None = None
+    """For two labels, also score the model's own answers: `ask { prompt = "{text} True or false?",
+    answers { yes = " True", no = " False" } }`. With `chat = 1` in that block, the prompt is the
+    user's turn of a chat."""
+
+    def borrowing(self, lender: Self) -> Self:
+        return super().borrowing(lender).model_copy(update={ASK: self.ask})
 
     @field_validator("template")
     @classmethod
@@ -218,7 +251,8 @@ class StructuralSettings(KindSettings, LanguageSettings, StartSettings):
 
 class PairsSettings(KindSettings):
     breakdowns: tuple[str, ...] = ()
-    """Accuracy for each bin of the good sentence's `length`, or for each of a column's values."""
+    """Accuracy and margin for each bin of the good sentence's `length`, or for each of a column's
+    values, such as an experiment's conditions."""
     mask_rest_of_word: bool = False
     """For a masked model: as each piece is masked, mask the later pieces of its word too (Kauf and
     Ivanova 2023). Without it, words of several pieces are overrated."""

@@ -119,6 +119,8 @@ class DotChart(Chart):
 
     x: Axis
     rows: list[Level]
+    verticals: Sequence[Level] = ()
+    """Lines across the rows, such as chance. Each has its name above it."""
 
 
 @dataclass(frozen=True)

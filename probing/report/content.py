@@ -5,9 +5,16 @@ from dataclasses import dataclass, replace
 
 from probing.report import figures, setup_tables, tables
 from probing.report.charts import Chart
+from probing.report.condition_charts import (
+    breakdowns_of,
+    condition_charts,
+    edited_conditions_table,
+)
+from probing.report.edit_findings import edit_findings
 from probing.report.erasure_charts import erasure_charts, erasure_table, has_groups
 from probing.report.probe_figures import probe_charts
 from probing.report.runs import TaskScores, group_by_task
+from probing.report.steering_charts import steering_charts, steering_table, steering_tests
 from probing.report.swap_maps import swap_charts
 from probing.report.swap_summary import (
     best_table,
@@ -37,6 +44,8 @@ class Content:
     """Of all the tasks."""
     notices: list[str]
     sections: list[Section]
+    findings: list[str]
+    """What editing the model showed."""
 
 
 def content_of(runs: Sequence[Results]) -> Content:
@@ -46,9 +55,9 @@ def content_of(runs: Sequence[Results]) -> Content:
     probed = [task for task in tasks if not has_swaps(task.runs[0])]
     charts = [chart for chart in (figures.heat_map(probed), *transfer_charts(tasks)) if chart]
     sections = list(map(_section, tasks))
-    return Content(
-        _filled(*top, setup_tables.run_settings(runs)), charts, _notices(tasks), sections
-    )
+    findings = [sentence for task in tasks for sentence in edit_findings(task)]
+    filled = _filled(*top, setup_tables.run_settings(runs))
+    return Content(filled, charts, _notices(tasks), sections, findings)
 
 
 def _notices(tasks: list[TaskScores]) -> list[str]:
@@ -80,15 +89,19 @@ def _section(task: TaskScores) -> Section:
         tables.layer_differences(task),
         erasure_table(task),
         *([erasure_table(task, members=True)] if has_groups(task) else []),
+        steering_table(task),
+        steering_tests(task),
+        edited_conditions_table(task),
         tables.ranking(task),
-        tables.breakdowns(task),
+        breakdowns_of(task),
         tables.metrics(task),
         tables.baselines(task),
         tables.depths(task),
         tables.labels(task),
         tables.confusions(task),
     )
-    charts = [*erasure_charts(task), *figures.task_charts(task), *probe_charts(task)]
+    charts = [*erasure_charts(task), *steering_charts(task), *condition_charts(task)]
+    charts += [*figures.task_charts(task), *probe_charts(task)]
     return Section(task, charts, scores, _filled(*setup))
 
 

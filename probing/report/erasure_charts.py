@@ -4,10 +4,22 @@ from collections.abc import Iterator
 
 from probing.core.site import Site
 from probing.report import charts
+from probing.report.behaviour_rows import (
+    UNTOUCHED_STYLE,
+    behaviour_basis,
+    chance_levels,
+    chance_sentence,
+    is_at_chance,
+    listed_layers,
+    named_behaviours,
+    rows_of,
+    subject_of,
+    untouched_row,
+)
 from probing.report.charts import Chart, Style
 from probing.report.figures import Series, by_layer
 from probing.report.probe_figures import of_run
-from probing.report.runs import TaskRun, TaskScores, basis, metric_name
+from probing.report.runs import TaskRun, TaskScores, basis, metric_name, site_note
 from probing.report.table import HOLM, OPTIMISTIC, Cell, Table, caveat, columns_of
 from probing.report.text import slug
 from probing.results.file import Row
@@ -23,10 +35,10 @@ def erasure_table(task: TaskScores, *, members: bool = False) -> Table:
     """With `members`, the tasks of a group have rows of their own too."""
     records: list[dict[str, Cell]] = []
     for run in task.runs:
-        every = dict.fromkeys(row["behaviour"] for row in run.detailed if "behaviour" in row)
+        every = _every_behaviour(run)
         decoded, guarded = _decoded(run), run.curve("guarded", "val")
-        for name in every if members else _named(run):
-            (untouched,) = _rows(run, name, "untouched")
+        for name in every if members else named_behaviours(run, "erased"):
+            untouched = untouched_row(run, name)
             metric = untouched["metric"]
             controls = _curve(run, name, "erased_control", metric)
             for row in _rows(run, name, "erased"):
@@ -36,31 +48,44 @@ def erasure_table(task: TaskScores, *, members: bool = False) -> Table:
                     | {"decoded": _value(decoded.get(layer)), "guarded": _value(guarded.get(layer))}
                     | {"untouched": untouched["metrics"][metric], "erased": row["metrics"][metric]}
                     | {"control": _value(controls.get(layer))}
-                    | _test_cells(row)
+                    | ({} if is_at_chance(untouched) else _test_cells(row))
+                    | {"margin's change": _margins_change(row)}
                     | {OPTIMISTIC: run.optimistic("val")}
                 )
     note = (
         f"Decoded and guarded are a probe's {metric_name(task.metric)} before and after erasure. "
-        "The others are the model's accuracy on pairs, or for lm its loss in bits. The change is "
-        "erased minus untouched."
+        "The others are the model's accuracy on pairs or when asked, or for lm its loss in bits. "
+        "The change is erased minus untouched."
     )
     notes = (sentence for run in task.runs for sentence in _control_notes(run))
     note = " ".join([note, *dict.fromkeys(notes)])
     said = f"{basis(task.runs, 'val')} {note}"
     if members:
         return Table("erasure-sets", "Erasure, set by set", note, columns_of(records), basis=said)
-    note = " ".join([*erasure_verdicts(task), note])
     return Table("erasure", "Erasure", note, columns_of(records), basis=said)
 
 
-def erasure_verdicts(task: TaskScores) -> list[str]:
-    """For each behaviour, a sentence that says where the concept is used."""
-    return [verdict for run in task.runs for verdict in _verdicts(run)]
+def erasure_verdict(run: TaskRun, name: str) -> list[str]:
+    """A sentence that says where the concept is used, of every site; none if that is untested."""
+    tested = [row for row in rows_of(run, name, "erased") if "against_control" in row]
+    used = [str(Site.of(row)) for row in tested if row["against_control"]["used"]]
+    if used:
+        return [f"For {subject_of(run, name)}, the concept is used at {listed_layers(used)}."]
+    return [f"For {subject_of(run, name)}, no layer shows that it is used."] if tested else []
 
 
 def has_groups(task: TaskScores) -> bool:
-    rows = ((run, row) for run in task.runs for row in run.detailed if "behaviour" in row)
-    return any(row["behaviour"] not in _named(run) for run, row in rows)
+    return any({*_every_behaviour(run)} - {*named_behaviours(run, "erased")} for run in task.runs)
+
+
+def _every_behaviour(run: TaskRun) -> list[str]:
+    """With the tasks of each group."""
+    rows = (row for row in run.detailed if row["condition"] == "erased")
+    return list(dict.fromkeys(row["behaviour"] for row in rows))
+
+
+def _margins_change(row: Row) -> float | None:
+    return row.get("secondary", {}).get("against_untouched", {}).get("difference")
 
 
 def _test_cells(row: Row) -> dict[str, Cell]:
@@ -93,53 +118,53 @@ def _control_notes(run: TaskRun) -> Iterator[str]:
             "The concept is used where erased is worse than its controls at 0.05, allowing for "
             "their spread, with Holm's correction over the layers."
         )
+    if any(row["condition"] == "untouched" and is_at_chance(row) for row in run.all_rows):
+        yield "Where the untouched model is no better than chance, accuracy isn't tested."
     if any("against_untouched" in row and "against_control" not in row for row in erased):
         yield "The plain p tests only the change, which a control may cause too."
 
 
-def _verdicts(run: TaskRun) -> Iterator[str]:
-    """They cover every site, and not just those in the table."""
-    for name in _named(run):
-        tested = [r for r in run.all_rows if r.get("behaviour") == name and "against_control" in r]
-        used = [str(Site.of(row)) for row in tested if row["against_control"]["used"]]
-        subject = f"{name} in {run.name}" if run.name else name
-        if used:
-            separator = "; " if any("," in site for site in used) else ", "
-            layers = "layers" if used[1:] else "layer"
-            yield f"For {subject}, the concept is used at {layers} {separator.join(used)}."
-        elif tested:
-            yield f"For {subject}, no layer shows that it is used."
-
-
 def _charts(run: TaskRun) -> Iterator[Chart]:
-    for name in _named(run):
-        (untouched,) = _rows(run, name, "untouched")
-        metric = untouched["metric"]
-        erased, control = (_curve(run, name, each, metric) for each in ("erased", "erased_control"))
-        level = _curve(run, name, "untouched", metric)
-        series = [
-            Series(f"{name}, concept erased", Style(charts.RED), erased),
-            Series(f"{_controls_name(run)} erased", Style(charts.GREEN, charts.DASHED), control),
-            Series("untouched", Style(charts.BLACK, charts.DOTTED), level, baseline=True),
-        ]
-        said, warning = basis([run], "val", "Bands", metric), ""
-        if metric == "accuracy":  # the probe's score is on the same scale
-            series.insert(
-                0, Series(f"probe's {metric_name(run.metric)}", Style.numbered(0), _decoded(run))
-            )
-            said = f"The model's accuracy on {untouched['n']:,} pairs. Probe: "
-            said += basis([run], "val", "Bands")
-            warning = caveat([run.optimistic("val")]).replace("Scores", "The probe's scores")
-        title = f"Erasure: {name}"
-        heading = Chart(f"erasure-{slug(name)}", title, note=said, caveat=warning, basis=said)
-        values = [score.value for score in level.values()]
-        if chart := by_layer(heading, metric_name(metric), series, including=values):
+    names = named_behaviours(run, "erased")
+    for name in names:
+        if chart := _behaviour_chart(run, name):
             yield chart
+    if names and (chart := _decoding_chart(run)):
+        yield chart
 
 
-def _named(run: TaskRun) -> list[str]:
-    asked = run.entry.get("settings", {}).get("behaviours", ["lm"])
-    return [name for name in dict.fromkeys(asked) if _rows(run, name, "untouched")]
+def _behaviour_chart(run: TaskRun, name: str) -> Chart | None:
+    untouched = untouched_row(run, name)
+    metric = untouched["metric"]
+    control = _curve(run, name, "erased_control", metric)
+    series = [
+        Series("concept erased", Style(charts.RED), _curve(run, name, "erased", metric)),
+        Series(f"{_controls_name(run)} erased", Style(charts.GREEN, charts.DASHED), control),
+        Series("untouched", UNTOUCHED_STYLE, _curve(run, name, "untouched", metric), baseline=True),
+    ]
+    values = [untouched["metrics"][metric]]
+    for level in chance_levels(untouched, metric):
+        series.append(Series(level.name, level.style, {"none": level.score}, baseline=True))
+        values.append(level.score.value)
+    said = f"{behaviour_basis(run, name, metric)} {site_note([run])}".strip()
+    warning = chance_sentence(run, name) if is_at_chance(untouched) else ""
+    title = f"Erasure: {name}"
+    heading = Chart(f"erasure-{slug(name)}", title, note=said, caveat=warning, basis=said)
+    return by_layer(heading, metric_name(metric), series, including=values)
+
+
+def _decoding_chart(run: TaskRun) -> Chart | None:
+    """A probe's score isn't the model's, so it has an axis of its own."""
+    guarded = run.curve("guarded", "val")
+    series = [
+        Series("probe", Style.numbered(0), _decoded(run)),
+        Series("a new probe after erasure (chance)", Style(charts.GREY, charts.DOTTED), guarded),
+    ]
+    said = basis([run], "val", "Bands")
+    warning = caveat([run.optimistic("val")])
+    title = "Decoding, before and after erasure"
+    heading = Chart("decoding-erased", title, note=said, caveat=warning, basis=said)
+    return by_layer(heading, run.metric, series)
 
 
 def _rows(run: TaskRun, name: str, condition: str) -> list[Row]:

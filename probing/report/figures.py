@@ -16,6 +16,7 @@ _STYLES = {
     "word_majority": Style(charts.ORANGE, charts.DASH_DOT),
     "majority": Style(charts.GREY, charts.DOTTED),
     "chain": Style(charts.GREY, charts.DOTTED),
+    "asked": Style(charts.BLACK, charts.DASHED),
 }
 _SAME_FOR_ALL_MODELS = ("word_majority", "majority", "chain")
 _DEPTHS = {

@@ -10,7 +10,7 @@ from probing.report.table import CROSS_SELECTED, OPTIMISTIC, Cell, Table, column
 from probing.results.summary import SPLITS, Layer, SeedMean, layer_order
 
 _REPRINTED = ("layer-differences", "erasure", "transfer", "breakdowns", "ranking", "baselines")
-_REPRINTED += ("swaps",)
+_REPRINTED += ("swaps", "steering")
 _THREE_PLACES = {"": ".3f"}
 
 

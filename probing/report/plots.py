@@ -213,6 +213,11 @@ def _dot_rows(chart: DotChart, plot: Plot, figure: Figure, width: float) -> None
     axes.set_yticks(range(len(chart.rows)))
     axes.tick_params(left=False, labelleft=False)
     across = axes.get_yaxis_transform()  # x runs from 0 at the left to 1 at the right
+    for level in chart.verticals:
+        plot.record("level", axes.axvline(level.score.value, **line_look(level.style)))
+        is_left = level.score.value < (chart.x.low + chart.x.high) / 2
+        look = {"ha": "left" if is_left else "right", "va": "bottom", "size": "small"}
+        axes.text(level.score.value, 1, level.name, transform=axes.get_xaxis_transform(), **look)
     for y, row in enumerate(chart.rows):
         name = axes.text(0, y - 0.28, names[y], transform=across, in_layout=False)
         plot.record("name", name, [row.name])

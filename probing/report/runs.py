@@ -18,6 +18,7 @@ BASELINES = {
     "word_majority": "majority per word",
     "majority": "majority",
     "chain": "chain of neighbours",
+    "asked": "the model, asked",
 }
 _METRICS = {
     **{name: name.upper() for name in ("f1", "uuas", "auroc", "bleu", "em")},

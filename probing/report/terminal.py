@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from probing.core.site import RESIDUAL
 from probing.report import swap_summary, tables
-from probing.report.erasure_charts import erasure_table, erasure_verdicts
-from probing.report.runs import group_by_task
+from probing.report.condition_charts import breakdowns_of, edited_conditions_table
+from probing.report.edit_findings import edit_findings
+from probing.report.erasure_charts import erasure_table
+from probing.report.runs import TaskScores, group_by_task
+from probing.report.steering_charts import steering_table
 from probing.report.table import UNDEFINED, Table, caveat
 from probing.report.transfer_matrix import transfer_table
 from probing.results.file import Results
@@ -24,6 +27,7 @@ _METRICS = (
     "chrf",
     "perplexity",
     "spearman",
+    "margin",
 )
 _ANALYSIS_COLUMNS = {
     "val selectivity": "selectivity",
@@ -65,16 +69,19 @@ class TextTable(NamedTuple):
 def summary_text(
     results: Results, task_names: Sequence[str] | None = None, *, bold: bool = False
 ) -> str:
-    """Each task's scores by layer, then the tables of analyses. By default, of every task."""
+    """What edits of the model showed, each task's scores by layer, and then the tables of other
+    analyses. By default, of every task."""
     if task_names is None:
         task_names = list(results.tasks)
-    blocks: list[TextTable | str] = []
+    tasks = [task for task in group_by_task([results]) if task.name in task_names]
+    tasks = [task for task in tasks if not swap_summary.has_swaps(task.runs[0])]
+    blocks = list(_edit_blocks(tasks))
     for name in task_names:
         summary = TaskSummary(results, name)
         blocks += (
             _swap_blocks(summary) if swap_summary.has_swaps(summary) else _task_blocks(summary)
         )
-    blocks += _analysis_blocks(results, task_names)
+    blocks += _analysis_blocks(tasks)
     return "\n".join(block if isinstance(block, str) else block.text(bold=bold) for block in blocks)
 
 
@@ -218,13 +225,19 @@ def _layer_table(summary: TaskSummary, columns: dict[str, dict[Layer, str]]) -> 
     return TextTable(heading, ["layer", *titles], rows)
 
 
-def _analysis_blocks(results: Results, task_names: Sequence[str]) -> Iterator[TextTable | str]:
-    tasks = [task for task in group_by_task([results]) if task.name in task_names]
-    tasks = [task for task in tasks if not swap_summary.has_swaps(task.runs[0])]
+def _edit_blocks(tasks: Sequence[TaskScores]) -> Iterator[TextTable | str]:
+    if findings := [sentence for task in tasks for sentence in edit_findings(task)]:
+        yield "\n".join([*findings, ""])
     for task in tasks:
-        yield from _table_and_basis(erasure_table(task), prefix=f"{task.name}: ")
-        yield from erasure_verdicts(task)
-        for table in (tables.ranking(task), tables.breakdowns(task)):
+        for table in (erasure_table(task), steering_table(task), edited_conditions_table(task)):
+            if table.columns:
+                yield from _table_and_basis(table, prefix=f"{task.name}: ")
+                yield ""
+
+
+def _analysis_blocks(tasks: Sequence[TaskScores]) -> Iterator[TextTable | str]:
+    for task in tasks:
+        for table in (tables.ranking(task), breakdowns_of(task)):
             yield from _table_and_basis(table, prefix=f"{task.name}: ")
     yield from _table_and_basis(transfer_table(tasks))
 

@@ -17,7 +17,7 @@ Layer = int | str
 Interval = tuple[float, float]
 
 SPLITS = {"val": "validation", "test": "test"}
-DETAILS = ("trained_on", "behaviour", "direction", "region", "draw", "k")
+DETAILS = ("trained_on", "behaviour", "direction", "region", "draw", "strength", "k")
 """Fields that tell apart rows of one condition, place and seed."""
 _OF_THE_BEST = ("task", "split", "layer", "site", "head", "condition", "mix_weights")
 _OF_THE_BEST += ("direction", "region")

@@ -21,7 +21,7 @@ from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts
 from probing.encoder.memo import Memos
 from probing.notice_table import Notice
-from probing.probes.settings import ClassifierSettings, ScoringSettings, TextSettings
+from probing.probes.settings import ASK, ClassifierSettings, ScoringSettings, TextSettings
 from probing.tasks.examples import Examples
 from probing.tasks.labelling import LabellingTask
 from probing.tasks.pooled import PooledFeatures, Pooling
@@ -196,7 +196,7 @@ class TextTask(LabellingTask[Examples]):
         corpus = self.corpus
         if not (type(self).__module__.startswith("probing.") and corpus.has_gold):
             return Memos()
-        unread = {*ClassifierSettings.model_fields, *ScoringSettings.model_fields}
+        unread = {*ClassifierSettings.model_fields, *ScoringSettings.model_fields, ASK}
         reading = self.settings.model_dump(mode="json", exclude=unread)
         data = [(split, corpus.digest(split), corpus.describe(split)) for split in corpus.splits]
         return self._encoder.memos.within(

@@ -425,6 +425,23 @@ def _(bench):
     return scores(results)
 
 
+@scenario("steering at the last piece, and asking", 5e-3)
+def _(bench):
+    rows = decoders.statements(24)
+    ask = {"prompt": "{text}?", "answers": {"yes": " Yes", "no": " No"}}
+    settings = EXACT | {"model": bench.data / "llama", "layers": [1, 3], "final_norm": 0}
+    settings |= {"analyses": ["steering"], "strengths": [2], "controls": 2, "positions": "last"}
+    task = {"kind": "sentence", "train": rows, "folds": 2, "ask": ask}
+    results = probing.run(**bench.keywords("", settings) | {"tasks": {"asked": task}})
+    margins = [row["metrics"]["margin"] for row in results.results if "margin" in row["metrics"]]
+    network = decoders.model().to("cpu" if bench.cuda == -1 else Placement((0,)).device)
+    ids = torch.tensor([[5, 6, 7]], device=network.device)
+    probe = probing.load_probe(results.folder, "asked", 1, cuda=bench.cuda)
+    with probe.steer(network, 2, positions=[1, -1]), torch.no_grad():
+        logits = network(ids).logits.cpu().numpy()
+    return np.array([*margins, *logits.ravel()])
+
+
 @scenario("an offloaded model")
 def _(bench):
     own = "cpu" if bench.cuda == -1 else str(Placement((0,)).device)

@@ -170,7 +170,7 @@ def test_the_manuals_kind_gets_the_analyses(linear):
     rows = decoders.statements(60)
     settings = linear | {"layers": [1, 2], "solver": "sgd", "max_epochs": 2, "pool_type": "mean"}
     # `conditional` reads two layers' width.
-    analyses = [name for name in ANALYSES if name not in ("conditional", "ranking")]
+    analyses = [name for name in ANALYSES if name not in ("conditional", "ranking", "steering")]
 
     def run(kind, **more):
         blocks = {"a": rows[:40], "b": rows[20:]}
