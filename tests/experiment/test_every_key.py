@@ -52,12 +52,18 @@ ODD = {"header": 0, "delimiter": "comma", "quoting": 0, "val": "odd.csv"}
 ODD_SENTENCES = ODD | {"train": "odd.csv", "overlap": "keep", "text_column": 0, "label_column": 1}
 ODD_PAIRS = ODD | {"good_column": 0, "bad_column": 1}
 LINES = {"val": "b.src", "good_line": "first", "good_column": "none", "bad_column": "none"}
+LINES |= {"prompt_column": "auto"}
 BLOCKS = {
     "edge": {"train": "a.conllu", "val": "b.conllu", "annotation": "upos", "classifier": "log_reg"},
     "sentence": TABLE | {"text_column": "text", "label_column": "label", "classifier": "log_reg"},
     "structural": {"train": "a.conllu", "val": "b.conllu"},
     "vectors": {"train": "a.npz", "val": "b.npz"},
-    "pairs": {"val": "b.csv", "good_column": "text", "bad_column": "other"},
+    "pairs": {
+        "val": "b.csv",
+        "good_column": "text",
+        "bad_column": "other",
+        "prompt_column": "none",
+    },
     "mlm": {"train": "a.txt", "val": "b.txt"},
     "qa": {"train": "a.json", "val": "b.json"},
     "translation": {"train": ["a.src", "a.tgt"], "val": ["b.src", "b.tgt"]},

@@ -23,6 +23,7 @@ def erasure(llama, tmp_path_factory):
     (folder / "t.csv").write_text(
         "text,label\n" + "".join(f"{r['text']},{r['label']}\n" for r in rows)
     )
+    rows = decoders.statements(48, seed=1)
     pairs = (f"{a['text']},{b['text']}\n" for a, b in zip(rows[::2], rows[1::2], strict=True))
     (folder / "p.csv").write_text("sentence_good,sentence_bad\n" + "".join(pairs))
     settings = {
@@ -63,7 +64,7 @@ def test_two_processes_divide_the_passes(erasure, tmp_path):
         assert [first.wait().returncode, second.wait().returncode] == [0, 0]
     shares = [(tmp_path / f"log{rank}").read_text().splitlines() for rank in range(2)]
     assert sorted(shares[0] + shares[1]) == sorted(batches)
-    assert abs(len(shares[0]) - len(shares[1])) <= 2  # by one batch of each behaviour at most
+    assert abs(len(shares[0]) - len(shares[1])) <= 3  # by one batch of the pairs, and of each fold
     together = probing.load_results(tmp_path / "my-experiment/r")
     for row, expected in zip(together.results, alone.results, strict=True):
         if row["condition"] != "guarded":  # whose classes tie, so that rounding alone picks one
@@ -81,13 +82,13 @@ def test_predictions_of_a_finished_erasure_repeat_no_pass(erasure, monkeypatch):
 def test_only_a_missing_job_is_done_again(erasure, monkeypatch):
     _, finished, _ = erasure
     (finished.folder / "statistics/t.safetensors").unlink()
-    (finished.folder / "jobs/t/erased-lm_layer2_seed1234.safetensors").unlink()
+    (finished.folder / "jobs/t/fold2_erased-lm_layer2_seed1234.safetensors").unlink()
     (finished.folder / "jobs/t/fold1_top_k4_layer1_seed1234.safetensors").write_bytes(b"damaged")
     done = watch_work(monkeypatch)
     again = probing.run(finished.folder / "params.conf")
     assert sorted(done) == [
-        ("t", "erased-lm_layer2_seed1234"),
         ("t", "fold1_top_k4_layer1_seed1234"),
+        ("t", "fold2_erased-lm_layer2_seed1234"),
     ]
     for row, expected in zip(again.results, finished.results, strict=True):
         assert row["metrics"] == pytest.approx(expected["metrics"], abs=1e-5)
