@@ -54,18 +54,19 @@ def test_each_family_of_encoders(run, tmp_path, family, paradigm):
     ],
 )
 def test_which_layers_are_read_from_a_frozen_encoder(run, bert, monkeypatch, settings, expected):
-    calls, forward = set(), Encoder.forward
+    calls, forward = [], Encoder.forward
 
     def watching(self, batch, layers):
-        calls.add((self, tuple(layers), any(module.training for module in self.modules())))
+        calls.append((self, tuple(layers), any(module.training for module in self.modules())))
         return forward(self, batch, layers)
 
     monkeypatch.setattr(Encoder, "forward", watching)
     results = run(target_tasks=NER, **settings)
     assert list(tiny.scores(results)) == list(expected)
-    ((encoder, layers, training),) = calls
+    encoder, layers, _ = calls[-1]
     assert list(layers) == sorted({Site(n) for read in expected.values() for n in read})
-    assert not training
+    audited = tuple(sorted({min(Site(1), layers[-1]), layers[-1]}))
+    assert set(calls) == {(encoder, layers, False), (encoder, audited, False)}
     assert encoder.fingerprint() == tiny.load(bert).fingerprint()
     assert not list(results.folder.rglob("model.safetensors"))
 
