@@ -246,7 +246,7 @@ def _read_file(file: DataFile) -> Iterator[Record]:
 def _may_hold_splits(part: Part) -> bool:
     if part.settings.format == "jsonl":
         return any(holds_splits(TextFile(path, part.settings.encoding)) for path in part.paths)
-    return part.settings.format in ("senteval", "xlsx")
+    return part.settings.format in ("senteval", "xlsx", "causalgym")
 
 
 def _is_table(part: Part) -> bool:

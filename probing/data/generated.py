@@ -3,15 +3,16 @@
 import hashlib
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import TypeVar
 
 from probing.data.corpus import Corpus
+from probing.data.formats.regions import swap_record
 from probing.data.locate import SPLITS
-from probing.data.record_kinds import RECORD_KINDS
-from probing.data.records import EdgeRecord, Labelled, SentenceRecord, Target
+from probing.data.records import EdgeRecord, Labelled, RegionText, SentenceRecord, Target
+from probing.data.templates import Pair, Template, draw_split
 from probing.notice_table import Notice
 
 _SIZES = {"train": 2000, "val": 400, "test": 400}
@@ -83,6 +84,7 @@ _VERB_FORMS = [("is", "are"), ("was", "were")]
 _STATES = ["here", "late", "ready", "happy", "tired", "busy", "early", "famous", "angry", "away"]
 _PREPOSITIONS = ["near", "behind", "beside", "with"]
 _SAID = ["said", "knew", "thought", "heard", "believed", "noticed"]
+_TRAITS = ["tired", "busy", "famous", "angry", "happy", "young", "old", "tall"]
 
 _Sentence = TypeVar("_Sentence")
 
@@ -113,6 +115,37 @@ def agreement_splits() -> dict[str, list[SentenceRecord]]:
         ]
         for split, sentences in _splits(_agreement_sentence).items()
     }
+
+
+@cache
+def swap_splits() -> dict[str, list[SentenceRecord]]:
+    """Beginnings of sentences, in pairs whose subjects differ in number."""
+    singular = _WORDS["person"]
+    plural = [f"{person}s" for person in singular]
+    template = Template(
+        templates=["The {subject} {preposition} the {attractor}"],
+        label="subject",
+        labels={"singular": ["is"], "plural": ["are"]},
+        variables={
+            "subject": {"singular": singular, "plural": plural},
+            "preposition": _PREPOSITIONS,
+            "attractor": [f"{trait} {noun}" for trait in _TRAITS for noun in singular + plural],
+        },
+        result_prepend_space=True,
+    )
+    return {
+        split: [
+            _swap_record(pair, f"generated {split}:{number}")
+            for number, pair in enumerate(draw_split(template, split), 1)
+        ]
+        for split in SPLITS
+    }
+
+
+def _swap_record(pair: Pair, place: str) -> SentenceRecord:
+    base = RegionText(pair.base, pair.base_label, pair.base_type)
+    src = RegionText(pair.src, pair.src_label, pair.src_type)
+    return swap_record(base, src, place, pair.to_json())
 
 
 def _splits(
@@ -164,11 +197,19 @@ def _agreement_sentence(generator: random.Random) -> tuple[str, str]:
     return f"{text} .", "agrees" if agrees else "disagrees"
 
 
+_GENERATORS: dict[str, Callable[[], Mapping[str, Sequence[Labelled]]]] = {
+    "edge": tagged_splits,
+    "sentence": agreement_splits,
+    "swap": swap_splits,
+}
+"""By the kind of record."""
+
+
 class GeneratedCorpus(Corpus):
     splits = SPLITS
 
     def __init__(self, name: str, records: str, folds: int | None = None) -> None:
-        self._generate = tagged_splits if RECORD_KINDS[records].has_spans else agreement_splits
+        self._generate = _GENERATORS[records]
         self.name, self.folds = name, folds
         self.notify(Notice.GENERATED_DATA())
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from probing.data.formats import FORMATS
+from probing.data.formats import FORMATS, MISCELLANY, TEMPLATE
 from probing.data.formats.values import SPLIT_OF_NAME, label_text
 from probing.data.limits import MAX_FOLDS
 from probing.errors import did_you_mean
@@ -95,8 +95,8 @@ class DataSettings(RowSettings, SampleSettings):
     format: str | None = None
     """`edge-json`, `conllu`, `bio`, `word-lines`, `word-table`, `ptb`, `conll-2012`,
     `universal-propbank`, `semeval`, `tacred`, `senteval`, `csv`, `tsv`, `xlsx`, `jsonl`,
-    `parquet`, `lines`, `alternating`, `squad`, `parallel`, `text`, `shards` or `generated`. Unset:
-    told from the files."""
+    `parquet`, `lines`, `alternating`, `causalgym`, `squad`, `parallel`, `text`, `shards` or
+    `generated`. Unset: told from the files."""
     annotation: str | None = None
     """What to probe for, where a format holds several things: `upos`, `feats.Number`, `roles`..."""
     train: Files = ()
@@ -294,7 +294,8 @@ class DataSettings(RowSettings, SampleSettings):
         # A feature's name begins with a capital, and no other annotation does.
         feature = value.partition(".")[2] or (value if value[:1].isupper() else "<Name>")
         spelt = [annotation.replace("<Name>", feature) for annotation in known]
-        spelt = spelt if "." in value else [a for a in spelt if not a.startswith("misc.")]
+        if "." not in value:
+            spelt = [a for a in spelt if not a.startswith((MISCELLANY, TEMPLATE))]
         hint = did_you_mean(value, spelt) or f"; choose from {', '.join(known)}"
         raise ValueError(f"unknown annotation {value!r}{f' for {name}' if name else ''}{hint}")
 

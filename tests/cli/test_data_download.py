@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -151,3 +152,17 @@ def test_pinned_hashes_are_those_of_the_real_files(server, tmp_path):
             server.answers.append(gzip.decompress(content) if path.suffix == ".gz" else content)
             assert download.download(source, tmp_path, server.url)
     assert len(server.requests) == 12
+
+
+def test_causalgyms_templates_are_fetched_once_for_all_its_tasks(server, tmp_path, capsys):
+    server.answers.append((shared_data() / "causalgym" / "syntaxgym.json").read_bytes())
+    options = ["-c", "causalgym.conf", "-o", f'data_dir="{tmp_path}"']
+    check = ["data", "check", "causalgym-cleft", *options]
+    assert main(check) == 2
+    assert "probing data download causalgym-cleft" in capsys.readouterr().err
+    assert main(["data", "download", "--mirror", server.url, *options]) == 0
+    (request,) = server.requests
+    assert request.endswith("/data/templates/syntaxgym.json")
+    assert "cite: Arora, Jurafsky and Potts 2024" in capsys.readouterr().out
+    assert main(check) == 0
+    assert re.search(r"400\D+100\D+100", capsys.readouterr().out)

@@ -32,12 +32,13 @@ def test_every_format_and_annotation_has_an_example():
     # test_layouts.py has the one that takes two files, and test_chats.py has Parquet.
     # test_workbooks.py has those, and test_classes.py the lines of one class.
     unlabelled = {"squad", "parallel", "text", "shards", "word-lines", "parquet", "xlsx", "lines"}
-    assert {name for name, _ in covered} == set(FORMATS) - {"generated"} - unlabelled
+    # test_templates.py has the pairs that are drawn.
+    assert {name for name, _ in covered} == set(FORMATS) - {"generated", "causalgym"} - unlabelled
     for name, described in FORMATS.items():
         if described.default is None:
             named = {"feats.<Name>": "feats.Number", "misc.<Name>": "misc.SpaceAfter"}
             # test_structural.py has the distances, which are no labels.
-            own = set(described.annotations) - {"distance"}
+            own = set(described.annotations) - {"distance", "task.<Name>"}
             assert all((name, named.get(a, a)) in covered for a in own)
 
 

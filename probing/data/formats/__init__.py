@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 FEATURE, MISCELLANY = "feats.", "misc."
 """The prefixes of CoNLL-U annotations that name a key in its columns FEATS and MISC."""
+TEMPLATE = "task."
+"""The prefix of an annotation that names one of the tasks in a file of templates."""
 TREE = "tree"
 """The annotation, and the records, that give each word its head."""
 _COLUMNS = ("text_column", "label_column")
@@ -35,7 +37,7 @@ class Format:
         return "label_case" in self.keys
 
     def offers(self, annotation: str) -> bool:
-        for prefix in FEATURE, MISCELLANY:
+        for prefix in FEATURE, MISCELLANY, TEMPLATE:
             if annotation.startswith(prefix) and annotation != prefix:
                 annotation = f"{prefix}<Name>"
         return annotation in self.annotations
@@ -67,11 +69,12 @@ FORMATS = {
     "parquet": Format(_IN_TABLES, keys=(*_FIELDS, *_LABELS)),
     "lines": Format(("sentence",), keys=("label_case", "missing_labels")),
     "alternating": Format(("pairs",), keys=("good_line", *_DIALECT)),
+    "causalgym": Format(("swap",), (f"{TEMPLATE}<Name>",)),
     "squad": Format(("qa",)),
     "parallel": Format(("translation",)),
     "text": Format(("mlm",)),
     "shards": Format(("mlm",)),
-    "generated": Format(("edge", "sentence")),
+    "generated": Format(("edge", "sentence", "swap")),
 }
 TWO_FILES = ("parallel", "word-lines")
 """The formats in which a split is two files whose lines go together."""

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from probing.core.copies import folded
-from probing.data.formats import parquet
+from probing.data.formats import causalgym, parquet
 from probing.data.formats.columns import SWAP_NAMES, header_score, plain
 from probing.data.formats.datafile import DataFile
 from probing.data.formats.dialect import MAX_TITLE_ROWS, table_rows, trimmed
@@ -55,6 +55,7 @@ ROWS: dict[str, Callable[[DataFile], Rows]] = {
     **dict.fromkeys(("csv", "tsv", "xlsx"), _rows_under_header),
     "jsonl": json_rows,
     "parquet": parquet.rows,
+    "causalgym": causalgym.rows,
 }
 """By format."""
 
