@@ -52,10 +52,12 @@ class OutputLayer:
         )
         logits = self.run(inputs).logits
         is_selected = logits.shape[:2] == (1, len(cells))
-        logits = logits[0] if is_selected else logits[reads["rows"], reads["columns"]]
+        logits = logits.squeeze(0) if is_selected else logits[reads["rows"], reads["columns"]]
         logits = logits.float().to(reads["gold"].device)
         if logits.shape[1] == 1:
             return logits[:, 0]
+        if normalised and logits.requires_grad:
+            return _LogProbabilities.apply(logits, reads["which"], reads["gold"])
         chosen = logits[reads["which"], reads["gold"]]
         return chosen - _log_sum_exp(logits)[reads["which"]] if normalised else chosen
 
@@ -84,9 +86,27 @@ class OutputLayer:
 
 
 def _log_sum_exp(logits: Tensor) -> Tensor:
-    """Of each row. Where no gradient is needed it overwrites them, as they are a pass's largest
-    tensor; and it clamps them, as a CPU is slow at exponentials that underflow."""
-    top = logits.detach().amax(dim=1, keepdim=True)
-    if logits.requires_grad:
-        return (logits - top).clamp(min=-80).exp().sum(dim=1).log() + top[:, 0]
+    """Of each row. It overwrites them, as they are a pass's largest tensor; and it clamps them, as
+    a CPU is slow at exponentials that underflow."""
+    top = logits.amax(dim=1, keepdim=True)
     return logits.sub_(top).clamp_(min=-80).exp_().sum(dim=1).log_() + top[:, 0]
+
+
+class _LogProbabilities(torch.autograd.Function):
+    """Of the `gold` pieces in the rows `which`. Autograd's own would copy the logits ten times."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, which: Tensor, gold: Tensor) -> Tensor:
+        shifted = logits - logits.amax(dim=1, keepdim=True)
+        chosen = shifted[which, gold]
+        odds = shifted.clamp_(min=-60).exp_()  # so that the gradients don't underflow either
+        totals = odds.sum(dim=1)
+        context.save_for_backward(odds, totals, which, gold)
+        return chosen - totals.log()[which]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        odds, totals, which, gold = context.saved_tensors
+        by_row = torch.zeros_like(totals).index_put_((which,), gradient, accumulate=True)
+        of_logits = odds * (-by_row / totals)[:, None]
+        return of_logits.index_put_((which, gold), gradient, accumulate=True), None, None

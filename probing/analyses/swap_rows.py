@@ -260,7 +260,14 @@ class SwapRows:
                     "value": estimates[name].score,
                     "interval": estimates[name].interval,
                 }
-        if metric in estimates and (test := estimates[metric].minus(estimates["control"])):
+        if metric not in estimates:
+            return record
+        control = estimates["control"]
+        if control.score < 0:  # With its two words exchanged, it would be as great and positive.
+            exchanged = choice.reported(self._scores(CONTROL, direction), split)
+            assert exchanged is not None
+            control = estimate(list(mean_terms(-exchanged)), metric, self._units[split], inflation)
+        if test := estimates[metric].minus(control):
             record["against_control"] = test._asdict()
         return record
 

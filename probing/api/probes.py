@@ -53,6 +53,11 @@ def load_probe(
     settings = {"run_dir": folder.root.resolve(), "cuda": cuda, "analyses": []}
     config, encoder = configure(params, "", model, tokenizer, None, settings, task)
     task_config = config.tasks[task]
+    if not task_config.trains:
+        raise UserError(
+            f"{task} is of kind {task_config.kind}, which saves no probe to load; train one with "
+            "kind = sentence or edge"
+        )
     if task_config.head_in_model:
         raise UserError(
             f"{task} is of kind {task_config.kind}; load its model's folder with transformers"

@@ -17,6 +17,7 @@ from probing.experiment.kinds import KINDS
 from probing.experiment.settings import PhaseSettings
 from probing.hocon.document import Setting
 from probing.hocon.files import is_override
+from probing.interventions.swaps.settings import DAS
 from probing.training.settings import TrainingSettings
 
 _OF_TRAINING = {*TrainingSettings.model_fields}
@@ -102,6 +103,8 @@ def _why_unread(
     of_heads = {*_OF_TRAINING, "seeds", "overlap", "use_classifier"}
     if not task.trains and key in of_heads - {*KINDS[task.kind].probe_keys}:
         return Unread(f"{task.kind} tasks train nothing")
+    if key in ("das_steps", "das_lr") and DAS not in _value(task, "directions"):
+        return Unread("it is for the direction das", ("directions",))
     if key in type(task.data).model_fields:
         return _of_data(task, key)
     if lender := task.sweep.use_classifier:

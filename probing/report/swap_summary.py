@@ -110,7 +110,8 @@ def best_table(task: TaskScores) -> Table:
             )
     note = (
         f"{_basis(task)} Each direction is at its own best place, with the whole swap, its control "
-        f"and the probe's accuracy there. {_MEANING} The p is of the difference from the control."
+        f"and the probe's accuracy there. {_MEANING} The p tests the swap against the "
+        "size of its control."
     )
     if any(run.headline()["cross_selected"] for run in task.runs):
         note += f" {CROSS_SELECTED.replace('probe', 'place')}"
@@ -198,7 +199,7 @@ def _against_control(best: Mapping[str, Any], metric: str) -> str:
         return f"{said}; there are too few pairs for a test."
     is_shown = interval[0] > 0 and test["difference"] > 0 and test["p"] < _LEVEL
     verdict = "moves the answer more" if is_shown else "isn't shown to move the answer more"
-    return f"{said}: the swap {verdict} than its control (p {shown_p(test['p'])})."
+    return f"{said}: the swap {verdict} than it does the control's (p {shown_p(test['p'])})."
 
 
 def _with_interval(score: Mapping[str, Any]) -> str:

@@ -111,12 +111,10 @@ def _texts(cells: Mapping[str, Any], file: DataFile, line: int) -> Iterator[Regi
         is_blank = cell is None or cell != cell or not str(cell).strip()  # pandas writes NaN
         if is_blank or cell in CELL_ERRORS:
             raise file.error(line, f"{name} is {shown(cell)}; fill it in, or remove the row")
-    lists = {side: _as_list(cells[side]) for side in ("base", "src")}
-    listed = (region for regions in lists.values() for region in regions or ())
-    has_own_spaces = any(isinstance(x, str) and x != x.strip(" ") for x in listed)
-    for side, regions in lists.items():
+    for side in "base", "src":
         cell = cells[side]
-        if regions is None and isinstance(cell, str):
+        regions = listed = _as_list(cell)
+        if listed is None and isinstance(cell, str):
             regions = cell.split("|")
         if not (regions and all(isinstance(x, str) for x in regions) and "".join(regions).strip()):
             raise file.error(
@@ -127,8 +125,9 @@ def _texts(cells: Mapping[str, Any], file: DataFile, line: int) -> Iterator[Regi
             raise file.error(line, f"{side}_label is {shown(label)}; give one word")
         label = str(label)
         if file.settings.strip:
+            has_own_spaces = any(region != region.strip(" ") for region in listed or ())
             regions = _without_last_space(regions if has_own_spaces else _spaced(regions))
-            label = _after("".join(regions), label.strip(" ") if lists[side] is None else label)
+            label = _after("".join(regions), label.rstrip(" ") if listed else label.strip(" "))
         yield RegionText(tuple(regions), label, json_label(cells[f"{side}_type"], file, line))
 
 

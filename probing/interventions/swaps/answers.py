@@ -88,14 +88,19 @@ class Piecer:
         size = min(len(self._tokenizer), self._encoder.vocabulary_size)
         drawn = np.random.default_rng(derive_seed("control words")).permutation(size).tolist()
         special = {*self._tokenizer.all_special_ids}
-        usable = (x for x in dict.fromkeys(chain(self._control_words(), drawn)) if x not in special)
-        pieces = list(islice((piece for piece in usable if piece not in labels), count))
+        candidates = dict.fromkeys(chain(self._control_words(), drawn))
+        usable = (piece for piece in candidates if piece not in special and piece not in labels)
+        pieces = list(islice(filter(self._is_legible, usable), count))
         if len(pieces) < count:
             raise UserError(
                 f"the vocabulary has no {count} words beside the labels, one for each class's "
                 "control; use fewer classes or labels"
             )
         return pieces
+
+    def _is_legible(self, piece: int) -> bool:
+        word = self._tokenizer.decode([piece]).strip()
+        return bool(word) and word.isprintable() and "\ufffd" not in word
 
     def _control_words(self) -> Iterator[int]:
         """Those that are one piece."""

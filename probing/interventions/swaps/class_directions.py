@@ -19,6 +19,7 @@ from probing.core.splitter import Subset
 from probing.core.work import Outcome, Round, Runner, Workplace
 from probing.core.world import World
 from probing.estimators.linear import Problem, Solution, solve
+from probing.estimators.linear.logistic import TIGHT
 from probing.estimators.linear.rows import FeatureSource
 from probing.files.hashing import digest
 from probing.interventions.swaps.answers import EMPTY
@@ -169,6 +170,7 @@ def _solutions(
         first.classes,
         texts.classes[has_region],
         l2=first.l2,
+        tolerance=TIGHT,  # An error that changes no prediction can still turn the direction.
         inner=np.flatnonzero(np.isin(texts.rows[has_region], first.choose.rows)),
     )
     sources = [FeatureSource(features, [job.label.site]) for job in jobs]

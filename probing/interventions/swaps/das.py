@@ -6,6 +6,7 @@ Under torchrun the processes divide them, and all take the same step with the su
 """
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,13 +23,20 @@ from probing.core.splitter import Subset
 from probing.core.work import Outcome, Round, Runner, Workplace
 from probing.files.hashing import derive_seed, digest
 from probing.interventions.swaps.swap_work import Saver, SwapWork, by_task
-from probing.interventions.swaps.swapper import Opened, check_finite, in_parts
+from probing.interventions.swaps.swapper import (
+    ANSWERS,
+    CONTROL_ANSWER,
+    SRC_ANSWER,
+    Opened,
+    check_finite,
+    in_parts,
+)
 
 logger = logging.getLogger(__name__)
 
 _PAIRS_IN_A_STEP = 4
 _WARM_UP = 0.1
-_PIECES_PER_SOFTMAX = 4
+_PIECES_PER_SOFTMAX = 2
 """An answer's logits for the whole vocabulary take about the memory of so many pieces."""
 
 
@@ -79,8 +87,8 @@ class _Search:
             swapper.model.placement.send(self._start(job)).requires_grad_() for job in jobs
         ]
         self._optimizer = torch.optim.Adam(self._weights, first.lr)
-        self._open: tuple[np.ndarray, Opened] | None = None
-        """Some steps, and the untouched pass over their pairs."""
+        self._open: dict[tuple[int, int], Opened] = {}
+        """The latest untouched pass, by the first and the last step whose pairs it has."""
         self.checkpoint = workplace.checkpoint(jobs, f"das-seed{first.label.seed}")
 
     def run(self) -> dict[DasJob, Outcome]:
@@ -95,7 +103,7 @@ class _Search:
                 self._optimizer.step()
                 saver.offer(partial(self._state, step + 1))
                 advance(1)
-        self._open = None
+        self._open.clear()
         if self._world.rank != 0:
             return {}
         has_swap = self._swapper.questions.has_swap[self._batches.ravel()].any(axis=0)
@@ -114,45 +122,37 @@ class _Search:
     @torch.enable_grad()
     def _find_gradients(self, step: int) -> None:
         """Of the cross-entropy of the source's label, for this process's directions."""
-        for weight in self._weights:
-            weight.grad = torch.zeros_like(weight)
         opened = self._opened(step)
-        self._open, kept = None, self._open  # If memory runs out, a smaller pass is opened.
         pairs, counts = np.unique(self._batches[step], return_counts=True)
-        cells = [(job, region) for job in range(len(self._jobs)) for region in range(self._regions)]
-        cells = cells[
-            slice(*(len(cells) * (self._world.rank + i) // self._world.size for i in (0, 1)))
-        ]
-        edits = [
-            opened.swap(self._jobs[job].label.site, region, pairs, self._unit(job, region))
-            for job, region in cells
-        ]
+        swaps = []
+        for job, weight in zip(self._jobs, self._weights, strict=True):
+            weight.grad = torch.zeros_like(weight)
+            for region in range(self._regions):
+                edit = opened.swap(job.label.site, region, pairs, normalize(weight[region], dim=0))
+                if len(edit.questions):
+                    swaps.append((edit, CONTROL_ANSWER if job.is_control else SRC_ANSWER))
+        mine = self._world.portion(sorted(swaps, key=lambda swap: swap[1]))
+        edits = [edit for edit, _ in mine]
+        shares = np.zeros((len(mine), len(pairs), ANSWERS), np.float32)
+        for place, (_, answer) in enumerate(mine):
+            shares[place, :, answer] = counts / counts.sum()
         for turn in opened.in_turns(edits, _PIECES_PER_SOFTMAX):
             log_probabilities = opened.under([edits[place] for place in turn], pairs)
-            shares = np.zeros(log_probabilities.shape, np.float32)
-            for row, place in enumerate(turn):
-                is_control = self._jobs[cells[place][0]].is_control
-                shares[row, :, 3 if is_control else 1] = counts / counts.sum()
-            loss = -(log_probabilities * self._swapper.send(shares, log_probabilities)).sum()
+            loss = -(log_probabilities * self._swapper.send(shares[turn], log_probabilities)).sum()
             if loss.requires_grad:
                 loss.backward()
-        self._open = kept
-
-    def _unit(self, job: int, region: int) -> Tensor:
-        return normalize(self._weights[job][region], dim=0)
 
     def _opened(self, step: int) -> Opened:
         """Several steps share an untouched pass: the same ones, wherever the search began."""
-        if self._open is None or step not in self._open[0]:
-            self._open = None
-            questions = self._swapper.questions
-            sizes = questions.cloze.ids.lengths[self._batches].sum(axis=1)
-            steps = next(
-                part for part in in_parts(sizes, self._swapper.pieces // 2) if step in part
-            )
-            texts = questions.texts[self._batches[steps]]
-            self._open = steps, Opened(self._swapper, texts, self._sites, normalised=True)
-        return self._open[1]
+        swapper = self._swapper
+        sizes = swapper.questions.cloze.ids.lengths[self._batches].sum(axis=1)
+        steps = next(part for part in in_parts(sizes, swapper.pieces // 2) if part[-1] >= step)
+        name = int(steps[0]), int(steps[-1])
+        if name not in self._open:
+            self._open.clear()
+            texts = swapper.questions.texts[self._batches[steps]]
+            self._open[name] = Opened(swapper, texts, self._sites, normalised=True)
+        return self._open[name]
 
     def _sum_gradients(self) -> None:
         if self._world.size == 1:
@@ -189,21 +189,19 @@ class _Search:
 def _batches(job: DasJob) -> np.ndarray:
     """[steps, pairs]: their numbers. The rows are shuffled for each pass over them, and a pair's
     mirror follows it."""
-    keys = job.swapper.splits["train"].text_keys()[job.fit.rows]
-    _, groups = np.unique(keys, return_inverse=True)
-    # A pair that is listed many times mustn't fill many steps in a row.
     pairs = job.swapper.questions.of_split["train"][job.fit.rows]
-    seen: dict[int, int] = {}
-    repeats = []
-    for pair in pairs.tolist():
-        repeats.append(seen.get(pair, 0))
-        seen[pair] = repeats[-1] + 1
-    _, groups = np.unique(np.stack([groups, repeats]), axis=1, return_inverse=True)
-    groups = groups.ravel()
+    keys = job.swapper.splits["train"].text_keys()[job.fit.rows]
+    # A pair that is listed many times mustn't fill many steps in a row, so each time counts apart.
+    times: Counter[int] = Counter()
+    numbers: dict[tuple[bytes, int], int] = {}
+    groups = []
+    for pair, key in zip(pairs.tolist(), keys.tolist(), strict=True):
+        times[pair] += 1
+        groups.append(numbers.setdefault((key, times[pair]), len(numbers)))
     random = np.random.default_rng(derive_seed("das order", job.label.seed))
     needed = job.steps * _PAIRS_IN_A_STEP
     passes = [
-        pairs[np.argsort(random.permutation(groups.max() + 1)[groups], kind="stable")]
+        pairs[np.argsort(random.permutation(len(numbers))[groups], kind="stable")]
         for _ in range(-(-needed // len(pairs)))
     ]
     return np.concatenate(passes)[:needed].reshape(job.steps, _PAIRS_IN_A_STEP)

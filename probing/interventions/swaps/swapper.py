@@ -33,7 +33,11 @@ T = TypeVar("T")
 
 ANSWERS = 4
 """A question reads the logits of its `Swap.answers`."""
-BASE, SRC = 0, 1
+SRC_ANSWER = 1
+CONTROL_ANSWER = 3
+"""The source's word in the control."""
+BASE = 0
+SRC = 1
 
 
 class Questions:
