@@ -30,12 +30,14 @@ from probing.activations.forward import Forward, Residence
 from probing.activations.frozen import Activations
 from probing.activations.language import LanguageModel
 from probing.activations.placed_edits import AtPieces
+from probing.activations.reruns import Untouched
 from probing.activations.tree_walk import TreeWalk
 from probing.cli import main as command
 from probing.core.site import Site
 from probing.devices.placement import Placement
 from probing.encoder import lazy, loading
 from probing.estimators.leace import Whitening
+from probing.experiment import order
 from probing.experiment.scheduler import Scheduler
 from tests import decoders, tiny
 from tests.devices import simulated
@@ -291,6 +293,29 @@ def _(bench):
     return np.concatenate(
         [scores(bench.run("agree", model=bench.data / x)) for x in ("llama", "mlm")]
     )
+
+
+@scenario("swaps", 5e-3)
+def _(bench):
+    """In a decoder's tree, and in a masked model's padded batches."""
+    found = []
+    for model, labels in ("llama", (".", ",")), ("mlm", ("run", "walk")):
+        rows = [
+            {"base": f"the cat|of w{n}", "src": f"red w{n + 20} dog|of w{n}"}
+            | dict(zip(("base_label", "src_label"), labels, strict=True))
+            | {"base_type": "a", "src_type": "b"}
+            for n in range(10)
+        ]
+        block = {"kind": "swap", "train": rows[:6], "val": rows[6:], "das_steps": 2, "l2": 0.1}
+        block |= {"directions": ["probe", "mean", "random", "das"], "layers": [0, 2]}
+        block["sites"] = ["residual", "heads"] if model == "mlm" else ["residual"]
+        where = {"project_dir": bench.folder, "cuda": bench.cuda, "model": bench.data / model}
+        with noting(Untouched, "under") as reruns, patch.object(order, "write_report"):
+            results = probing.run(tasks={"t": block}, **where)
+        assert {untouched.values.device for untouched, _ in reruns} == {bench.placement.device}
+        assert reruns[-1][0]._way.is_tree == (model == "llama")
+        found += list(scores(results))
+    return np.array(found)
 
 
 @scenario("erasure, then steering", 5e-3)

@@ -64,6 +64,7 @@ BLOCKS = {
         "bad_column": "other",
         "prompt_column": "none",
     },
+    "swap": {"train": "a.swaps.csv", "val": "b.swaps.csv", "layers": [2]},
     "mlm": {"train": "a.txt", "val": "b.txt"},
     "qa": {"train": "a.json", "val": "b.json"},
     "translation": {"train": ["a.src", "a.tgt"], "val": ["b.src", "b.tgt"]},
@@ -72,6 +73,7 @@ OTHER_FILES = {
     **dict.fromkeys(("edge", "structural"), "c.conllu"),
     **dict.fromkeys(("sentence", "pairs"), "c.csv"),
     "vectors": "c.npz",
+    "swap": "c.swaps.csv",
     "mlm": "c.txt",
     "qa": "c.json",
     "translation": ["c.src", "c.tgt"],
@@ -120,6 +122,7 @@ CASES = {
         for key, value in {"header": 1, "delimiter": "semicolon", "quoting": 1}.items()
         for kind, given in (("", ODD_SENTENCES), ("pairs.", ODD_PAIRS))
     },
+    "swap.quoting": Case(0),
     "max_examples": Case(12),
     "folds": Case(2, HELD_OUT),
     "group_column": Case("topic", HELD_OUT),
@@ -131,6 +134,8 @@ CASES = {
     "pairs.strip": Case(0, {"prompt_column": "padded", "input_module": "decoder"}),
     "label_case": Case("keep", {"label_column": "cased"}),
     "pairs.label_case": Case("keep", {"where": {"cased": "yes"}}),
+    "swap.strip": Case(0),
+    "swap.label_case": Case("keep", {"where": {"cased": "yes"}}),
     "missing_labels": Case(["t0"], {"label_column": "topic"}),
     # What is probed, and how
     "layers": Case([1]),
@@ -211,6 +216,10 @@ CASES = {
     "tgt_lang": Case("deu_Latn"),
     "rank": Case(3),
     "mask_rest_of_word": Case(1),
+    "directions": Case(["mean"]),
+    "region_names": Case(["first", "rest"]),
+    "das_steps": Case(3, {"directions": ["das"]}),
+    "das_lr": Case(0.1, {"directions": ["das"]}),
     "next_sentence": Case(1),
     "short_rate": Case(0.9),
     "mask_rate": Case(0.5),
@@ -282,6 +291,7 @@ def write_data(folder):
         sentences = [[*generator.sample(tiny.WORDS[:40], 3), "café"] for _ in range(24)]
         sentences[0] = sentences[0] if name == "b" else shared
         write_table(folder / f"{name}.csv", sentences)
+        write_swaps(folder / f"{name}.swaps.csv", sentences)
         write_treebank(folder / f"{name}.conllu", sentences, generator)
         for side, step in ("src", 1), ("tgt", -1):
             lines = "".join(" ".join(words[::step]) + "\n" for words in sentences)
@@ -315,6 +325,16 @@ def write_table(path, sentences):
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)
+
+
+def write_swaps(path, sentences):
+    rows = [
+        {"base": f"{first}|{' '.join(rest)}", "src": f"{first}s|{' '.join(rest)}"}
+        | {"base_label": ".", "src_label": ",", "base_type": "one", "src_type": "many"}
+        | {"topic": f"t{number // 4}", "cased": "yes" if number % 3 else "YES"}
+        for number, (first, *rest) in enumerate(sentences)
+    ]
+    pd.DataFrame(rows).to_csv(path, index=False)
 
 
 def write_questions(path, sentences):

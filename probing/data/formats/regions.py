@@ -45,7 +45,7 @@ def _rows_under_header(file: DataFile) -> Rows:
             raise file.error(
                 line,
                 f"the row {shown(cells)} has {len(cells)} cells where the table has {len(names)}; "
-                "quote a cell that holds the delimiter",
+                "quote a cell that holds the delimiter, or set `quoting = true` if cells are quoted",
             )
         else:
             yield line, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
@@ -99,7 +99,7 @@ def _columns(names: Sequence[str], file: DataFile, line: int) -> dict[str, str]:
                 line,
                 f"{'two' if matches else 'none'} of the columns {shown(list(names))} "
                 f"{'are' if matches else 'is'} called {wanted}; a swap task needs one each of "
-                f"{', '.join(SWAP_NAMES)}",
+                f"{', '.join(SWAP_NAMES)}{'' if names[1:] else ', or another `delimiter`'}",
             )
         columns[wanted] = matches[0]
     return columns
