@@ -23,6 +23,7 @@ from probing.interventions.swaps.settings import MEAN, PROBE, RANDOM, WHOLE
 from probing.interventions.swaps.swap_passes import PassJob
 from probing.interventions.swaps.task import SwapTask
 from probing.notice_table import Notice
+from probing.results.chance import is_above_chance
 
 UNTOUCHED = "untouched"
 SWAPPED = "swapped"
@@ -169,9 +170,9 @@ class SwapRows:
         values = {"accuracy": _credit(margins), "margin": margins}
         measure = self._measure(split, label, self.jobs[split, label], values)
         assert measure.fields is not None
-        is_above_chance = measure.fields.get("interval", [0])[0] > _CHANCE
-        measure.fields.update(chance=_CHANCE, above_chance=is_above_chance)
-        if not is_above_chance:
+        is_above = is_above_chance(measure.fields.get("interval"), _CHANCE)
+        measure.fields.update(chance=_CHANCE, above_chance=is_above)
+        if not is_above:
             self.task.notify(Notice.UNTOUCHED_AT_CHANCE(split=split))
         return measure
 
@@ -184,7 +185,8 @@ class SwapRows:
             its_label = label.with_details(region=region)
             if label.condition == PLAIN:
                 bases = self.task.splits[split].classes[~np.isnan(values), 0]
-                chance = float(np.bincount(bases).max() / len(bases))
+                commonest = float(np.bincount(bases).max() / len(bases))
+                chance = commonest if commonest < 1 else 1 / len(self.task.classes)
                 yield self._measure(split, its_label, job, {"accuracy": values}, chance=chance)
                 continue
             flips = _credit(self._before(split)[:, int(label.condition == CONTROL)] + values)

@@ -46,7 +46,7 @@ def _asks_for_descent(task: TaskConfig) -> bool:
     """Only a rate or an optimizer does. A key such as `batch_size` is set to suit a machine, or
     another task of the run, and must not change the probe."""
     has_rate = task.training.lr is not None or bool(task.sweep.lr_grid)
-    return has_rate or "optimizer" in task.training.model_fields_set
+    return task.trains and (has_rate or "optimizer" in task.training.model_fields_set)
 
 
 def _obstacle(task: TaskConfig, reuses_head: bool) -> str | None:

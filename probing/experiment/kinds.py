@@ -21,7 +21,7 @@ from probing.probes.settings import (
 from probing.shaping.mlm.settings import MlmSettings
 from probing.shaping.qa.settings import QaSettings
 from probing.shaping.translation.settings import TranslationSettings
-from probing.training.settings import KindSettings, TrainingSettings
+from probing.training.settings import KindSettings
 
 if TYPE_CHECKING:
     from probing.training.task import Task
@@ -84,8 +84,6 @@ class Kind:
         if self.head_in_model:
             ignored |= _OF_PROBES
             ignored.update(key for group in settings_groups() for key in group.model_fields)
-        if self.probe_keys:
-            ignored |= TrainingSettings.model_fields.keys()
         return ignored - {*self.probe_keys}
 
     @property

@@ -103,7 +103,9 @@ class Planner:
         return digest(data, self.training_texts(name), *filter(None, [divided]))
 
     def _seeds(self, name: str) -> Sequence[int]:
-        asked = self.origins[name].is_target and self._owner(name).sweep.seeds
+        owner = self._owner(name)
+        has_seeds = self.origins[name].is_target or "seeds" in KINDS[owner.kind].probe_keys
+        asked = has_seeds and owner.sweep.seeds
         return asked or [self.config.run.random_seed]
 
     def _scored_by(self, name: str) -> list[str]:

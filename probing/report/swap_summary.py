@@ -159,7 +159,7 @@ def breakdowns_table(task: TaskScores) -> Table:
 
 
 def chance_of_decoding(run: TaskSummary) -> float:
-    """The share of the commonest class; the greatest, if the regions differ."""
+    """The greatest, if the regions differ."""
     return max(row["chance"] for row in _rows(run, "probe"))
 
 

@@ -489,6 +489,8 @@ def test_a_key_that_changes_a_job_is_read_by_a_run(bench, kind, monkeypatch):
         return object.__getattribute__(settings, name)
 
     block = {}
+    if "directions" in keys.block_keys([kind]):
+        block = {"directions": ["das"], "das_steps": 1}
     if KINDS[kind].trains:
         # So small a rate never makes progress, and so it decays.
         block = {"lr": 1e-5, "lr_patience": 0, "max_vals": 3, "val_interval": 1}

@@ -45,7 +45,7 @@ def _rows_under_header(file: DataFile) -> Rows:
             raise file.error(
                 line,
                 f"the row {shown(cells)} has {len(cells)} cells where the table has {len(names)}; "
-                "quote a cell that holds the delimiter, or set `quoting = true` if cells are quoted",
+                "quote a cell that holds the delimiter, or set `quoting = true`",
             )
         else:
             yield line, dict(zip(names, chain(cells, [""] * len(names)), strict=False))

@@ -156,6 +156,10 @@ def test_without_train_the_whole_vector_is_swapped_and_a_test_set_cross_selects(
     results = sweep(test=NUMBER[:24], where={"base_type": "plural"}, layers=[2], seeds=[1, 2])
     assert {row.get("direction") for row in results.results} == {None, "whole", "random"}
     assert {row["n"] for row in results.results} == {12}
+    rows = tiny.rows(results, "swapped", "test", region=3)
+    by_seed = {(row["direction"], row["seed"]): row["metrics"]["log_odds"] for row in rows}
+    assert by_seed["whole", 1] == by_seed["whole", 2]
+    assert by_seed["random", 1] != by_seed["random", 2]
     best = results.best()
     assert (best["direction"], best["region"], best["split"]) == ("whole", 3, "test")
     assert best["cross_selected"]
