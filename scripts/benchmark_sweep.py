@@ -109,6 +109,30 @@ def ours(
     return seconds
 
 
+def accuracies_in(run: Path) -> dict[tuple[str, str, int], float]:
+    """The plain probes', by task, split and layer."""
+    results = Results.load(run)
+    return {
+        (task, split, row["layer"]): row["metrics"][metric]
+        for task in results.tasks
+        for split in ("val", "test")
+        for row in results.rows(task, split)
+        for metric in ("acc", "accuracy")
+        if row["condition"] == "probe" and metric in row["metrics"]
+    }
+
+
+def compare_fits(run: Path, other: Path) -> None:
+    """Fitting includes pooling each target's vector from the store."""
+    print(f"  fitting: {stages_in(run)['training'] / stages_in(other)['training']:.3f} x its")
+    accuracies = accuracies_in(run)
+    theirs = accuracies_in(other)
+    differences = {key: accuracies[key] - theirs[key] for key in accuracies.keys() & theirs.keys()}
+    (task, split, layer), largest = max(differences.items(), key=lambda item: abs(item[1]))
+    print(f"  largest difference in accuracy: {100 * largest:+.3f} points", end=", ")
+    print(f"on {task}'s {split} at layer {layer}\n")
+
+
 def against_scikit_learn(model: str, files: list[Path], cold: float, run: Path) -> None:
     seconds, found = rival("scikit-learn", model, files)
     print(f"transformers + scikit-learn: {seconds:.1f} s = {seconds / cold:.1f} x ours, cold")
@@ -164,7 +188,9 @@ def main() -> None:
                     print(f"From {args.against}:")
                     place = folder / "other", state, floors[corpus], args.against
                     other = ours(work, args.model, data, *place)
-                    print(f"{work}, {state}: {times[state] / other:.3f} x the other checkout's\n")
+                    print(f"{work}, {state}: {times[state] / other:.3f} x the other checkout's")
+                    runs = (each / "benchmark" / state for each in (folder, folder / "other"))
+                    compare_fits(*runs)
             cold = times["cold"]
             run = folder / "benchmark" / "cold"
             if work == "upos" and args.scikit_learn:

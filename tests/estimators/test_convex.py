@@ -13,7 +13,7 @@ from probing.core.features import ArrayFeatures
 from probing.core.ragged import Ragged
 from probing.core.site import Site
 from probing.errors import UserError
-from probing.estimators.linear import FeatureSource, Problem, logistic, rows, solve
+from probing.estimators.linear import FeatureSource, Problem, lbfgs, logistic, rows, solve
 from scripts import simulate_penalty
 
 
@@ -98,10 +98,11 @@ def starts(monkeypatch):
     monkeypatch.setattr(rows, "HELD", 400 * 24)
     found, approach = [], logistic.approach
 
-    def recorded(objective, divide, at, chosen):
-        end = yield from approach(objective, divide, at, chosen)
+    def recorded(loss_of, divide, l2, at, chosen):
+        end = yield from approach(loss_of, divide, l2, at, chosen)
         for point in at, end:
-            found.append(float((yield from objective(chosen)(point))[0]))
+            loss, *_ = yield from loss_of(chosen)(point)
+            found.append(float(loss + l2 / 2 * point[..., :-1].square().sum()))
         return end
 
     monkeypatch.setattr(logistic, "approach", recorded)
@@ -130,6 +131,46 @@ def test_minibatches_end_near_the_minimum_on_rows_sorted_by_class(starts, loss):
         best = LogisticRegression(C=1 / 8, tol=1e-8, max_iter=5000).fit(scaled(x), y)
         least += log_loss(y, best.predict_proba(scaled(x))) + 5e-4 * (best.coef_**2).sum()
     assert starts[0] > 1.03 * least and starts[1] == pytest.approx(least, rel=2e-3)
+
+
+@pytest.mark.parametrize("rare", [0, 6])
+def test_the_default_fit_of_many_rows_is_near_the_minimum(starts, rare):
+    x, scores = data(8400, 24, 4, seed=3)
+    y = scores.argmax(1)
+    y[np.argsort(x[:8000, 9])[:rare]] = 4
+    solution = fit(x[:8000], Problem("classes", y.max() + 1, y[:8000], y[8000:]), x[8000:])
+    x, y = x[:8000], y[:8000]
+    best = LogisticRegression(C=1 / (solution.l2 * 8000), solver="newton-cholesky", tol=1e-8)
+    chances = best.fit(scaled(x), y).predict_proba(scaled(x))
+    least = log_loss(y, chances) + solution.l2 / 2 * (best.coef_**2).sum()
+    penalty = solution.l2 / 2 * float(solution.weight.square().sum())
+    assert starts and solution.converged
+    assert log_loss(y, probabilities(solution, x)) + penalty < 1.003 * least
+
+
+def test_a_descent_that_goes_on_under_another_l2_owes_nothing_to_a_slower_one():
+    """On quadratic losses. The first is soon at its minimum, and waits for the second."""
+    steepness = torch.stack([torch.linspace(0.2, 1, 30), torch.logspace(-3, 0, 30)])
+
+    def path(steepness):
+        steepness = steepness[None, :, None]
+
+        def evaluate(at):
+            yield from ()
+            loss = 1 + (steepness * (at - 1) ** 2).sum((2, 3), keepdim=True) / 2
+            return loss, steepness * (at - 1), torch.ones_like(loss)
+
+        descent = yield from lbfgs.Descent.start(evaluate, torch.zeros_like(steepness), 1.0)
+        done = torch.zeros_like(descent.loss, dtype=torch.bool)
+        for l2, tolerance in (0.01, 1e-3), (0.001, 1e-3), (0.1, 1e-3), (0.5, 1e-9):
+            l2 = torch.tensor(l2)
+            yield from descent.minimise(evaluate, lambda step, _: step.clone(), l2, done, tolerance)
+            yield descent.at[0, 0, 0]
+
+    together = list(path(steepness))
+    torch.testing.assert_close(together, list(path(steepness[:1])), atol=1e-5, rtol=0)
+    minimum = torch.cat([steepness[0, :-1] / (steepness[0, :-1] + 0.5), torch.ones(1)])
+    torch.testing.assert_close(together[-1], minimum, atol=1e-3, rtol=0)
 
 
 def test_raw_features(memory):
@@ -182,7 +223,7 @@ def test_a_grid_is_chosen_by_validation_loss():
     assert fit(x[:100], replace(problem, l2=None), x[100:]).val_loss < 1.02 * min(losses)
 
 
-@pytest.mark.parametrize("seed", [1, 7, 54, 70, 89, 102, 168, 221])
+@pytest.mark.parametrize("seed", [1, 7, 54, 70, 89, 102, 137, 168, 221])
 def test_the_default_l2_is_the_best_of_the_whole_path(seed):
     problem = simulate_penalty.draw(seed)
     best = min(simulate_penalty.losses_on_path(problem))

@@ -14,6 +14,7 @@ from probing.estimators.linear.problem import Problem
 
 _CLEAR_RISE = 1.03
 """A loss has clearly risen where it is this many times its best."""
+_FAR_RISE = 1.2
 
 
 def judges_of(problems: Sequence[Problem], rows: np.ndarray) -> Tensor:
@@ -51,6 +52,10 @@ class Choice:
     def has_risen(self, which: Tensor, loss: Tensor) -> Tensor:
         """For each judge that still looks on: whether this loss is clearly above its best."""
         return (loss > _CLEAR_RISE * self._lowest[:, :, which]) & ~self._has_ended[:, :, which]
+
+    def is_far_from_best(self, which: Tensor, loss: Tensor) -> Tensor:
+        """Whether every judge's loss is so high that the next point can hardly be its best."""
+        return (loss > _FAR_RISE * self._lowest[:, :, which]).all(0)
 
     def end(self, which: Tensor, where: Tensor) -> None:
         self._has_ended[:, :, which] |= where

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from probing.core.moments import Moments
 from probing.devices.cpu import product
@@ -79,21 +80,24 @@ class Blocks:
     def suit(outputs: int, rows: int, width: int) -> bool:
         return rows >= 8 * width and outputs * width**2 <= 2**24
 
-    def __init__(self, rows: Tensor, curvatures: Tensor, l2: Tensor) -> None:
-        """`rows` are centred; `curvatures` is [layers, problems, outputs, rows] of p (1 - p)."""
+    def __init__(
+        self, rows: Tensor, spectrum: Spectrum, curvatures: Tensor, l2: Tensor, total: int
+    ) -> None:
+        """`rows` are centred, and a sample of `total`. `curvatures` is
+        [layers, problems, outputs, rows] of p (1 - p)."""
         _, count, width = rows.shape
-        rows = torch.nn.functional.pad(rows, (0, 1), value=1.0)
-        some = rows[:, :: max(1, count // (16 * width))]
-        covariance = product(some.mT, some) / some.shape[1]
-        top, places = curvatures.topk(min(count, 4 * width))
-        # The covariance stands in for the other rows, and for those that a sample lacks. Every
-        # output gets one uncertain row at least, or a class that the sample lacks would leap.
-        rest = (curvatures.sum(-1) * 1.15 - top.sum(-1)) / count + 0.25 / count
-        blocks = rest[..., None, None] * covariance[:, None, None]
-        for layer, problem in np.ndindex(top.shape[:2]):
-            weights = (top[layer, problem] / count).sqrt()[..., None]
-            border = rows[layer][places[layer, problem]].mul_(weights)
-            blocks[layer, problem] += product(border.mT, border)
+        covariance = pad(spectrum.axes * spectrum.variances[:, 0] @ spectrum.axes.mT, (0, 1, 0, 1))
+        covariance[:, -1, -1] = 1
+        mean = curvatures.mean(-1)[..., None, None]
+        # The covariance stands in for the rows that aren't drawn, and for those that the sample
+        # lacks. Without it, a rare class would leap at the first surprise.
+        unseen = 0.25 / count + 0.1 * width / total * (1 - count / total)
+        blocks = (0.05 * mean + unseen) * covariance[:, None, None]
+        drawn = _in_proportion(curvatures, 4 * width)
+        for layer, problem in np.ndindex(drawn.shape[:2]):
+            border = pad(rows[layer][drawn[layer, problem]], (0, 1), value=1.0)
+            products = product(border.mT, border)
+            blocks[layer, problem].addcmul_(products, mean[layer, problem], value=1 / (4 * width))
         diagonal = blocks.diagonal(dim1=-2, dim2=-1)
         diagonal += 1e-4 * diagonal.mean(-1, keepdim=True)  # so that rounding leaves it definite
         diagonal[..., :-1] += l2
@@ -101,3 +105,10 @@ class Blocks:
 
     def divide(self, gradient: Tensor, curvature: Tensor, l2: Tensor) -> Tensor:
         return (gradient[..., None, :] @ self.inverses)[..., 0, :]
+
+
+def _in_proportion(weights: Tensor, size: int) -> Tensor:
+    """So many places along the last dimension, each as often as its weight deserves."""
+    running = (weights * 2**30).long().cumsum(-1)  # a GPU's running sums of floats don't repeat
+    marks = running[..., -1:] * torch.arange(1, 2 * size, 2, device=weights.device) // (2 * size)
+    return torch.searchsorted(running, marks)

@@ -1,26 +1,31 @@
 """Logistic regression: a path of l2 on the rows that are held, then passes over all of them."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import logsigmoid
 
 from probing.devices.cpu import product
 from probing.estimators.linear.choice import Choice, judges_of
 from probing.estimators.linear.fit import Fit
 from probing.estimators.linear.geometry import Blocks, Spectrum
-from probing.estimators.linear.lbfgs import Evaluate, minimise
+from probing.estimators.linear.lbfgs import Descent, Divide, Evaluate, by_parameter
 from probing.estimators.linear.losses import Judged, LabelTable, Training
 from probing.estimators.linear.minibatches import approach
 from probing.estimators.linear.rows import Fitting, Visit, gather, sample
 
-# Tolerances: for a point on the way, for the default path's end, and for a given l2.
-ROUGH, STREAMED, HELD, TIGHT = 5e-3, 1e-3, 1e-4, 1e-8
-COMPARED = 2e-4
-"""For a point of the path, if all the rows are held. A rough point's validation loss can be several
-percent from its minimum's, which matters less where a sample stands in for the rows anyway."""
+# Tolerances: the share of the objective that may seem to be left to gain.
+ROUGH = 1e-2
+"""For a point on the way. Its validation loss can be several percent from its minimum's, which is
+no harm where it is far from the best, or where a sample stands in for the rows anyway."""
+APPROACHED = 2e-3
+"""After minibatches, which leave little in the directions that the estimate overlooks."""
+STREAMED = 1e-3
+HELD = 3e-5
+TIGHT = 1e-8
+"""For an l2 that was given."""
 
 Point = tuple[Tensor, Tensor]
 """Parameters, and the l2 that they are the minimum for."""
@@ -33,17 +38,17 @@ class Logistic(Fit):
         if not self.streams and 2 * count <= held.shape[2]:
             span, held = torch.linalg.qr(held.mT)
             held = held.mT.contiguous()
-        self.hessian: Spectrum | Blocks = Spectrum(held)
+        self.spectrum = Spectrum(held)
+        self.hessian: Spectrum | Blocks = self.spectrum
         at = held.new_zeros(len(held), len(self.problems), self.kind.vectors, held.shape[2] + 1)
         at[..., -1:] = prior = self._prior()
-        given = TIGHT if self.kind.l2 is not None else STREAMED if self.streams else HELD
-        tolerance, targets = self.kind.tolerance or given, self.targets(self.held)
+        targets = self.targets(self.held)
         if len(path) > 1:
             choice = yield from self._choose(at, path, held, targets, span)
             (at, self.l2), *others = zip(choice.at, choice.l2, strict=True)
         else:
             self.l2, others = path[0].view(-1, 1, 1, 1).expand(*at.shape[:2], 1, 1), []
-            at, _ = yield from self._descend(at, self.l2, held, targets, ROUGH)
+            at = yield from self._roughly(at, held, targets)
         self._precondition(at, self.l2, held, self.everyone)
         if self.streams:
             others = others if any((l2 != self.l2).any() for _, l2 in others) else []
@@ -52,17 +57,20 @@ class Logistic(Fit):
             if self._is_large:
                 at = yield from self._approach(at)
             targets = self.targets(self.rows)
-        at, self.converged = yield from self._descend(
-            at, self.l2, self.rows if self.streams else held, targets, tolerance
-        )
+        evaluate = self._loss(self.rows if self.streams else held, targets, self.everyone)
+        final = yield from self._start(at, evaluate)
+        converged = yield from self._descend(final, evaluate, self.l2, count, self._tolerance)
+        # Without a penalty, an output that makes no errors can always gain by growing.
+        separated = ((final.curvature * count < 0.05) & ~self.fixed).any(2, keepdim=True)
+        self.converged = converged & ~(separated & (self.l2 == 0))
         if self.streams and others:
-            others = yield from self._on_all_rows(others, at, held, targets)
+            others = yield from self._on_all_rows(others, final, held, targets)
 
         def on_features(at: Tensor) -> Tensor:
             weight = at[..., :-1] if span is None else at[..., :-1] @ span.mT[:, None]
             return torch.cat([weight * ~self.fixed, at[..., -1:].where(~self.fixed, prior)], -1)
 
-        self.at = on_features(at)
+        self.at = on_features(final.at)
         self.without_part = [(on_features(at), l2) for at, l2 in others]
 
     @property
@@ -70,16 +78,30 @@ class Logistic(Fit):
         """Whether a pass over all the rows costs many times one over the held sample."""
         return len(self.rows) > 6 * len(self.held)
 
+    @property
+    def _takes_minibatches(self) -> bool:
+        """Steps without a line search are safe only under a close estimate of the Hessian."""
+        return self._is_large and isinstance(self.hessian, Blocks) and self.weights is None
+
+    @property
+    def _tolerance(self) -> float:
+        if self.kind.tolerance:
+            return self.kind.tolerance
+        if self.kind.l2 is not None:
+            return TIGHT
+        if self._takes_minibatches:
+            return APPROACHED
+        return STREAMED if self.streams else HELD
+
     def _on_all_rows(
-        self, points: list[Point], final: Tensor, held: Tensor, targets: LabelTable
+        self, points: list[Point], final: Descent, held: Tensor, targets: LabelTable
     ) -> Generator[Visit, None, list[Point]]:
-        """Some points of the held sample's path, solved on all the rows. `final` is the minimum
-        there for `self.l2`, which is usually a neighbour of theirs, and so a close start."""
-        solved = [(final, self.l2)]
-        # On EWT's tags a rough minimum takes half the passes or less, and scores within 0.0005.
+        """Some points of the held sample's path, solved on all the rows. `final` is at the
+        minimum there for `self.l2`, which is usually a neighbour of theirs, so it goes on."""
+        solved = [(final.at, self.l2)]
         tolerance = ROUGH if self._is_large else STREAMED
         for on_sample, l2 in points:
-            at = final.clone()
+            at = final.at.clone()
             is_known = torch.zeros_like(l2, dtype=torch.bool)
             for known_at, known_l2 in solved:
                 at = known_at.where(known_l2 == l2, at)
@@ -88,9 +110,12 @@ class Logistic(Fit):
             if len(which):
                 its_l2, done = l2[:, which], is_known[:, which]
                 self._precondition(on_sample[:, which], its_l2, held, which)
-                at[:, which], _ = yield from self._descend(
-                    at[:, which], its_l2, self.rows, targets, tolerance, which, done
+                descent = final.of(which)
+                evaluate = self._loss(self.rows, targets, which)
+                yield from self._descend(
+                    descent, evaluate, its_l2, targets.count, tolerance, which, done
                 )
+                at[:, which] = at[:, which].where(done, descent.at)
             solved.append((at, l2))
         return solved[1:]
 
@@ -98,7 +123,8 @@ class Logistic(Fit):
         """Where it pays: a closer estimate of the Hessian, for the problems numbered in `which`."""
         if Blocks.suit(self.kind.vectors, *held.shape[1:]):
             curvatures = self._curvatures(at, held, which)
-            self.hessian = Blocks(held, curvatures, l2 * self.strength[which])
+            l2 = l2 * self.strength[which]
+            self.hessian = Blocks(held, self.spectrum, curvatures, l2, len(self.rows))
 
     def _curvatures(self, at: Tensor, held: Tensor, which: Tensor) -> Tensor:
         logits = product(at[..., :-1].flatten(1, 2), held.mT).view(*at.shape[:3], -1)
@@ -158,92 +184,88 @@ class Logistic(Fit):
         # through only under a weak penalty. So the path is cut short only where the rest of it can
         # be foreseen, which takes every direction's variance, and rows enough to measure those.
         may_end = self.kind.l2 is None and held.shape[1] >= 8 * held.shape[2]
-        may_end = may_end and isinstance(self.hessian, Spectrum) and self.hessian.whole
+        may_end = may_end and self.spectrum.whole
         choice = Choice(len(judges), at, default, is_fixed)
-        for number, l2 in enumerate(path[..., None, None, None]):
-            which = (~choice.is_over).any(0).flatten().nonzero()[:, 0]
-            if not len(which):
+        is_rough = torch.full_like(choice.is_over, self.streams)
+        which, points = self.everyone, path[..., None, None, None]
+        descent = yield from self._start(at, self._loss(held, targets, which))
+        for number, l2 in enumerate(points):
+            is_wanted = (~choice.is_over[:, which]).any(0).flatten().nonzero()[:, 0]
+            if not len(is_wanted):
                 break
+            which, descent = which[is_wanted], descent.of(is_wanted)
+            evaluate = self._loss(held, targets, which)
+            tolerance = torch.where(is_rough[:, which], ROUGH, HELD)
             over = choice.is_over[:, which]
-            found, _ = yield from self._descend(
-                at[:, which], l2, held, targets, ROUGH if self.streams else COMPARED, which, over
-            )
-            at[:, which] = found
-            loss = judge(found, which)
-            choice.record(which, found, l2, distances[number].view_as(l2).where(loss.isnan(), loss))
-            rest = path[number + 1 :]
-            if may_end and len(rest) and (is_ending := choice.has_risen(which, loss)).any():
-                for forecast in (yield from self._forecasts(found, rest, held, targets, which)):
-                    ahead = judge(forecast, which)
+            yield from self._descend(descent, evaluate, l2, targets.count, tolerance, which, over)
+            loss = judge(descent.at, which)
+            ranked = distances[number].view_as(l2).where(loss.isnan(), loss)
+            choice.record(which, descent.at, l2, ranked)
+            is_rough[:, which] = choice.is_far_from_best(which, loss) | self.streams
+            if may_end and (is_ending := choice.has_risen(which, loss)).any():
+                for weaker in points[number + 1 :]:
+                    ahead = judge(self._forecast(descent, weaker, targets.count, which), which)
                     is_ending &= ahead >= loss
                     loss = ahead
                 choice.end(which, is_ending)
         return choice
 
-    def _forecasts(
-        self, at: Tensor, path: Tensor, held: Tensor, targets: LabelTable, which: Tensor
-    ) -> Generator[Visit, None, Iterator[Tensor]]:
-        """The minimum at each point of a path, as one of Newton's steps from `at` puts it."""
-        evaluate = self._objective(at.new_zeros(()), held, targets, which)
-        _, gradient, curvature = yield from evaluate(at)
-        weight = pad(at[..., :-1], (0, 1))
-
-        def forecast(l2: Tensor) -> Tensor:
-            l2 = self._penalty(l2, targets.count, which)
-            return at - self._divider(l2, targets.count, which)(gradient + l2 * weight, curvature)
-
-        return map(forecast, path[..., None, None, None])
+    def _forecast(self, descent: Descent, l2: Tensor, count: int, which: Tensor) -> Tensor:
+        """The minimum for another l2, as one of Newton's steps puts it."""
+        l2 = self._penalty(l2, count, which)
+        gradient = descent.gradient + by_parameter(l2, descent.at) * descent.at
+        return descent.at - self._divider(l2, count, which)(gradient, descent.curvature)
 
     def _approach(self, at: Tensor) -> Generator[Visit, None, Tensor]:
         """Nearer the minimum on all the rows than the held sample's is, for a few passes."""
-        # Steps without a line search are safe only under a close estimate of the Hessian.
-        if isinstance(self.hessian, Blocks) and self.weights is None:
+        if self._takes_minibatches:
             l2, which = self.l2 * self.strength, self.everyone
             return (
                 yield from approach(
-                    lambda rows: self._objective(l2, rows, self.targets(rows), which),
+                    lambda rows: self._loss(rows, self.targets(rows), which),
                     self._divider(l2, len(self.rows), which),
+                    l2,
                     at,
                     self.rows,
                 )
             )
         rows = sample(self.rows, len(self.rows) // 3)
-        at, _ = yield from self._descend(at, self.l2, rows, self.targets(rows), ROUGH)
-        return at
+        return (yield from self._roughly(at, rows, self.targets(rows)))
+
+    def _roughly(
+        self, at: Tensor, data: Tensor | np.ndarray, targets: LabelTable
+    ) -> Generator[Visit, None, Tensor]:
+        evaluate = self._loss(data, targets, self.everyone)
+        descent = yield from self._start(at, evaluate)
+        yield from self._descend(descent, evaluate, self.l2, targets.count, ROUGH)
+        return descent.at
 
     def _descend(
         self,
-        at: Tensor,
+        descent: Descent,
+        evaluate: Evaluate,
         l2: Tensor,
-        data: Tensor | np.ndarray,
-        targets: LabelTable,
-        tolerance: float,
+        count: int,
+        tolerance: Tensor | float,
         which: Tensor | None = None,
-        ended: Tensor | None = None,
-    ) -> Generator[Visit, None, tuple[Tensor, Tensor]]:
-        """Minimise over vectors that are held, or over row numbers; say which converged."""
+        ended: Tensor | bool = False,
+    ) -> Generator[Visit, None, Tensor]:
+        """Go on to the minimum of a loss on so many rows, and say which problems converged."""
         which = self.everyone if which is None else which
-        count, fixed = targets.count, self.fixed[which]
         l2 = self._penalty(l2, count, which)
-        done = fixed.all(1, keepdim=True).expand(*at.shape[:2], 1, 1)
-        at, converged, curvature = yield from minimise(
-            self._objective(l2, data, targets, which),
-            self._divider(l2, count, which),
-            at,
-            done if ended is None else done | ended,
-            tolerance,
-        )
-        # Without a penalty, an output that makes no errors can always gain by growing.
-        separated = ((curvature * count < 0.05) & ~fixed).any(2, keepdim=True)
-        return at, converged & ~(separated & (l2 == 0))
+        done = self.fixed[which].all(1, keepdim=True).expand_as(descent.loss) | ended
+        return descent.minimise(evaluate, self._divider(l2, count, which), l2, done, tolerance)
+
+    def _start(self, at: Tensor, evaluate: Evaluate) -> Generator[Visit, None, Descent]:
+        # Two classes that are confused each take the whole step that would part them.
+        return Descent.start(evaluate, at, gain=0.5 if self.kind.softmax else 1.0)
 
     def _penalty(self, l2: Tensor, count: int, which: Tensor) -> Tensor:
         """On so many rows. A sample keeps l2's weight against the summed loss, as a prior would."""
         return l2 * self.strength[which] * (len(self.rows) / count)
 
-    def _objective(
-        self, l2: Tensor, data: Tensor | np.ndarray, targets: LabelTable, which: Tensor
-    ) -> Evaluate:
+    def _loss(self, data: Tensor | np.ndarray, targets: LabelTable, which: Tensor) -> Evaluate:
+        """On vectors that are held, or on row numbers."""
         count, fixed, barrier = targets.count, self.fixed[which], self.barrier[which]
 
         def evaluate(at: Tensor) -> Generator[Visit, None, tuple[Tensor, Tensor, Tensor]]:
@@ -254,19 +276,14 @@ class Logistic(Fit):
                 sums.add(0, data)
             else:
                 yield Visit(self.train, data, lambda i, x: sums.add(i, x.sub_(self.scaler.mean)))
-            weight = at[..., :-1]
-            by_weight, pull = sums.by_weight.view(weight.shape), l2 * weight
-            if not held:
-                by_weight *= self.scaler.factor[:, None]
-            penalty = (pull * weight).sum((2, 3), keepdim=True) / 2
-            gradient = torch.cat([pull.add_(by_weight, alpha=1 / count), sums.by_bias / count], -1)
-            value = sums.loss[..., None, None] / count + penalty
+            gradient = sums.gradient().div_(count).masked_fill_(fixed, 0)
+            gradient = gradient if held else self.on_centred(gradient)
             # Half the mean error is the mean of p (1 - p) if the probe is calibrated.
-            return value, gradient.masked_fill_(fixed, 0), sums.error / (2 * count) + 1e-10
+            return sums.loss[..., None, None] / count, gradient, sums.error / (2 * count) + 1e-10
 
         return evaluate
 
-    def _divider(self, l2: Tensor, count: int, which: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    def _divider(self, l2: Tensor, count: int, which: Tensor) -> Divide:
         fixed = self.fixed[which]
 
         def divide(gradient: Tensor, curvature: Tensor) -> Tensor:

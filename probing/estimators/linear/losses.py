@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from probing.core.ragged import Ragged
 from probing.devices.cpu import product
@@ -17,6 +17,8 @@ from probing.estimators.linear.problem import Labels, Problem, with_absent
 
 LOGITS = 2**20
 """The most logits that are computed at once."""
+CACHED = 2**20
+"""The most numbers of a layer's vectors that a CPU takes at once."""
 
 
 class LabelTable:
@@ -87,15 +89,21 @@ class Sums:
 
     def __init__(self, at: Tensor, targets: LabelTable, which: Tensor) -> None:
         self.shape, self.targets, self.which = at.shape[:3], targets, which
-        self.weight, self.bias = at[..., :-1].flatten(1, 2).contiguous(), at[..., -1:]
+        self.skipped = int(targets.kind.softmax and self.shape[2] > 1)
+        """A softmax heeds only differences, so its first class needs no products."""
+        weight = at[:, :, 1:, :-1] - at[:, :, :1, :-1] if self.skipped else at[..., :-1]
+        self.weight, self.bias = weight.flatten(1, 2).contiguous(), at[..., -1:]
         self.loss = at.new_zeros(at.shape[:2])
         self.rows = at.new_zeros(at.shape[1])
         self.step = max(64, LOGITS // self.shape.numel())
+        if at.device.type == "cpu":  # the block's second product finds it in the cache
+            self.step = min(self.step, max(512, CACHED // at.shape[3]))
 
     def add(self, start: int, vectors: Tensor) -> None:
         for first in range(0, vectors.shape[1], self.step):
             block = vectors[:, first : first + self.step]
-            logits = product(self.weight, block.mT).view(*self.shape, -1).add_(self.bias)
+            logits = product(self.weight, block.mT).view(*self.shape[:2], -1, block.shape[1])
+            logits = (pad(logits, (0, 0, 1, 0)) if self.skipped else logits).add_(self.bias)
             labels = self.targets.block(start + first, start + first + block.shape[1])
             self.take(block, logits, labels.index_select(0, self.which))
 
@@ -108,8 +116,15 @@ class Training(Sums):
 
     def __init__(self, at: Tensor, targets: LabelTable, which: Tensor) -> None:
         super().__init__(at, targets, which)
-        self.by_weight, self.by_bias = torch.zeros_like(self.weight), torch.zeros_like(self.bias)
+        self._by_weight = torch.zeros_like(self.weight)
+        self._by_bias = torch.zeros_like(self.bias)
         self.error = torch.zeros_like(self.bias)
+
+    def gradient(self) -> Tensor:
+        by_weight = self._by_weight.unflatten(1, (self.shape[1], -1))
+        if self.skipped:  # A row's errors add up to nothing.
+            by_weight = torch.cat([-by_weight.sum(2, keepdim=True), by_weight], 2)
+        return torch.cat([by_weight, self._by_bias], -1)
 
     def take(self, block: Tensor, logits: Tensor, labels: Tensor) -> None:
         weights = self.targets.weigh(labels, self.which)
@@ -128,8 +143,8 @@ class Training(Sums):
         if weights is not None:
             losses, errors = losses.mul_(weights), errors.mul_(weights)
         self.loss += losses.sum((2, 3))
-        self.by_weight += product(errors.flatten(1, 2), block)
-        self.by_bias += errors.sum(3, keepdim=True)
+        self._by_weight += product(errors[:, :, self.skipped :].flatten(1, 2), block)
+        self._by_bias += errors.sum(3, keepdim=True)
         self.error += errors.abs_().sum(3, keepdim=True)
 
 

@@ -1,6 +1,6 @@
 """A start for L-BFGS on many rows: preconditioned steps on minibatches, with momentum.
 
-On EWT's tags three such passes get as near the minimum as a dozen of L-BFGS's. They can't tell
+On EWT's tags three such passes get nearer the minimum than nine of L-BFGS's. They can't tell
 whether they have arrived, so L-BFGS always follows.
 """
 
@@ -10,38 +10,50 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probing.estimators.linear.lbfgs import Evaluate
+from probing.estimators.linear.lbfgs import Divide, Evaluate, by_parameter, dot
 from probing.estimators.linear.rows import Visit
 from probing.files.hashing import derive_seed
 
-_PASSES, _BATCHES = 3, 32
-_RUNS = 256
-"""A minibatch is so many runs of neighbouring rows, as a disk reads those faster."""
-_RATE, _MOMENTUM = 0.25, 0.7
+_PASSES, _BATCHES = 3, 16
+_RUN = 16
+"""A minibatch takes runs of so many neighbouring rows, as a disk reads those faster."""
+_GROWTH = 1.2
+"""The penalty holds a sample's weights back more than those of all the rows, and growth is what
+the steps are slowest at."""
+_RATE, _MOMENTUM = 0.32, 0.6
 
 
 def approach(
-    objective: Callable[[np.ndarray], Evaluate],
-    divide: Callable[[Tensor, Tensor], Tensor],
+    loss_of: Callable[[np.ndarray], Evaluate],
+    divide: Divide,
+    l2: Tensor,
     at: Tensor,
     rows: np.ndarray,
 ) -> Generator[Visit, None, Tensor]:
-    """`objective` is that of some rows, and `divide` turns its gradient into Newton's step."""
-    start, velocity, batches = at, torch.zeros_like(at), min(_BATCHES, len(rows))
+    """`loss_of` takes some of the `rows`."""
+    l2 = by_parameter(l2, at)
+    batches = min(_BATCHES, len(rows))
+    start = at
+    at = start * _GROWTH
+    velocity = torch.zeros_like(at)
     for number, batch in enumerate(_minibatches(rows, batches)):
-        _, gradient, curvature = yield from objective(batch)(at)
-        velocity.lerp_(divide(gradient, curvature), 1 - _MOMENTUM)
+        _, gradient, curvature = yield from loss_of(batch)(at)
+        velocity.lerp_(divide(gradient.addcmul_(l2, at), curvature), 1 - _MOMENTUM)
         at = at.add(velocity, alpha=-_RATE * (1 - number / (_PASSES * batches)))
     # Where classes are nearly separable the Hessian is tiny, and one surprising row can throw a
     # step far off. Such a problem goes back to its start.
-    evaluate = objective(batch)
-    before, after = (yield from evaluate(start))[0], (yield from evaluate(at))[0]
+    evaluate = loss_of(batch)
+    before = (yield from evaluate(start))[0] + dot(l2 * start, start) / 2
+    after = (yield from evaluate(at))[0] + dot(l2 * at, at) / 2
     return at.where(after <= before, start)
 
 
 def _minibatches(rows: np.ndarray, batches: int) -> Iterator[np.ndarray]:
-    runs = np.array_split(rows, min(batches * _RUNS, len(rows)))
+    """Each stretch of the rows deals a run to every minibatch, so that those are alike."""
+    run = max(1, min(_RUN, len(rows) // (256 * batches)))
+    stretches = np.tile(np.arange(batches, dtype=np.int8), (len(rows) // (run * batches) + 1, 1))
     generator = np.random.default_rng(derive_seed("minibatches", len(rows)))
     for _ in range(_PASSES):
-        for chosen in np.array_split(generator.permutation(len(runs)), batches):
-            yield np.concatenate([runs[i] for i in np.sort(chosen)])
+        dealt = generator.permuted(stretches, axis=1).repeat(run)[: len(rows)]
+        for batch in range(batches):
+            yield rows[dealt == batch]
