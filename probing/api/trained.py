@@ -185,13 +185,10 @@ class TrainedProbe:
     ) -> list[list[str]]:
         """For each text or chat, the pieces that `pool_over` gives the probe, as text.
 
+        A character that takes several pieces is in the last of them, so the others may be empty.
         Texts without the roles or the `spans` that it names are read as under `pool_over = auto`.
         """
-        task = self._task(texts, spans, by_piece=True, every_word=True)
-        tokenized = task.splits["test"].texts
-        ids = tokenized.ids.where(task.read_pieces(tokenized))
-        decode = self._encoder.tokenizer.decode
-        return [[decode([piece]) for piece in ids[i].tolist()] for i in range(len(ids))]
+        return self._task(texts, spans, by_piece=True, every_word=True).piece_texts("test")
 
     def steer(
         self,

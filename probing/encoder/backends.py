@@ -49,9 +49,9 @@ class RustBackend:
         normalizer = self._tokenizer.normalizer
         return normalizer.normalize_str(text) if normalizer else text
 
-    def with_offsets(self, text: str) -> tuple[list[int], Offsets]:
+    def with_offsets(self, text: str, *, keeps_spaces: bool) -> tuple[list[int], Offsets]:
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
-        if not self._trims:
+        if keeps_spaces or not self._trims:
             return encoding.ids, encoding.offsets
         # The library trims by a piece's spelling, and so cuts a letter if its space was added.
         offsets = []
@@ -96,7 +96,7 @@ class PythonBackend:
     def normalize(self, text: str) -> str:
         return text
 
-    def with_offsets(self, text: str) -> tuple[list[int], Offsets]:
+    def with_offsets(self, text: str, *, keeps_spaces: bool) -> tuple[list[int], Offsets]:
         raise UserError(
             f"a {type(self._tokenizer).__name__} doesn't say which characters a piece stands for, "
             "which question answering and spans need; use a tokenizer that has a tokenizer.json"

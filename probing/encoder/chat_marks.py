@@ -9,7 +9,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
 from probing.data.messages import REASONING_FIELDS, Message
@@ -33,6 +33,10 @@ class Passage(NamedTuple):
     """The user's own characters. Empty if the template leaves it out."""
     extent: list[Range]
     """The same; but a tool call's runs from its name to its last argument."""
+    origin: int | None
+    """Where `written` begins in the message's content; None if it is no part of that."""
+    written: str
+    """What each of the `quoted` ranges stands for; empty for a tool call."""
 
 
 class Found(NamedTuple):
@@ -49,8 +53,9 @@ class Marks:
         may drop."""
         self._text, self._tight = text, tight
         self._stem = f"~{zlib.crc32(text.encode(errors='replace'))}^"
-        self._marked: list[tuple[int, Kind, Any]] = []
-        """By the marks' number: the message, the kind, and the text or a call's arguments."""
+        self._marked: list[tuple[int, Kind, Any, int | None]] = []
+        """By the marks' number: the message, the kind, the text or a call's arguments, and where
+        that text begins in the content."""
         self._unread_key = f"{self._stem}part"
         self.messages = [self._message(i, message) for i, message in enumerate(messages)]
         """The marked copy, to be rendered."""
@@ -66,14 +71,15 @@ class Marks:
 
         is_exact = first + "".join(rest[2::3]) == self._text
         passages = []
-        for number, (message, kind, written) in enumerate(self._marked):
+        for number, (message, kind, written, origin) in enumerate(self._marked):
             quoted = _enclosed(marks[number])
             extent = quoted
             if kind == "tool call":
                 extent = [self._call_range(marks[number], written)] if quoted else []
+                written = ""
             elif not self._tight and _TAGS.search(written):  # its middle may be gone
                 is_exact &= [self._text[start:end] for start, end in quoted] == [written]
-            passages.append(Passage(message, kind, quoted, extent))
+            passages.append(Passage(message, kind, quoted, extent, origin, written))
         return Found(passages, is_exact, self._unread_key in rendered)
 
     def _message(self, i: int, message: Message) -> Message:
@@ -86,30 +92,33 @@ class Marks:
 
         content, is_reply = message["content"], message["role"] == "assistant"
         if isinstance(content, str):
-            marked["content"] = self._content(i, content, is_reply)
+            marked["content"] = self._content(i, content, is_reply, 0)
         elif content:
-            marked["content"] = [
-                part | {"text": self._content(i, part["text"], is_reply), self._unread_key: 0}
-                for part in content
-            ]
+            marked["content"] = []
+            origin = 0
+            for part in content:
+                text = self._content(i, part["text"], is_reply, origin)
+                marked["content"].append(part | {"text": text, self._unread_key: 0})
+                origin += len(part["text"])
         if "tool_calls" in message:
             marked["tool_calls"] = [self._call(i, call) for call in message["tool_calls"]]
         return marked
 
-    def _content(self, i: int, text: str, is_reply: bool) -> str:
+    def _content(self, i: int, text: str, is_reply: bool, origin: int) -> str:
         pieces = _TAGS.split(text) if self._tight else [text]
+        origins = list(accumulate(map(len, pieces), initial=origin))
         for at in range(0, len(pieces), 2):
             is_thought = is_reply and at + 1 < len(pieces) and pieces[at + 1] in _ENDS_OF_REASONING
-            pieces[at] = self._enclose(i, "reasoning" if is_thought else "content", pieces[at])
+            kind: Kind = "reasoning" if is_thought else "content"
+            pieces[at] = self._enclose(i, kind, pieces[at], origins[at])
         return "".join(pieces)
 
-    def _enclose(self, i: int, kind: Kind, text: str) -> str:
+    def _enclose(self, i: int, kind: Kind, text: str, origin: int | None = None) -> str:
         if not text.strip():
             return text
-        mark = self._new_mark(i, kind, text)
-        if not self._tight:
-            return f"{mark}({text}{mark})"
-        start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+        start = len(text) - len(text.lstrip()) if self._tight else 0
+        end = len(text.rstrip()) if self._tight else len(text)
+        mark = self._new_mark(i, kind, text[start:end], None if origin is None else origin + start)
         return f"{text[:start]}{mark}({text[start:end]}{mark}){text[end:]}"
 
     def _call(self, i: int, call: dict[str, Any]) -> dict[str, Any]:
@@ -130,8 +139,8 @@ class Marks:
         }
         return call | {"function": function | own}
 
-    def _new_mark(self, i: int, kind: Kind, written: Any) -> str:
-        self._marked.append((i, kind, written))
+    def _new_mark(self, i: int, kind: Kind, written: Any, origin: int | None = None) -> str:
+        self._marked.append((i, kind, written, origin))
         return f"{self._stem}{len(self._marked) - 1}"
 
     def _call_range(self, marks: list[tuple[str, int]], arguments: Any) -> Range:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
-from probing.encoder.backends import backend_of
+from probing.encoder.backends import RustBackend, backend_of
 from probing.encoder.languages import has_codes, speaking
 from probing.errors import UserError
 
@@ -162,9 +162,16 @@ class PieceEncoder:
         """Each sentence's pieces as they would be after another's, with no special ones."""
         return self._backend.batch_pieces([self._space + sentence for sentence in sentences])
 
-    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """The pieces, with no special ones, and the range of characters that each stands for."""
-        return self._backend.with_offsets(text)
+    @property
+    def has_offsets(self) -> bool:
+        return isinstance(self._backend, RustBackend)
+
+    def encode_with_offsets(
+        self, text: str, *, keeps_spaces: bool = False
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """The pieces, with no special ones, and the range of characters that each stands for. Some
+        tokenizers leave a piece's spaces out of that, unless `keeps_spaces`."""
+        return self._backend.with_offsets(text, keeps_spaces=keeps_spaces)
 
     def encode_with_words(self, text: str) -> tuple[list[int], list[int]]:
         """A text's bare pieces, and for each the number of its word, as the tokenizer divides

@@ -3,19 +3,22 @@
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from probing.data.records import SentenceRecord
+from probing.encoder.characters import Piece, Quotation, Source
 from probing.encoder.chat import Markup, overlapping
 from probing.encoder.chat_marks import Range
 from probing.encoder.encoder import Encoder
-from probing.encoder.pieces import Encoded
+from probing.encoder.pieces import Encoded, PieceEncoder
 from probing.errors import UserError
 from probing.probes.settings import SentenceSettings
 
 ROLES = ("user", "assistant")
 WHOLE_TEXT = ("auto", "all")
 """The values of `pool_over` that choose no part of a text."""
+_FIELD = re.compile("{(text|pair)}")
 _STRAY_SHARE = 0.01
 """Corpora of sentences hold a few run-on ones. Under this share of a split, those can't move its
 accuracy by a point, so the default pooling cuts and counts them."""
@@ -27,13 +30,24 @@ class Prompt(NamedTuple):
     truncated: bool
     pooled: list[bool] | None
     """None if all the pieces are."""
+    source: Source | None = None
+    """Where its pieces come from, if that was asked for."""
 
 
 class Prompts:
     def __init__(
-        self, settings: SentenceSettings, encoder: Encoder, pooling: str | None, *, strips: bool
+        self,
+        settings: SentenceSettings,
+        encoder: Encoder,
+        pooling: str | None,
+        *,
+        strips: bool,
+        locates: bool = False,
     ) -> None:
-        """`pooling` is what `pool_type` comes to for this encoder; None for a learnt attention."""
+        """`pooling` is what `pool_type` comes to for this encoder; None for a learnt attention.
+        With `locates`, each prompt has its `source`."""
+        self._locates = locates
+        self._decode = encoder.tokenizer.decode
         self._settings = settings
         self._strips = strips
         self._pieces = encoder.pieces
@@ -63,6 +77,7 @@ class Prompts:
         settings = self._settings
         texts = [self._texts(record) for record in records]
         is_plain = settings.special_tokens != "parse" and settings.pool_over != "span"
+        is_plain = is_plain and not self._locates
         firsts, seconds = zip(*texts, strict=True)
         batch = []
         if is_plain:
@@ -81,6 +96,12 @@ class Prompts:
                 yield self._text(record, text, pair, batch[i] if is_plain else None, parses=parses)
             if token and settings.special_tokens != "parse":
                 self.spelt = self.spelt or (token, record.place)
+
+    def located(self, prompt: Prompt) -> list[Piece]:
+        """Its pooled pieces, with their characters."""
+        assert prompt.source is not None
+        positions = [i for i in range(len(prompt.ids)) if not prompt.pooled or prompt.pooled[i]]
+        return prompt.source.pieces(positions, lambda i: self._decode([prompt.ids[i]]))
 
     def check_cuts(self, share: float) -> None:
         """Once a split is encoded, of which that share was cut: refuse a loss of ends that nothing
@@ -109,9 +130,7 @@ class Prompts:
             raise UserError(
                 f"{record.place}: the template should have {{pair}} just if a row has two texts"
             )
-        return re.sub(
-            "{(text|pair)}", lambda m: text if m[1] == "text" else pair or "", template
-        ), None
+        return _FIELD.sub(lambda field: text if field[1] == "text" else pair or "", template), None
 
     def _text(
         self,
@@ -128,15 +147,20 @@ class Prompts:
                 f"{record.place}: pool_over = {over} needs chats; set `messages_column`, or unset "
                 "it"
             )
+        source = None
         if encoded is None:
-            split = self.markup.encode if parses else pieces.encode_with_offsets
+            as_text = partial(pieces.encode_with_offsets, keeps_spaces=over != "span")
+            split = self.markup.encode if parses else as_text
             ids, offsets = split(text)
             # A text that was rendered by a template already has its start token.
             if parses and ids and ids[0] in self.markup.special_ids:
                 pieces = pieces.without_start_token()
             begun = len(pieces.prefix) * (tuple(ids[: len(pieces.prefix)]) == pieces.prefix)
-            second = None if pair is None else split(pair)[0]
+            second, later = (None, None) if pair is None else split(pair)
             encoded = pieces.frame(ids[begun:], second, self.limit, keep_end=self.keeps_end)
+            if self._locates:
+                framed = self._framed(pieces, offsets[begun:], later, len(text))
+                source = Source(text + (pair or ""), framed, self._quotations(record))
             if over == "span":
                 inside = overlapping(offsets[begun:], [self._span(record)])
                 kept = pieces.room(self.limit, pair=False) if pair is None else 0
@@ -145,11 +169,37 @@ class Prompts:
                 pooled = [False] * len(pieces.prefix) + inside + [False] * len(encoded.ids)
         if over == "auto" and self._skips_first and pieces.prefix and not text and pair is None:
             encoded = pieces.frame(list(pieces.unknown), None)  # so that there is a piece to pool
+            source = Source("", [None] * len(encoded.ids), ())
         if encoded.truncated and over != "span":
             if self._settings.template:  # the words around the text would be lost
                 raise _too_long(record.place, self.limit)
             self._first_cut = self._first_cut or record.place
-        return self._prompt(encoded, pooled, record.place)
+        return self._prompt(encoded, pooled, record.place)._replace(source=source)
+
+    def _framed(
+        self, pieces: PieceEncoder, first: list[Range], second: list[Range] | None, shift: int
+    ) -> list[Range | None]:
+        """The offsets of a text, and of a second that begins at `shift`, laid out as their pieces
+        are. Numbers below 0 stand in for those, which no special piece has."""
+        offsets = [*first, *((start + shift, end + shift) for start, end in second or ())]
+        numbers = [~number for number in range(len(offsets))]
+        of_second = None if second is None else numbers[len(first) :]
+        framed = pieces.frame(numbers[: len(first)], of_second, self.limit, keep_end=self.keeps_end)
+        return [offsets[~number] if number < 0 else None for number in framed.ids]
+
+    def _quotations(self, record: SentenceRecord) -> list[Quotation]:
+        """Where a row's texts are within its template, or else one after the other."""
+        quotations = []
+        position = 0
+        parts = _FIELD.split(self._settings.template or "{text}{pair}")
+        for between, field in zip(parts[::2], parts[1::2], strict=False):
+            written = record.text if field == "text" else record.pair or ""
+            kept = written.strip() if self._strips else written
+            start = position + len(between)
+            position = start + len(kept)
+            origin = len(written) - len(written.lstrip()) if self._strips else 0
+            quotations.append(Quotation((start, position), int(field == "pair"), origin, kept))
+        return quotations
 
     def _span(self, record: SentenceRecord) -> Range:
         """Within the text as it is encoded."""
@@ -177,7 +227,15 @@ class Prompts:
         limit = self._chat_limit
         if len(ids) > limit and (pooled is None or any(pooled[limit:])):
             raise _too_long(place, limit)
-        return self._prompt(Encoded(ids[:limit], None, len(ids) > limit), pooled, place)
+        prompt = self._prompt(Encoded(ids[:limit], None, len(ids) > limit), pooled, place)
+        if not self._locates:
+            return prompt
+        quotations = [
+            Quotation(extent, passage.message, passage.origin, passage.written)
+            for passage in (rendered.found.passages if rendered.found.is_exact else ())
+            for extent in passage.extent
+        ]
+        return prompt._replace(source=Source(rendered.text, offsets[:limit], quotations))
 
     def _prompt(self, encoded: Encoded, pooled: list[bool] | None, place: str) -> Prompt:
         over, specials = self._settings.pool_over, self.markup.special_ids

@@ -17,6 +17,7 @@ from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
 from probing.data.messages import chat_in, chat_text, words_of
 from probing.data.records import SentenceRecord, text_of
+from probing.encoder.characters import Piece
 from probing.encoder.chat_template import TODAY
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts, pooled_pieces
@@ -139,6 +140,19 @@ class SentenceTask(TextTask):
                 case _:
                     raise UserError(f"sentences[{i}] is not a string, a pair of strings or a chat")
         return records if spans is None else _with_spans(records, spans)
+
+    def located(self, split: str) -> Iterator[list[Piece]]:
+        """For each row, the pieces that a probe may read, with their characters."""
+        encoder = self._tokenizing_encoder()
+        strips = self.corpus.strips
+        prompts = Prompts(self.settings, encoder, self.pooling, strips=strips, locates=True)
+        for record in self.corpus.read(split):
+            yield from map(prompts.located, prompts.encode([record]))
+
+    def piece_texts(self, split: str) -> list[list[str]]:
+        if not self._encoder.giving(()).pieces.has_offsets:
+            return super().piece_texts(split)
+        return [[piece.text for piece in pieces] for pieces in self.located(split)]
 
     def read(self, split: str, encoder: Encoder) -> Examples:
         prompts = Prompts(self.settings, encoder, self.pooling, strips=self.corpus.strips)

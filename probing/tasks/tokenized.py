@@ -17,6 +17,7 @@ from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
 from probing.data.fields import groups_of, values_of
 from probing.devices.placement import Placement
+from probing.encoder.characters import decoded
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Batch, Texts
 from probing.encoder.memo import Memos
@@ -85,6 +86,12 @@ class TextTask(LabellingTask[Examples]):
         if texts.pooled is None:
             return np.ones(len(texts.ids.values), bool)
         return texts.pooled.values > 0
+
+    def piece_texts(self, split: str) -> list[list[str]]:
+        """For each text, the pieces that a probe may read, as text."""
+        texts = self.splits[split].texts
+        ids = texts.ids.where(self.read_pieces(texts))
+        return [decoded(ids[i].tolist(), self._encoder.tokenizer.decode) for i in range(len(ids))]
 
     def count_windowed(self, split: str, texts: Texts, encoder: Encoder) -> int:
         """How many texts are over the model's limit."""
