@@ -61,9 +61,13 @@ def against_controls(
     return Difference(difference, interval, float(p))
 
 
-def apart_from_controls(score: Estimate, controls: Sequence[Estimate]) -> Difference | None:
-    """The same, with the two-sided p of its being like a further control."""
-    is_lower = score.score < np.mean([control.score for control in controls])
+def apart_from_controls(
+    score: Estimate, controls: Sequence[Estimate], *, only_above: bool = False
+) -> Difference | None:
+    """The same, with the two-sided p of its being like a further control. `only_above` is for the
+    sizes of effects: a lower one counts for nothing, and the p is still doubled, as they are
+    skewed."""
+    is_lower = not only_above and score.score < np.mean([control.score for control in controls])
     test = against_controls(score, controls, higher_is_better=bool(is_lower))
     return test and test._replace(p=min(1.0, 2 * test.p))
 

@@ -24,10 +24,12 @@ Edits = Iterable[tuple[Label, Edit | LearntEdit]]
 
 
 class Effect(NamedTuple):
-    """A behaviour's main score under one edit."""
+    """A behaviour's scores under one edit, or under none."""
 
     label: Label
     score: Estimate
+    """By the main metric."""
+    sheet: Scoresheet
 
 
 class EditAnalysis(Analysis):
@@ -52,7 +54,8 @@ class EditAnalysis(Analysis):
     def compare(
         self, behaviour: Behaviour, effects: Sequence[Effect], outcomes: Outcomes
     ) -> dict[Label, dict[str, Any]]:
-        """Further fields of some effects' rows, from tests between the edits."""
+        """Further fields of some effects' rows, from tests between the edits. The untouched
+        model's effect is the first."""
         return {}
 
     @property
@@ -170,7 +173,7 @@ class EditAnalysis(Analysis):
         metric = self.main_metric(untouched)
         compared = {}
         if untouched.can_show_effects_on(metric):
-            effects = [Effect(label, sheet.estimate(metric)) for label, sheet in sheets.items()]
+            effects = [Effect(label, own.estimate(metric), own) for label, own in sheets.items()]
             compared = self.compare(behaviour, effects, outcomes)
         for label, sheet in sheets.items():
             jobs = [job for each in members for job in self._passes[each.behaviour.name][label]]

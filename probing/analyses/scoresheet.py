@@ -45,6 +45,12 @@ class Scoresheet:
             self._estimates[metric] = estimate([self.terms[metric]], metric, self.groups)
         return self._estimates[metric]
 
+    def movement(self, untouched: Self) -> Estimate:
+        """How far a row's margin is from the untouched model's on average, in either direction."""
+        terms = self.terms[MARGIN].copy()
+        terms[:, 0] = np.abs(terms[:, 0] - untouched.terms[MARGIN][:, 0])
+        return estimate([terms], MARGIN, self.groups)
+
     @property
     def metrics(self) -> dict[str, float]:
         return {metric: self.estimate(metric).score for metric in self.terms}

@@ -9,9 +9,9 @@ from probing.analyses.against_control import apart_from_controls, with_holm
 from probing.analyses.edits import EditAnalysis, Effect
 from probing.analyses.scoresheet import Scoresheet
 from probing.core.edit import AffineEdit, Edit
-from probing.core.intervals import Difference
+from probing.core.intervals import Difference, Estimate
 from probing.core.scoring import labels_called
-from probing.core.site import Reading
+from probing.core.site import Reading, Site
 from probing.core.splitter import Partition
 from probing.core.work import PLAIN, Label, Outcomes, Work
 from probing.errors import UserError
@@ -80,17 +80,31 @@ class Steering(EditAnalysis):
     def compare(
         self, behaviour: Behaviour, effects: Sequence[Effect], outcomes: Outcomes
     ) -> dict[Label, dict[str, Any]]:
-        """Test each edit against its controls. Holm's correction is over one strength's sites."""
-        controls: dict[tuple[Any, float], list[Effect]] = {}
-        for effect in effects:
-            if effect.label.condition == _CONTROL:
-                controls.setdefault((effect.label.site, _strength(effect)), []).append(effect)
-        tests: dict[float, dict[Label, Difference]] = {}
-        for steered in (effect for effect in effects if effect.label.condition == _STEERED):
-            scores = [each.score for each in controls[steered.label.site, _strength(steered)]]
-            if test := apart_from_controls(steered.score, scores):
-                tests.setdefault(_strength(steered), {})[steered.label] = test
-        return {label: own for family in tests.values() for label, own in with_holm(family).items()}
+        """Test each edit against its controls. Holm's correction is over one strength's sites.
+
+        A direction may favour the good sentence of some pairs and the bad one of as many others, as
+        `plural` does in agreement. So for pairs the test is of how far each margin moves.
+        """
+        untouched, *edited = effects
+        is_of_pairs = MARGIN in untouched.sheet.terms and behaviour.answers is None
+        scores = {effect.label: effect.score for effect in edited}
+        fields: dict[Label, dict[str, Any]] = {label: {} for label in scores}
+        if is_of_pairs:
+            scores = {effect.label: effect.sheet.movement(untouched.sheet) for effect in edited}
+            fields = {label: {"movement": score.score} for label, score in scores.items()}
+        controls: dict[tuple[Site, float], list[Estimate]] = {}
+        for label, score in scores.items():
+            if label.condition == _CONTROL:
+                controls.setdefault((label.site, _strength(label)), []).append(score)
+        families: dict[float, dict[Label, Difference]] = {}
+        for label in (label for label in scores if label.condition == _STEERED):
+            others = controls[label.site, _strength(label)]
+            if test := apart_from_controls(scores[label], others, only_above=is_of_pairs):
+                families.setdefault(_strength(label), {})[label] = test
+        for family in families.values():
+            for label, tested in with_holm(family).items():
+                fields[label] |= tested
+        return fields
 
     def _probe(self, reading: Reading, partition: Partition) -> Work:
         """The plain probe of those rows; or a new one, if some had to be left out."""
@@ -124,5 +138,5 @@ class Steering(EditAnalysis):
         )
 
 
-def _strength(effect: Effect) -> float:
-    return dict(effect.label.details)["strength"]
+def _strength(label: Label) -> float:
+    return dict(label.details)["strength"]

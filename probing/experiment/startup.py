@@ -71,6 +71,7 @@ def deepest_sites(config: ExperimentConfig) -> set[Site]:
     sites = set()
     for task in (task for task in config.tasks.values() if task.needs_model):
         is_whole = any(ANALYSES[name].needs_whole_model for name in task.sweep.analyses)
+        is_whole |= bool(getattr(task.head, "ask", None))
         if is_whole or task.behaviours or task.head_in_model or not task.trains:
             return set()
         view = config.tasks[task.sweep.use_classifier or task.name].view

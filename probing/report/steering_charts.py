@@ -29,6 +29,7 @@ from probing.results.chance import ACCURACY, MARGIN
 from probing.results.file import Row
 from probing.results.summary import SeedMean, mean_interval
 
+UNSIGNED_ZERO = {"": "z.4f"}
 _MOST_CURVES = 5
 _CONTROL_STYLE = Style(charts.GREY, charts.DASH_DOT)
 
@@ -86,9 +87,17 @@ class Steered:
     def change(self, row: Row) -> float:
         return row["metrics"][row["metric"]] - self.untouched["metrics"][row["metric"]]
 
+    def size(self, row: Row) -> float:
+        """Of an effect. Pairs' margins may move in opposite directions, and are taken one by one."""
+        return row.get("movement", abs(self.change(row)))
+
+    @property
+    def is_of_pairs(self) -> bool:
+        return "movement" in self.any_row
+
     def largest_of_controls(self, site: Site, strengths: list[float]) -> float:
         rows = (row for strength in strengths for row in self.controls[site, strength])
-        return max(abs(self.change(row)) for row in rows)
+        return max(map(self.size, rows))
 
     def strength_axis(self) -> Axis:
         label = f"strength, towards {self.any_row['towards']}"
@@ -102,7 +111,7 @@ class Steered:
         return f"{said} A strength of 1 is the gap between the class means along the direction."
 
     def _largest_change(self, site: Site) -> float:
-        return max(abs(self.change(row)) for row in self.by_site[site].values())
+        return max(map(self.size, self.by_site[site].values()))
 
 
 def steered_behaviours(task: TaskScores) -> list[Steered]:
@@ -117,14 +126,16 @@ def steering_verdicts(steered: Steered) -> Iterator[str]:
     quantity = MARGIN if steered.metric == MARGIN else "loss"
     for strength in ends:
         rows = {site: own[strength] for site, own in steered.by_site.items()}
-        sizes = {site: abs(steered.change(row)) for site, row in rows.items()}
+        sizes = {site: steered.size(row) for site, row in rows.items()}
         site = max(sizes, key=sizes.__getitem__)
         way = "towards" if strength > 0 else "away from"
+        amount = f"{steered.change(rows[site]):+z.3f} {unit_of(steered.metric)}"
+        if steered.is_of_pairs:
+            amount = f"{sizes[site]:.3f} nats a pair, up or down ({amount} in the mean)"
         sentence = (
             f"For {subject}, steering {way} {rows[site]['towards']} (strength {strength:g}) moves "
-            f"the {quantity} most at layer {site}: by {steered.change(rows[site]):+.3f} "
-            f"{unit_of(steered.metric)}, where random directions move it by at most "
-            f"{steered.largest_of_controls(site, [strength]):.3f}."
+            f"the {quantity} most at layer {site}: by {amount}, where random directions move it by "
+            f"at most {steered.largest_of_controls(site, [strength]):.3f}."
         )
         tests = {site: row.get("against_control") for site, row in rows.items()}
         if used := [str(site) for site, test in tests.items() if test and test["used"]]:
@@ -148,11 +159,15 @@ def steering_table(task: TaskScores) -> Table:
             }
             for strength, row in steered.by_site[site].items():
                 record[f"at {strength:+g}"] = steered.change(row)
+            if steered.is_of_pairs:
+                record["a pair's, at most"] = max(map(steered.size, steered.by_site[site].values()))
             record["random, at most"] = steered.largest_of_controls(site, steered.strengths)
             records.append(record)
     note = "The change from untouched at each strength, and the largest under any random direction."
+    if any(steered.is_of_pairs for steered in behaviours):
+        note += " For pairs, the last two columns are how far a pair's margin moves, up or down."
     said = " ".join([note, *dict.fromkeys(steered.basis("") for steered in behaviours)])
-    return Table("steering", "Steering", said, columns_of(records), basis=said)
+    return Table("steering", "Steering", said, columns_of(records), UNSIGNED_ZERO, basis=said)
 
 
 def steering_tests(task: TaskScores) -> Table:
@@ -167,13 +182,15 @@ def steering_tests(task: TaskScores) -> Table:
                     | {"strength": f"{strength:+g}", "score": row["metrics"][steered.metric]}
                     | {"change": steered.change(row), "p": change.get("p")}
                     | {"its 95% interval": mean_interval([change.get("interval")])}
+                    | {"movement": row.get("movement")}
                     | {"minus control": against.get("difference"), HOLM: against.get("p_holm")}
                     | {ACCURACY: row["metrics"][ACCURACY] if row.get("above_chance") else None}
                 )
     note = (
         "The score is the margin in nats, or for lm the loss in bits. The plain p is the paired "
         "test of its change. Holm's is that against the random directions, corrected over the "
-        "layers at each strength. Accuracy is given where the untouched model's is above chance."
+        "layers at each strength; for pairs it is of the movement, the mean size of a pair's "
+        "change. Accuracy is given where the untouched model's is above chance."
     )
     return Table(
         "steering-tests", "Steering, with its tests", note, columns_of(records), basis=note
@@ -242,21 +259,26 @@ def _by_layer(steered: Steered) -> Chart | None:
     sites = [site for site in steered.shown_sites if site.point == steered.strongest.point]
     if len(sites) < 2:
         return None
+    effect = steered.size if steered.is_of_pairs else steered.change
+    quantity = f"change in {axis_label(steered.metric)}"
+    if steered.is_of_pairs:
+        quantity = "how far a pair's margin moves, in nats"
     curves = []
     for number, strength in enumerate(steered.strengths):
         changes: dict[float, SeedMean] = {}
         for site in sites:
             row = steered.by_site[site][strength]
             interval = mean_interval([row.get("against_untouched", {}).get("interval")])
-            changes[site.depth] = SeedMean(steered.change(row), interval)
+            changes[site.depth] = SeedMean(effect(row), None if steered.is_of_pairs else interval)
         curves.append(Curve(f"strength {strength:+g}", Style.numbered(number), changes))
     ranges: dict[float, SeedMean] = {}
     for site in sites:
         rows = (row for strength in steered.strengths for row in steered.controls[site, strength])
-        own = list(map(steered.change, rows))
+        own = list(map(effect, rows))
         ranges[site.depth] = SeedMean(sum(own) / len(own), (min(own), max(own)))
     curves.append(Curve("random directions", _CONTROL_STYLE, ranges))
-    said = f"{steered.basis('Coloured bands')} Grey band: the random directions' range."
+    said = steered.basis("" if steered.is_of_pairs else "Coloured bands")
+    said += " Grey band: the random directions' range."
     values = extent(score for curve in curves for score in curve.points.values())
     return LineChart(
         f"steering-layers-{slug(steered.behaviour)}",
@@ -264,7 +286,7 @@ def _by_layer(steered: Steered) -> Chart | None:
         note=said,
         basis=said,
         x=Axis.around("layer", [site.depth for site in sites], whole=True),
-        y=Axis.around(f"change in {axis_label(steered.metric)}", [0, *values]),
+        y=Axis.around(quantity, [0, *values]),
         curves=curves,
         horizontals=[Level("untouched", UNTOUCHED_STYLE, SeedMean(0.0))],
     )

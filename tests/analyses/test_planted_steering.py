@@ -26,7 +26,7 @@ def run(folder, **settings):
     }
     model = {"model": planted.model(), "tokenizer": planted.tokenizer(), "project_dir": folder}
     probes = {"layers": "all", "classifier": "mass_mean", "cache_dtype": "fp32", "cuda": -1}
-    return probing.run(**model, **probes, tasks=tasks, final_norm=0, **settings)
+    return probing.run(**model, **probes | settings, tasks=tasks, final_norm=0)
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +87,19 @@ def test_steering_a_model_finds_the_position(tmp_path):
             assert abs(log_odds()) < 0.2
     with above.ablate(network, positions=[NOUN]):
         assert abs(log_odds()) > 3
+
+
+def test_pairs_that_move_in_opposite_directions_dont_cancel(tmp_path):
+    """Steering towards the plural helps half of the pairs as much as it harms the others."""
+    pairs = {"kind": "pairs", "val": VAL, "good_column": "good", "bad_column": "bad"}
+    settings = {"analyses": ["steering"], "strengths": [1], "behaviours": ["agree"], "layers": [3]}
+    results = run(
+        tmp_path,
+        agree=pairs | {"prompt_column": "text"},
+        target_tasks=["number", "colour"],
+        **settings,
+    )
+    number, colour = tiny.rows(results, "steered")
+    assert number["against_untouched"]["difference"] == pytest.approx(0, abs=0.01)
+    assert [number["movement"], colour["movement"]] == pytest.approx([8, 0], rel=0.1, abs=0.01)
+    assert [row["against_control"]["used"] for row in (number, colour)] == [True, False]
