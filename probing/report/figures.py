@@ -16,7 +16,6 @@ _STYLES = {
     "word_majority": Style(charts.ORANGE, charts.DASH_DOT),
     "majority": Style(charts.GREY, charts.DOTTED),
     "chain": Style(charts.GREY, charts.DOTTED),
-    "asked": Style(charts.BLACK, charts.DASHED),
 }
 _SAME_FOR_ALL_MODELS = ("word_majority", "majority", "chain")
 _DEPTHS = {
@@ -118,6 +117,8 @@ def _scores(task: TaskScores, split: str) -> Chart | None:
         for run in task.runs
     ]
     for condition, name in BASELINES.items():
+        if condition == "asked":  # It is the model's behaviour, which shares no axis with decoding.
+            continue
         curves = [curve for run in task.runs if (curve := run.curve(condition, split))]
         values = {score.value for curve in curves for score in curve.values()}
         # Every run's own baselines would bury the curves. The table of baselines has them.

@@ -220,8 +220,11 @@ def _dot_rows(chart: DotChart, plot: Plot, figure: Figure, width: float) -> None
         axes.text(level.score.value, 1, level.name, transform=axes.get_xaxis_transform(), **look)
     for y, row in enumerate(chart.rows):
         name = axes.text(0, y - 0.28, names[y], transform=across, in_layout=False)
+        value = axes.text(1, y - 0.28, values[y], transform=across, ha="right")
+        for text in (name, value) if chart.verticals else ():  # so that no line runs through it
+            text.set_bbox({"facecolor": axes.get_facecolor(), "edgecolor": "none", "pad": 0.5})
         plot.record("name", name, [row.name])
-        plot.record("value", axes.text(1, y - 0.28, values[y], transform=across, ha="right"))
+        plot.record("value", value)
         if row.score.interval:
             plot.line("interval", row.score.interval, [y, y], Style(row.style.colour))
         plot.dots([row.score.value], [y], row.style, [f"{row.name}: {_reading(row.score)}"])

@@ -1,8 +1,9 @@
 """What steering does to the model's behaviour: in sentences, charts and tables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 from probing.core.site import Site
 from probing.report import charts
@@ -32,6 +33,9 @@ from probing.results.summary import SeedMean, mean_interval
 UNSIGNED_ZERO = {"": "z.4f"}
 _MOST_CURVES = 5
 _CONTROL_STYLE = Style(charts.GREY, charts.DASH_DOT)
+_UNMOVED = Level("untouched", UNTOUCHED_STYLE, SeedMean(0.0))
+_MOVEMENT = "how far a pair's margin moves, in nats"
+_GREY_BAND = "Grey band: the random directions' range."
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,18 @@ class Steered:
         return row["metrics"][row["metric"]] - self.untouched["metrics"][row["metric"]]
 
     def size(self, row: Row) -> float:
-        """Of an effect. Pairs' margins may move in opposite directions, and are taken one by one."""
+        """Of an effect. Pairs' margins may move in opposite directions, so each counts alone."""
         return row.get("movement", abs(self.change(row)))
 
     @property
     def is_of_pairs(self) -> bool:
         return "movement" in self.any_row
+
+    @property
+    def cancels(self) -> bool:
+        """Whether pairs move in opposite directions, so that their mean hides most of an effect."""
+        row = max(self.by_site[self.strongest].values(), key=self.size)
+        return 2 * abs(self.change(row)) < self.size(row)
 
     def largest_of_controls(self, site: Site, strengths: list[float]) -> float:
         rows = (row for strength in strengths for row in self.controls[site, strength])
@@ -220,27 +230,37 @@ def through_zero(untouched: SeedMean, scores: dict[float, SeedMean]) -> dict[flo
 
 
 def _by_strength(steered: Steered) -> Chart:
-    metric = steered.metric
-    untouched = score_in(steered.untouched, metric)
+    def score_of(row: Row) -> SeedMean:
+        if steered.cancels:
+            return SeedMean(row.get("movement", 0.0))
+        return score_in(row, steered.metric)
+
+    untouched = score_of(steered.untouched)
     curves = []
     for number, site in enumerate(_spread_out(steered)):
-        scores = {x: score_in(row, metric) for x, row in steered.by_site[site].items()}
+        scores = {strength: score_of(row) for strength, row in steered.by_site[site].items()}
+        points = through_zero(untouched, scores)
         if site != steered.strongest:  # Several bands would hide each other.
-            scores = {strength: SeedMean(score.value) for strength, score in scores.items()}
-        start = untouched if site == steered.strongest else SeedMean(untouched.value)
-        curves.append(Curve(f"layer {site}", Style.numbered(number), through_zero(start, scores)))
-    draws = {
-        strength: [row["metrics"][metric] for row in steered.controls[steered.strongest, strength]]
-        for strength in steered.strengths
+            points = {strength: SeedMean(score.value) for strength, score in points.items()}
+        curves.append(Curve(f"layer {site}", Style.numbered(number), points))
+    ranges = {
+        x: _range_of([score_of(row).value for row in steered.controls[steered.strongest, x]])
+        for x in steered.strengths
     }
-    ranges = {x: SeedMean(sum(own) / len(own), (min(own), max(own))) for x, own in draws.items()}
-    still = SeedMean(untouched.value, (untouched.value, untouched.value))
     name = f"random directions at layer {steered.strongest}"
-    curves.append(Curve(name, _CONTROL_STYLE, through_zero(still, ranges)))
-    said = f"{steered.basis('Coloured band')} Grey band: the random directions' range."
+    curves.append(Curve(name, _CONTROL_STYLE, through_zero(_range_of([untouched.value]), ranges)))
+    said = f"{steered.basis('' if steered.cancels else 'Coloured band')} {_GREY_BAND}"
     title = f"Steering: {steered.behaviour}"
     heading = Chart(f"steering-{slug(steered.behaviour)}", title, note=said, basis=said)
-    return against_strength(heading, steered, curves, chance_levels(steered.untouched, metric))
+    if not steered.cancels:
+        levels = chance_levels(steered.untouched, steered.metric)
+        return against_strength(heading, steered, curves, levels)
+    chart = against_strength(heading, steered, curves, [_UNMOVED])
+    return replace(chart, y=replace(chart.y, label=_MOVEMENT))
+
+
+def _range_of(draws: list[float]) -> SeedMean:
+    return SeedMean(fmean(draws), (min(draws), max(draws)))
 
 
 def _spread_out(steered: Steered) -> list[Site]:
@@ -262,7 +282,7 @@ def _by_layer(steered: Steered) -> Chart | None:
     effect = steered.size if steered.is_of_pairs else steered.change
     quantity = f"change in {axis_label(steered.metric)}"
     if steered.is_of_pairs:
-        quantity = "how far a pair's margin moves, in nats"
+        quantity = _MOVEMENT
     curves = []
     for number, strength in enumerate(steered.strengths):
         changes: dict[float, SeedMean] = {}
@@ -274,11 +294,10 @@ def _by_layer(steered: Steered) -> Chart | None:
     ranges: dict[float, SeedMean] = {}
     for site in sites:
         rows = (row for strength in steered.strengths for row in steered.controls[site, strength])
-        own = list(map(effect, rows))
-        ranges[site.depth] = SeedMean(sum(own) / len(own), (min(own), max(own)))
+        ranges[site.depth] = _range_of(list(map(effect, rows)))
     curves.append(Curve("random directions", _CONTROL_STYLE, ranges))
     said = steered.basis("" if steered.is_of_pairs else "Coloured bands")
-    said += " Grey band: the random directions' range."
+    said += f" {_GREY_BAND}"
     values = extent(score for curve in curves for score in curve.points.values())
     return LineChart(
         f"steering-layers-{slug(steered.behaviour)}",
@@ -288,5 +307,5 @@ def _by_layer(steered: Steered) -> Chart | None:
         x=Axis.around("layer", [site.depth for site in sites], whole=True),
         y=Axis.around(quantity, [0, *values]),
         curves=curves,
-        horizontals=[Level("untouched", UNTOUCHED_STYLE, SeedMean(0.0))],
+        horizontals=[_UNMOVED],
     )

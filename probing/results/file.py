@@ -116,10 +116,10 @@ class Results:
 
         Returns:
             A dict for each row: `run`, `task`, `split`, `layer`, `condition`, `seed`, `n` and the
-            metrics; `site`, `head`, `trained_on`, `behaviour`, `direction`, `region` and `k` where
-            they apply; `low` and
-            `high`, the main metric's 95% interval, if it has one; and `optimistic`, which is true
-            of a score on the split that chose its probe.
+            metrics; `site`, `head`, `trained_on`, `behaviour`, `direction`, `region`, `draw`,
+            `strength` and `k` where they apply; `low` and `high`, the main metric's 95% interval,
+            if it has one; and `optimistic`, which is true of a score on the split that chose its
+            probe.
 
         Example:
             >>> pandas.DataFrame(results.table()).query("condition == 'probe' and split == 'test'")
