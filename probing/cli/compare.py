@@ -21,6 +21,8 @@ from probing.results.gather import gather_runs
 from probing.results.summary import finite
 
 _METRICS = (
+    "log_odds",
+    "flipped",
     *("mcc", "acc", "accuracy", "precision", "recall", "f1", "micro_f1", "macro_f1"),
     *("mse", "pearson", "em", "bleu", "chrf", "perplexity"),
     *("balanced_accuracy", "auroc", "average_precision", "recall_at_1pct_fpr", "r2"),
@@ -90,7 +92,9 @@ def _show_scores(comparison: Comparison, split: str) -> None:
 
     lines = []
     for task, name, results, row in sorted(headlines, key=lambda headline: headline[0]):
-        cells = [task, name, results.tasks[task]["devices"], str(Site.of(row))]
+        region = results.tasks[task]["headline"].get("region")
+        place = str(Site.of(row)) + ("" if region is None else f", region {region}")
+        cells = [task, name, results.tasks[task]["devices"], place]
         cells.append(_shown(results.averages(split)["macro_avg"]))
         for metric in metrics:
             cells.append(_shown(row["metrics"][metric]) if metric in row["metrics"] else "")

@@ -28,6 +28,9 @@ from probing.report.transfer_matrix import transfer_charts, transfer_table
 from probing.results.file import Results
 from probing.results.sharing import without_folders
 
+_MOST_SWAP_FINDINGS = 3
+"""Of more `swap` tasks, the summary's table leads, and each section has its own finding."""
+
 
 @dataclass(frozen=True)
 class Section:
@@ -56,8 +59,15 @@ def content_of(runs: Sequence[Results]) -> Content:
     charts = [chart for chart in (figures.heat_map(probed), *transfer_charts(tasks)) if chart]
     sections = list(map(_section, tasks))
     findings = [sentence for task in tasks for sentence in edit_findings(task)]
+    swapped = [task for task in tasks if has_swaps(task.runs[0])]
+    if len(swapped) <= _MOST_SWAP_FINDINGS:
+        findings += [finding for task in swapped for finding in _swap_findings(task)]
     filled = _filled(*top, setup_tables.run_settings(runs))
     return Content(filled, charts, _notices(tasks), sections, findings)
+
+
+def _swap_findings(task: TaskScores) -> list[str]:
+    return [f"{task.name_in(run)}: {' '.join(verdicts(run))}" for run in task.runs]
 
 
 def _notices(tasks: list[TaskScores]) -> list[str]:
@@ -80,8 +90,7 @@ def _section(task: TaskScores) -> Section:
     setup = setup_tables.data(task), setup_tables.signatures(task), setup_tables.task_settings(task)
     if has_swaps(task.runs[0]):
         best = best_table(task)
-        said = [f"{task.name_in(run)}: {' '.join(verdicts(run))}" for run in task.runs]
-        best = replace(best, note=" ".join([*said, best.note]))
+        best = replace(best, note=" ".join([*_swap_findings(task), best.note]))
         swaps = _filled(best, breakdowns_table(task), cells_table(task))
         return Section(task, swap_charts(task), swaps, _filled(*setup))
     scores = _filled(

@@ -26,7 +26,7 @@ def draw_maps(chart: Maps, first: Axes, figure: Figure, most_width: float, recor
     em = font_size()
     columns = [label(name) for name in chart.columns]
     left = widest(chart.rows) + 2 * em
-    least_width = max(widest([panel.title for panel in chart.panels]) + em, 9 * em)
+    least_width = max(widest([panel.title for panel in chart.panels]) + em, 8.5 * em)
     width = max(2.5 * em * len(columns), least_width)
     height = 1.5 * em * len(chart.rows)
     is_slanted = 0.85 * widest(columns) + em / 2 > width / len(columns)

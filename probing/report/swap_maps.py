@@ -18,7 +18,7 @@ from probing.report.swap_summary import (
 )
 from probing.results.summary import SeedMean
 
-_TITLES = {"whole": "whole vector", "mean": "class means", "das": "DAS"}
+_TITLES = {"mean": "means", "das": "DAS"}
 
 
 def swap_charts(task: TaskScores) -> list[Chart]:

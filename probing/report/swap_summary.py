@@ -199,7 +199,7 @@ def _against_control(best: Mapping[str, Any], metric: str) -> str:
         return f"{said}; there are too few pairs for a test."
     is_shown = interval[0] > 0 and test["difference"] > 0 and test["p"] < _LEVEL
     verdict = "moves the answer more" if is_shown else "isn't shown to move the answer more"
-    return f"{said}: the swap {verdict} than it does the control's (p {shown_p(test['p'])})."
+    return f"{said}: the swap {verdict} than the control's words (p {shown_p(test['p'])})."
 
 
 def _with_interval(score: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ from probing.report import swap_summary, tables
 from probing.report.condition_charts import breakdowns_of, edited_conditions_table
 from probing.report.edit_findings import edit_findings
 from probing.report.erasure_charts import erasure_table
-from probing.report.runs import TaskScores, group_by_task
+from probing.report.runs import TaskRun, TaskScores, group_by_task
 from probing.report.steering_charts import steering_table
 from probing.report.table import UNDEFINED, Table, caveat
 from probing.report.transfer_matrix import transfer_table
@@ -117,7 +117,7 @@ def _swap_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
     decoding."""
     name = summary.task
     yield f"{name}: " + "\n".join(swap_summary.verdicts(summary))
-    (task,) = (task for task in group_by_task([summary.results]) if task.name == name)
+    task = TaskScores(name, name, summary.metric, [TaskRun(summary.results, name, "", 0)])
     yield from _table_and_basis(swap_summary.best_table(task), prefix=f"{name}: ")
     direction = summary.entry["main_rows"]["direction"]
     swapping = f"log_odds of swapping {swap_summary.SWAPPED_PARTS[direction]}"

@@ -103,8 +103,8 @@ def test_predictions_have_each_pairs_margin_and_swaps(results):
 def test_the_maps_show_decoding_on_its_own_scale_and_das_never_alone(results):
     charts = {chart.name: chart for chart in content_of([results]).sections[0].charts}
     titles = {name: [panel.title for panel in chart.panels] for name, chart in charts.items()}
-    assert titles["swaps"] == ["decoding", "swap: probe", "swap: whole vector", "control: probe"]
-    assert titles["swaps-das"] == ["decoding", "swap: DAS", "swap: whole vector", "control: DAS"]
+    assert titles["swaps"] == ["decoding", "swap: probe", "swap: whole", "control: probe"]
+    assert titles["swaps-das"] == ["decoding", "swap: DAS", "swap: whole", "control: DAS"]
     assert not any("DAS" in title for title in titles["swaps-others"])
     decoding, swap, whole, control = charts["swaps"].panels
     assert swap.scale == whole.scale == control.scale != decoding.scale
