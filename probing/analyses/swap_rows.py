@@ -84,7 +84,7 @@ class SwapRows:
         flips = choice.reported(self._flips(self.lead), choice.split)
         for number, seed in enumerate(self.seeds):
             score = None
-            if log_odds is not None and flips is not None:
+            if log_odds is not None and flips is not None and not np.isnan(log_odds[number]).all():
                 score = self._split_score(log_odds[number], flips[number])
             places = [self._cells[cell] for cell in choice.of_part[number]]
             selected = CrossSelected(seed, score, places, choice.inflation[number])
@@ -234,7 +234,10 @@ class SwapRows:
         return fields
 
     def _split_score(self, log_odds: np.ndarray, flips: np.ndarray) -> SplitScore:
-        metrics = {self.task.metric: _mean(log_odds), "flipped": _mean(flips)}
+        metrics = {
+            self.task.metric: float(np.nanmean(log_odds)),
+            "flipped": float(np.nanmean(flips)),
+        }
         count = int((~np.isnan(log_odds)).sum())
         return SplitScore(count, math.nan, metrics, {}, mean_terms(log_odds), None)
 
@@ -277,8 +280,3 @@ class SwapRows:
 def _credit(margins: np.ndarray) -> np.ndarray:
     """1 where the margin is positive, and a half for a tie. NaN stays."""
     return (1 + np.sign(margins)) / 2
-
-
-def _mean(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else math.nan

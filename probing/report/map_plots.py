@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -63,7 +64,9 @@ def _frame(
     axes.grid(False)
     axes.set_frame_on(False)
     axes.tick_params(length=0, pad=3, labelbottom=False, labeltop=True, labelsize="small")
-    slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "left"} if is_slanted else {}
+    slant: dict[str, Any] = (
+        {"rotation": 45, "rotation_mode": "anchor", "ha": "left"} if is_slanted else {}
+    )
     axes.set_xticks(range(len(columns)), columns, **slant)
     if columns[0].isdecimal():
         axes.xaxis.set_label_position("top")
@@ -96,7 +99,12 @@ def _cells(axes: Axes, chart: Maps, panel: Panel, record: Record) -> None:
     record("cells", boxes, tooltips)
     if panel.framed:
         y, x = panel.framed
-        look = {"fill": False, "edgecolor": charts.ORANGE, "linewidth": 1.6, "clip_on": False}
+        look: dict[str, Any] = {
+            "fill": False,
+            "edgecolor": charts.ORANGE,
+            "linewidth": 1.6,
+            "clip_on": False,
+        }
         record("best", axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, **look)), ())
 
 

@@ -9,8 +9,10 @@ from probing.report.swap_summary import has_swaps
 from probing.report.table import CROSS_SELECTED, OPTIMISTIC, Cell, Table, columns_of
 from probing.results.summary import SPLITS, Layer, SeedMean, layer_order
 
-_REPRINTED = ("layer-differences", "erasure", "transfer", "breakdowns", "ranking", "baselines")
-_REPRINTED += ("swaps", "steering")
+_REPRINTED = (
+    *("layer-differences", "transfer", "breakdowns", "ranking", "baselines"),
+    *("erasure", "swaps", "steering"),
+)
 _THREE_PLACES = {"": ".3f"}
 
 

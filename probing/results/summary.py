@@ -19,8 +19,10 @@ Interval = tuple[float, float]
 SPLITS = {"val": "validation", "test": "test"}
 DETAILS = ("trained_on", "behaviour", "direction", "region", "draw", "strength", "k")
 """Fields that tell apart rows of one condition, place and seed."""
-_OF_THE_BEST = ("task", "split", "layer", "site", "head", "condition", "mix_weights")
-_OF_THE_BEST += ("direction", "region")
+_OF_THE_BEST = (
+    *("task", "split", "layer", "site", "head", "region"),
+    *("condition", "direction", "mix_weights"),
+)
 
 
 @dataclass(frozen=True)

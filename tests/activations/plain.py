@@ -23,7 +23,6 @@ PATHS = {
     "opt": ("model.decoder.layers", "self_attn.out_proj", "fc2"),
     "bloom": ("transformer.h", "self_attention.dense", "mlp.dense_4h_to_h"),
     "hybrid": ("model.layers", "self_attn.out_proj", "feed_forward.w2"),
-    "hybrid": ("model.layers", "self_attn.out_proj", "feed_forward.w2"),
     "bert": ("bert.encoder.layer", "attention.output.dense", "output.dense"),
 }
 USUAL_PATHS = "model.layers", "self_attn.o_proj", "mlp.down_proj"

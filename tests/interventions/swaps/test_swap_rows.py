@@ -112,7 +112,7 @@ def test_what_doesnt_suit_the_task_is_refused_by_its_key(corpus_of, encoder, swe
         task_of(corpus_of(val=[ROW | {"base": "redcat|", "src": "|redcats"}]), encoder)
     with pytest.raises(UserError, match="trains no encoder"):
         sweep({"pretrain_tasks": "t", "do_pretrain": 1}, train=NUMBER[:20])
-    with pytest.raises(UserError, match="das_steps .* is not read"):
+    with pytest.raises(UserError, match=r"das_steps .* is not read"):
         sweep(train=NUMBER[:20], das_steps=7)
 
 
