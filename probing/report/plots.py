@@ -216,8 +216,8 @@ def _dot_rows(chart: DotChart, plot: Plot, figure: Figure, width: float) -> None
     for level in chart.verticals:
         plot.record("level", axes.axvline(level.score.value, **line_look(level.style)))
         is_left = level.score.value < (chart.x.low + chart.x.high) / 2
-        look = {"ha": "left" if is_left else "right", "va": "bottom", "size": "small"}
-        axes.text(level.score.value, 1, level.name, transform=axes.get_xaxis_transform(), **look)
+        name = axes.text(level.score.value, 1, level.name, transform=axes.get_xaxis_transform())
+        name.set(ha="left" if is_left else "right", va="bottom", size="small")
     for y, row in enumerate(chart.rows):
         name = axes.text(0, y - 0.28, names[y], transform=across, in_layout=False)
         value = axes.text(1, y - 0.28, values[y], transform=across, ha="right")

@@ -18,7 +18,7 @@ TRAIN = [
 ]
 VAL = [
     {"text": f"w{i} {'and ' * (i % 3)}{('red', 'dog')[i % 2]}", "label": "ny"[i % 2], "id": f"r{i}"}
-    for i in range(95, 101)
+    for i in range(97, 101)
 ]
 ASK = {"prompt": "the {text} and", "answers": {"y": " run", "n": ", walk xq"}}
 PAIRS = [

@@ -50,7 +50,8 @@ def test_a_model_without_a_final_norm_is_unchanged(family):
     assert encoder.before_final_norm() is encoder
 
 
-def test_vectors_probes_and_edits_are_before_the_norm(linear):
+def test_vectors_probes_and_edits_are_before_the_norm(linear, monkeypatch):
+    monkeypatch.setattr("probing.experiment.order.write_report", lambda *_, **__: None)
     rows = decoders.statements(24)
     tasks = tiny.sentences(rows, val_fraction=0.25, pool_type="final")
     keywords = linear | {"tasks": tasks, "layers": [3]}
