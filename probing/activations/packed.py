@@ -18,7 +18,6 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-import transformers
 from torch import nn
 
 from probing.core.site import Site
@@ -86,13 +85,16 @@ def _runs_users_code(encoder: Encoder) -> bool:
 
 def _linear_layers(model: nn.Module) -> list[Any]:
     """Without subclasses, which may compute something else, or layers that were left unloaded."""
+    import transformers
+
     layers = (m for m in model.modules() if type(m) in (nn.Linear, transformers.Conv1D))
     return [layer for layer in layers if layer.weight is not None]
 
 
 def replace_kernels(model: nn.Module) -> None:
     """In place, so only on a copy."""
-    from transformers.activations import NewGELUActivation  # slow, and a warm run can do without
+    import transformers
+    from transformers.activations import NewGELUActivation
 
     for module in model.modules():
         if type(module) is NewGELUActivation:

@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 
 from probing.activations.prefix_tree import PrefixTree
@@ -192,6 +191,8 @@ class TreePass:
         return joined[: rows * ROW].unflatten(0, (rows, ROW))
 
     def _usual_attention(self, module: nn.Module) -> Callable[..., Any]:
+        import transformers
+
         if self._usual == "eager":  # Each architecture has its own, beside its modules.
             return sys.modules[type(module).__module__].eager_attention_forward
         return transformers.AttentionInterface()[self._usual]
@@ -290,5 +291,7 @@ def _rule(*, mask_function: Rule, **_: Any) -> Rule:
 @cache
 def _register() -> None:
     """Not on import: these classes are slow to import, and a run with a filled store needs none."""
+    import transformers
+
     transformers.AttentionInterface.register(_NAME, _attend)
     transformers.AttentionMaskInterface.register(_NAME, _rule)

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
-import transformers
-from transformers.utils import cached_file
 
 from probing.encoder.library import explained
 from probing.encoder.quantisation import is_quantised
@@ -38,6 +36,8 @@ class Adapted(NamedTuple):
 
 def read_adapted(name: str, adapter: str, config: Any, options: dict[str, Any]) -> Adapted:
     """`options` are for `from_pretrained`."""
+    import transformers
+
     try:
         import peft
     except ImportError as error:
@@ -100,11 +100,13 @@ def check_within_modules(settings: Any, name: str) -> None:
 
 def adapters_tokenizer(adapter: str, base_tokenizer: Any) -> Any:
     """The one that was saved with the adapter, if it adds tokens or the only chat template."""
+    import transformers
+
     lenient = {
         "_raise_exceptions_for_missing_entries": False,
         "_raise_exceptions_for_connection_errors": False,
     }
-    if cached_file(adapter, "tokenizer_config.json", **lenient) is None:
+    if transformers.utils.cached_file(adapter, "tokenizer_config.json", **lenient) is None:
         return base_tokenizer
     own = load_tokenizer(adapter)
     adds_template = own.chat_template and not base_tokenizer.chat_template

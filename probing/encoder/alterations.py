@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import nn
 from torch.nn.modules import module as torch_modules
 
@@ -25,12 +25,13 @@ from probing.encoder.quantisation import is_as_configured
 from probing.encoder.spread import is_accelerates
 from probing.files.hashing import digest
 
+_SPECS = find_spec("torch"), find_spec("transformers")
 _LIBRARIES = {"torch", "transformers", "peft", "builtins"}
 """Packages whose modules compute only what their class, attributes and weights say."""
 _INSTALLED = (
     sysconfig.get_path("stdlib"),
     sysconfig.get_path("purelib"),
-    *(str(Path(package.__file__ or "").parents[1]) for package in (torch, transformers)),
+    *(str(Path(spec.origin or "").parents[1]) for spec in _SPECS if spec),
     "<frozen",
 )
 _BOOKKEEPING = {
@@ -125,6 +126,8 @@ def _architecture_functions(kinds: Iterable[Any], attention: str) -> Iterator[tu
             yield from ((f"{kind.__name__}.{key}", each) for key, each in vars(kind).items())
             yield from vars(sys.modules[kind.__module__]).items()
     if "transformers.modeling_utils" in sys.modules:  # which takes seconds to import
+        import transformers
+
         yield f"{attention} attention", transformers.AttentionInterface().get(attention)
 
 

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import torch
-import transformers
 
 from probing.encoder.encoder import fixed_tables, in_pooler
 from probing.encoder.seeding import seeded
@@ -41,6 +40,8 @@ def own_tokenizer_code(tokenizer: Any) -> list[Departure]:
 def read_body(name: str, config: Any, options: dict[str, Any]) -> tuple[Any, list[Departure]]:
     """The model, without its head if it can be saved so, and how it differs from the checkpoint.
     `options` are for `from_pretrained`."""
+    import transformers
+
     refusals = []
     loaders = _classes_for(config)
     for loader in loaders:
@@ -74,6 +75,8 @@ def count_parameters(config: Any) -> int:
 
 def empty_body(config: Any) -> Any:
     """Its modules, with weights that take no memory."""
+    import transformers
+
     loader = _classes_for(config)[0]
     with torch.device("meta"):
         if issubclass(loader, transformers.PreTrainedModel):
@@ -83,6 +86,8 @@ def empty_body(config: Any) -> Any:
 
 def _classes_for(config: Any) -> list[Any]:
     """What may load the checkpoint: an auto class, and then the class that saved it."""
+    import transformers
+
     names = config.architectures or ()
     # AutoModel would give the saved encoder of a T5 a decoder too.
     if any(name.endswith("T5EncoderModel") for name in names):

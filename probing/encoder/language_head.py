@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import transformers
 from torch import nn
 
 from probing.encoder import towers
@@ -62,6 +61,8 @@ def language_head(encoder: Encoder) -> LanguageHead:
 
 def _auto_classes(encoder: Encoder) -> list[Any]:
     """Those that may load its checkpoint as a language model, the likeliest first."""
+    import transformers
+
     config = encoder.model.config
     if config.is_encoder_decoder:
         return []

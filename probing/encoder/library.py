@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import transformers
 from huggingface_hub import utils as hub
 from safetensors import SafetensorError
 
@@ -61,6 +60,8 @@ def _diagnosis(name: str, error: Exception) -> str:
 def quiet() -> Iterator[None]:
     """Without transformers' load reports; what matters in them is checked by the caller. A
     download's progress is shown wherever our own is."""
+    import transformers
+
     log = transformers.utils.logging
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     shows_downloads = not hub.are_progress_bars_disabled(_DOWNLOADS)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from probing.encoder import origins
@@ -59,6 +58,8 @@ def load_encoder(
     """The encoder, on the CPU unless it is `spread`. If it is never trained, `frozen_precision` is
     the `precision` setting, and a large one may load in half precision so as to fit on `device`.
     `seed` is for a model from scratch."""
+    import transformers
+
     name, revision = settings.input_module, settings.revision
     if name in SCRATCH_MODELS:
         tokenizer = load_tokenizer(settings.tokenizer)
@@ -123,6 +124,8 @@ def pinned_name(settings: EncoderSettings) -> str:
 def adopt_encoder(model: Any, tokenizer: Any) -> Encoder:
     """From a model in memory, with or without a head. Its weights are shared, but the caller's
     object is neither moved, hooked, switched to evaluation nor trained."""
+    import transformers
+
     outermost = model
     if adapter := getattr(model, "active_peft_config", None):  # It is PEFT's wrapper.
         check_within_modules(adapter, "the model's adapter")
@@ -176,6 +179,8 @@ def randomize(encoder: Encoder, seed: int) -> Encoder:
 
 
 def _set_dropout(config: Any, rate: float | None) -> None:
+    import transformers
+
     for key, value in config.to_dict().items():
         if key.endswith("layerdrop"):
             setattr(config, key, 0.0)  # a skipped layer would renumber those above it

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-import transformers
 
 from probing.encoder.hub_kernels import NO_REMOTE_CODE, without_kernels
 from probing.encoder.quantisation import quantised_as
@@ -21,6 +20,8 @@ class Origin(Protocol):
 
 
 def saved(name: str, revision: str | None = None) -> Origin:
+    import transformers
+
     def load(auto: Any, config: Any, *, light: bool = False) -> Loaded | None:
         if Path(name).is_absolute() and not Path(name).exists():
             return None  # a run's folder on another machine, whose process shares its weights

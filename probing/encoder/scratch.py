@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import transformers
 
 from probing.encoder.settings import SCRATCH_BERT, EncoderSettings
 from probing.errors import UserError
@@ -11,6 +10,8 @@ from probing.errors import UserError
 
 def new_model(settings: EncoderSettings, tokenizer: Any) -> Any:
     """Its weights come from torch's random generator."""
+    import transformers
+
     is_bert = settings.input_module == SCRATCH_BERT
     width = settings.model_width or (768 if is_bert else 512)
     heads = settings.attention_heads or max(1, width // 64)

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from probing.core.site import HEADS, Site
@@ -100,6 +99,8 @@ def _record(name: str, is_input: bool, _: nn.Module, args: Any, output: Tensor) 
 
 def _linear_maps(module: nn.Module) -> Iterator[nn.Module]:
     """An adapter's wrapper counts as one map, with all that it holds."""
+    import transformers
+
     if isinstance(module, nn.Linear | transformers.Conv1D) or hasattr(module, "base_layer"):
         yield module
     else:
@@ -125,6 +126,8 @@ def _attention(block: nn.Module, calls: list[_Call]) -> set[nn.Module]:
 
 
 def _output_map(block: nn.Module, calls: list[_Call]) -> _Call:
+    import transformers
+
     inside = _attention(block, calls)
     if any("Conv" in type(m).__name__ and type(m) is not transformers.Conv1D for m in inside):
         raise _UnclearError("its attention is mixed with a convolution")

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import transformers
 from tokenizers.processors import TemplateProcessing
 
 from probing.encoder import spm
@@ -17,6 +16,8 @@ _MOST_MOVED = 0.8
 
 def load_tokenizer(source: str, revision: str | None = None, config: Any = None) -> Any:
     """`config` is that of the pretrained model which the tokenizer is for, if there is one."""
+    import transformers
+
     with quiet():
         if source.endswith(spm.SUFFIX) and not Path(source).is_dir():
             return _from_sentencepiece(Path(source), config)
@@ -70,6 +71,8 @@ def check_numbering(tokenizer: Any, source: str, model: str, revision: str | Non
 def _from_sentencepiece(path: Path, config: Any) -> Any:
     """The file's ids stay. A pretrained decoder, or encoder-decoder, gets the frame that its config
     names; any other model gets BERT's, with the special pieces that the file lacks appended."""
+    import transformers
+
     backend, unknown = spm.convert(path)
     inputs = ["input_ids", "attention_mask"]
     if config is None or not (config.is_encoder_decoder or _is_decoder(config)):
@@ -103,6 +106,8 @@ def _from_sentencepiece(path: Path, config: Any) -> Any:
 
 
 def _is_decoder(config: Any) -> bool:
+    import transformers
+
     kind = type(config)
     return (
         kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import nn
 
 from probing.core.site import Site
@@ -41,6 +40,8 @@ def load_offloaded(
 ) -> Encoder | None:
     """The whole encoder, with its blocks above those sites left in their file; or None, if that
     would save nothing. `folder` gets any weights that transformers has to rearrange."""
+    import transformers
+
     name, revision = settings.input_module, settings.revision
     try:
         with quiet(), explained("input_module", name):

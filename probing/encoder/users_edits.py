@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import transformers
 from torch import nn
 
 from probing.encoder import towers
@@ -124,6 +123,8 @@ def _body_of(model: Any) -> Any:
 def _share_a_text_model(model_type: str, config: Any) -> bool:
     """Whether a model of that type and one of this config are a multimodal model and its text
     model, in either order. AutoModelForCausalLM loads only the latter of some checkpoints."""
+    import transformers
+
     if config.is_encoder_decoder:
         return False
     if towers.is_composite(config):
