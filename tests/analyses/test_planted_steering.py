@@ -103,7 +103,8 @@ def test_pairs_that_move_in_opposite_directions_dont_cancel(tmp_path):
         **settings,
     )
     number, colour = tiny.rows(results, "steered")
-    # The final norm shrinks the longer vectors a little, so the halves aren't quite equal.
+    # The final norm shrinks the longer vectors a little, so the halves aren't quite equal, and
+    # even the colour moves a margin by about 1% of its 4 nats.
     assert abs(number["against_untouched"]["difference"]) < 8 / 20
-    assert [number["movement"], colour["movement"]] == pytest.approx([8, 0], rel=0.1, abs=0.01)
+    assert [number["movement"], colour["movement"]] == pytest.approx([8, 0], rel=0.1, abs=0.1)
     assert [row["against_control"]["used"] for row in (number, colour)] == [True, False]

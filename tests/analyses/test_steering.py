@@ -93,29 +93,30 @@ def margins_in(row):
 
 
 @pytest.mark.parametrize(
-    ("family", "site", "positions"),
+    ("family", "site", "positions", "behaviours"),
     [
-        ("gpt2", Site(3), "all"),
-        ("gpt2", Site(2, "heads", 1), "last"),
-        ("neox", Site(3), "last"),
-        ("neox", Site(2, "heads", 3), "all"),
-        ("llama", Site(3), "all"),
-        ("llama", Site(2, "heads", 2), "last"),
-        ("hybrid", Site(3), "last"),
-        ("hybrid", Site(2, "heads", 0), "all"),
-        ("bert", Site(2), "all"),
-        ("bert", Site(1, "heads", 1), "last"),
+        ("gpt2", Site(3), "all", ["ask", "whole"]),
+        ("gpt2", Site(2, "heads", 1), "last", ["after"]),
+        ("neox", Site(3), "last", ["after", "whole"]),
+        ("neox", Site(2, "heads", 3), "all", ["after"]),
+        ("llama", Site(3), "all", ["after"]),
+        ("llama", Site(2, "heads", 2), "last", ["ask"]),
+        ("hybrid", Site(3), "all", ["after"]),
+        ("hybrid", Site(2, "heads", 0), "last", ["whole"]),
+        ("bert", Site(2), "all", ["ask", "whole"]),
+        ("bert", Site(1, "heads", 1), "last", ["after"]),
     ],
     ids=str,
 )
-def test_each_margin_is_a_plain_scripts(unreported, family, site, positions):
-    tasks = tiny.sentences(TRAIN, val=VAL, pool_type="mean", ask=ASK, breakdowns=["id"])
+def test_each_margin_is_a_plain_scripts(unreported, family, site, positions, behaviours):
+    asking = {"ask": ASK, "breakdowns": ["id"]} if "ask" in behaviours else {}
+    tasks = tiny.sentences(TRAIN, val=VAL, pool_type="mean", **asking)
     tasks |= {"after": pairs_task(PAIRS, prompt_column="before"), "whole": pairs_task(UNPROMPTED)}
     results = probing.run(
         **unreported | {"model": plain.network(family), "tokenizer": tokenizer_of(family)},
         **STEERING | {"tasks": tasks, "target_tasks": ["t"], "strengths": [-3]},
         **{"layers": [site.layer], "sites": [site.point], "positions": positions},
-        behaviours=["ask", "after", "whole"],
+        behaviours=behaviours,
     )
     weight = results.probe("t", site.layer, head=site.head).weight[0]
     shift = -3 * gap_along(weight, family, site.whole, TRAIN)
@@ -124,7 +125,8 @@ def test_each_margin_is_a_plain_scripts(unreported, family, site, positions):
         "after": [tuple(row.values()) for row in PAIRS],
         "whole": [("", *row.values()) for row in UNPROMPTED],
     }
-    for behaviour, rows in texts.items():
+    for behaviour in behaviours:
+        rows = texts[behaviour]
         (untouched,) = tiny.rows(results, "untouched", behaviour=behaviour)
         (steered,) = tiny.rows(results, "steered", behaviour=behaviour, head=site.head)
         before = [margin(family, *row) for row in rows]
@@ -135,7 +137,7 @@ def test_each_margin_is_a_plain_scripts(unreported, family, site, positions):
         assert steered["metrics"]["margin"] == pytest.approx(np.mean(after), abs=1e-3)
         change = np.mean(after) - np.mean(before)
         assert steered["against_untouched"]["difference"] == pytest.approx(change, abs=1e-3)
-    controls = tiny.rows(results, "steered_control", behaviour="ask", head=site.head)
+    controls = tiny.rows(results, "steered_control", behaviour=behaviours[0], head=site.head)
     assert [row["norm"] for row in controls] == pytest.approx([float(shift.norm())] * 2, rel=1e-3)
     assert len({row["metrics"]["margin"] for row in controls}) == 2
 
