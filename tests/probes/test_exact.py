@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import probing
-from probing.activations import packed
+from probing.activations import packed, routes
+from probing.activations.forward import Forward
 from probing.probes import descent, stacked
 from tests import decoders, tiny
 from tests.decoders import statements
@@ -127,17 +128,23 @@ def test_a_warm_run_follows_the_commit_that_the_hub_names(linear, monkeypatch, t
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 @pytest.mark.parametrize("onednn", [False, True])
-def test_the_fast_encoder_is_the_plain_one(linear, monkeypatch, family, onednn):
-    made, copies, network = [], packed.copies, decoders.model(family)
+@pytest.mark.parametrize("in_tree", [False, True])
+def test_the_fast_encoder_is_the_plain_one(linear, monkeypatch, family, onednn, in_tree):
+    taken, run, network = [], Forward.run, decoders.model(family)
+    monkeypatch.setattr(routes, "repays", lambda *_: in_tree)
     monkeypatch.setattr(packed, "_FEWEST_WEIGHTS", 0)
     monkeypatch.setattr(packed, "prefers_onednn", lambda: onednn)
-    monkeypatch.setattr(packed, "copies", lambda *given: made.extend(copies(*given)) or made)
+    monkeypatch.setattr(Forward, "run", lambda *a, **k: taken.append(a[4]) or run(*a, **k))
     train, tokenizer = statements(200), decoders.tokenizer()
     keywords = linear | {"model": network, "tokenizer": tokenizer, "tasks": tiny.sentences(train)}
     found = np.stack([*probing.get_vectors("t", "all", **keywords).layers.values()], axis=1)
     started = (tokenizer(f"<s>{row['text']}").input_ids for row in train)
     expected = [decoders.states(network, ids)[:, -1] for ids in started]
-    assert made
+    if in_tree:
+        is_replaced = any("forward" in vars(module) for module in taken[-1].decoder.modules())
+        assert is_replaced == (onednn or family == "gpt2")
+    else:
+        assert taken[-1].workers
     assert np.linalg.norm(found - expected) < 1e-5 * np.linalg.norm(expected)
     assert not any("forward" in vars(module) for module in network.modules())
 
