@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from probing.core.site import POINTS, Site, whole_sites
+from probing.encoder.inputs import EACH, Texts
 from probing.files import archive
 from probing.files.hashing import digest
 
@@ -21,9 +22,19 @@ class Selection(NamedTuple):
     """Which vectors of a text are kept."""
 
     pooling: str | None
-    """None for a vector per piece."""
+    """None for a vector per piece, and `EACH` for one per pooled piece."""
     sites: tuple[Site, ...]
     """Whole ones, all at one point of their blocks."""
+
+    @property
+    def is_by_piece(self) -> bool:
+        return self.pooling in (None, EACH)
+
+    def counts(self, texts: Texts) -> np.ndarray:
+        """How many vectors each text has at a site."""
+        if self.pooling == EACH:
+            return texts.pooled_counts
+        return np.ones_like(texts.lengths) if self.pooling else texts.lengths
 
     def numbered(self) -> tuple[str | None, tuple[int, ...]]:
         """As a chunk's file holds it."""
@@ -52,17 +63,23 @@ class Chunk:
     vectors: Mapping[Selection, torch.Tensor]
     """[pieces or texts, layers, width] each, text after text."""
     checksum: str
+    pooled_counts: np.ndarray | None
+    """`Texts.pooled_counts`, if a selection has `EACH` of those pieces."""
 
     @staticmethod
-    def write(
-        path: Path, keys: np.ndarray, lengths: np.ndarray, vectors: Mapping[Selection, torch.Tensor]
-    ) -> None:
+    def write(path: Path, texts: Texts, vectors: Mapping[Selection, torch.Tensor]) -> None:
+        keys = texts.keys
+        lengths = texts.lengths
+        has_each = any(selection.pooling == EACH for selection in vectors)
+        counts = texts.pooled_counts if has_each else None
         state = {
             "keys": torch.from_numpy(keys.view(np.uint8).reshape(-1, 16)),
             "lengths": torch.from_numpy(lengths),
             "vectors": [[*selection.numbered(), tensor] for selection, tensor in vectors.items()],
-            "checksum": _checksum(keys, lengths, vectors),
+            "checksum": _checksum(keys, lengths, vectors, counts),
         }
+        if counts is not None:
+            state["pooled_counts"] = torch.tensor(counts)
         # Not synced: after a power cut the checksum tells.
         archive.save(path, _CONTENT, state, lazy=True)
 
@@ -74,12 +91,13 @@ class Chunk:
             vectors = {
                 Selection.from_numbers(*numbered): tensor for *numbered, tensor in state["vectors"]
             }
-            return cls(path, keys, state["lengths"].numpy(), vectors, state["checksum"])
+            counts = state["pooled_counts"].numpy() if "pooled_counts" in state else None
+            return cls(path, keys, state["lengths"].numpy(), vectors, state["checksum"], counts)
         except (KeyError, ValueError, TypeError, IndexError) as error:
             raise archive.DamagedArchiveError(f"{path}: damaged header") from error
 
     def is_intact(self) -> bool:
-        return self.checksum == _checksum(self.keys, self.lengths, self.vectors)
+        return self.checksum == _checksum(self.keys, self.lengths, self.vectors, self.pooled_counts)
 
     def covering(self, wanted: Selection) -> Selection | None:
         """A selection of this chunk's that has all the wanted vectors."""
@@ -90,13 +108,19 @@ class Chunk:
 
     def first_rows(self, selection: Selection) -> np.ndarray:
         """Where each text's vectors begin."""
-        if selection.pooling:
+        if not selection.is_by_piece:
             return np.arange(len(self.keys))
-        return np.cumsum(self.lengths) - self.lengths
+        counts = self.pooled_counts if selection.pooling else self.lengths
+        assert counts is not None
+        return np.cumsum(counts) - counts
 
 
 def _checksum(
-    keys: np.ndarray, lengths: np.ndarray, vectors: Mapping[Selection, torch.Tensor]
+    keys: np.ndarray,
+    lengths: np.ndarray,
+    vectors: Mapping[Selection, torch.Tensor],
+    counts: np.ndarray | None,
 ) -> str:
     selections = [selection.numbered() for selection in vectors]
-    return digest(keys, lengths, selections, *vectors.values())
+    further = [] if counts is None else [counts]
+    return digest(keys, lengths, selections, *vectors.values(), *further)

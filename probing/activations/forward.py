@@ -24,7 +24,7 @@ from probing.devices.placement import Placement
 from probing.devices.transfers import fetch
 from probing.encoder.batching import Batching
 from probing.encoder.encoder import Encoder
-from probing.encoder.inputs import Batch, Texts, pooled_pieces, sorted_batches
+from probing.encoder.inputs import EACH, Batch, Texts, pooled_pieces, sorted_batches
 from probing.encoder.lower_blocks import are_within, lower_blocks, would_gain
 from probing.encoder.spread import move_around
 from probing.encoder.view import pool
@@ -71,9 +71,9 @@ class Route:
             return [part for rows in batches for part in self.batching.split(rows, texts.lengths)]
         order = prefix_order(texts.ids)
         costs = new_pieces(texts.ids, order)
-        if not all(selection.pooling for selection in selections):
+        for selection in selections:
             # A shared piece is computed once, but each text's output has its own copy.
-            costs = np.maximum(costs, texts.lengths[order] // 2)
+            costs = np.maximum(costs, selection.counts(texts)[order] // 2)
         return branches(order, costs, np.full(len(order), pieces))
 
 
@@ -134,21 +134,24 @@ class Forward:
             self.encoder = encoder
             self._reached = wanted
 
-    def bytes_per_text(self, lengths: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
-        total = np.zeros_like(lengths)
-        for pooling, sites in selections:
-            row = len(sites) * self._source.get_output_dim(sites) * self._dtype.itemsize
-            total += row if pooling else row * lengths
+    def bytes_per_text(self, texts: Texts, selections: Sequence[Selection]) -> np.ndarray:
+        total = np.zeros_like(texts.lengths)
+        for selection in selections:
+            total += self.bytes_per_vector(selection) * selection.counts(texts)
         return total
+
+    def bytes_per_vector(self, selection: Selection) -> int:
+        """At all its sites."""
+        sites = selection.sites
+        return len(sites) * self._source.get_output_dim(sites) * self._dtype.itemsize
 
     def pieces_for(self, selections: Sequence[Selection]) -> int:
         """A batch's size. All of a large model's layers would take gigabytes at the usual one."""
         if self.placement.encode_tokens or not self.placement.gpus:
             return self.batch_pieces
-        by_piece = [selection for selection in selections if not selection.pooling]
-        (size,) = self.bytes_per_text(np.ones(1, np.int64), by_piece)
+        size = sum(self.bytes_per_vector(each) for each in selections if each.is_by_piece)
         fewest = _FEWEST_GPU_PIECES * len(self.placement.gpus)
-        return min(self.batch_pieces, max(fewest, _BATCH_BYTES // max(int(size), 1)))
+        return min(self.batch_pieces, max(fewest, _BATCH_BYTES // max(size, 1)))
 
     def run(
         self,
@@ -165,9 +168,10 @@ class Forward:
         self.reach(sites_of(selections))
         texts = texts.take(np.concatenate(batches))
         ends = texts.ids.offsets
+        firsts = {each: np.append(0, np.cumsum(each.counts(texts))) for each in selections}
         output = {}
         for selection in selections:
-            size = len(texts) if selection.pooling else ends[-1]
+            size = firsts[selection][-1]
             shape = size, len(selection.sites), self._source.get_output_dim(selection.sites)
             # numpy asks the system for huge pages, which are much faster to fill.
             empty = np.empty(shape, np.float32 if unrounded else self._dtype)
@@ -176,10 +180,7 @@ class Forward:
 
         def begin(compute: Callable[[], _Reduced], part: _Part) -> _Finish:
             start, stop = part
-            shares = {
-                each: slice(start, stop) if each.pooling else slice(ends[start], ends[stop])
-                for each in selections
-            }
+            shares = {each: slice(rows[start], rows[stop]) for each, rows in firsts.items()}
             encode = self._on_device if self.placement.gpus else self._on_host
             return encode(compute, shares, output)
 
@@ -260,16 +261,21 @@ class Forward:
     def _vectors(
         self, module: nn.Module, batch: Batch, selections: Iterable[Selection]
     ) -> _Reduced:
-        real = batch["attention_mask"].flatten()
-        batch = self.placement.move(batch | {"unpadded": real.nonzero()[:, 0]})
-        unpadded = batch.pop("unpadded")
+        masks = {"unpadded": batch["attention_mask"], "pooled": pooled_pieces(batch)}
+        places = {name: mask.flatten().nonzero()[:, 0] for name, mask in masks.items()}
+        batch = self.placement.move(batch | places)
+        kept: dict[str | None, torch.Tensor] = {
+            None: batch.pop("unpadded"),
+            EACH: batch.pop("pooled"),
+        }
         states = module(batch, sites_of(selections))
         for selection in selections:
             for column, site in enumerate(selection.sites):
-                vectors = pool(states[site.name], pooled_pieces(batch), selection.pooling)
-                vectors = vectors.flatten(0, 1)
-                is_padded = not selection.pooling and len(unpadded) < len(real)
-                yield selection, column, vectors.index_select(0, unpadded) if is_padded else vectors
+                pooling = None if selection.is_by_piece else selection.pooling
+                vectors = pool(states[site.name], pooled_pieces(batch), pooling).flatten(0, 1)
+                if selection.is_by_piece and len(kept[selection.pooling]) < len(vectors):
+                    vectors = vectors.index_select(0, kept[selection.pooling])
+                yield selection, column, vectors
 
     @torch.no_grad()
     def _on_host(

@@ -236,12 +236,10 @@ class Activations:
     def _within_disk(self, missing: list[VectorRequest]) -> list[_Wanted]:
         """As many of the requests as there is room for, the smallest first."""
         free = self._free()
-        missing.sort(
-            key=lambda d: self._forward.bytes_per_text(d.texts.lengths, [d.selection]).sum()
-        )
+        missing.sort(key=lambda d: self._forward.bytes_per_text(d.texts, [d.selection]).sum())
         while missing:
             groups = self._grouped(missing)
-            sizes = (self._forward.bytes_per_text(texts.lengths, kept) for texts, kept in groups)
+            sizes = (self._forward.bytes_per_text(texts, kept) for texts, kept in groups)
             size = sum(int(each.sum()) for each in sizes)
             if size <= free:
                 logger.info("storing %s of activations in %s", _gb(size), self._store.folder)
@@ -281,7 +279,7 @@ class Activations:
     def _chunks(self, wanted: _Wanted, route: Route) -> Iterator[_ChunkPlan]:
         """Of whole batches."""
         texts, selections = wanted
-        sizes = self._forward.bytes_per_text(texts.lengths, selections)
+        sizes = self._forward.bytes_per_text(texts, selections)
         batches: list[np.ndarray] = []
         size = 0
         for rows in route.batches(texts, self._forward.pieces_for(selections), selections):
@@ -323,7 +321,7 @@ class Activations:
         *,
         wait: bool,
     ) -> bool:
-        keys, lengths = plan.texts.keys[plan.rows], plan.texts.lengths[plan.rows]
+        keys = plan.texts.keys[plan.rows]
         name = digest(keys, [selection.numbered() for selection in plan.selections])
         try:
             with self._store.lock(name).acquire(blocking=wait):
@@ -333,7 +331,7 @@ class Activations:
                     vectors = self._forward.run(
                         plan.texts, plan.batches, plan.selections, route, advance
                     )
-                    self._store.add(name, keys, lengths, vectors)
+                    self._store.add(name, plan.texts.take(plan.rows), vectors)
         except Timeout:
             return False
         return True

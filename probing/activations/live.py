@@ -33,7 +33,7 @@ class LiveVectors:
         batches = self._route.batches(needed, max(1, self._forward.batch_pieces // 8), selections)
         vectors = self._forward.run(needed, batches, selections, self._route)[self._selection]
         order = np.concatenate(batches)
-        sizes = np.ones_like(order) if self._selection.pooling else needed.lengths[order]
+        sizes = self._selection.counts(needed)[order]
         first_rows = np.empty_like(order)
         first_rows[order] = np.cumsum(sizes) - sizes
         return vectors[torch.from_numpy(first_rows[places] + positions)]

@@ -15,6 +15,7 @@ from probing.activations.inventory import CHUNK_SUFFIX, mark_used
 from probing.core.site import Site
 from probing.data.notices import log_notices
 from probing.encoder.batching import Batching
+from probing.encoder.inputs import Texts
 from probing.files.archive import DamagedArchiveError
 from probing.files.atomic import PARTIAL, remove
 from probing.notice_table import Notice
@@ -117,17 +118,11 @@ class Store:
         """Whoever holds this makes the chunk. The system releases it if that process dies."""
         return FileLock(self.folder / "locks" / name)
 
-    def add(
-        self,
-        name: str,
-        keys: np.ndarray,
-        lengths: np.ndarray,
-        vectors: Mapping[Selection, torch.Tensor],
-    ) -> None:
+    def add(self, name: str, texts: Texts, vectors: Mapping[Selection, torch.Tensor]) -> None:
         """Write a chunk, with its lock held."""
         for leftover in self.folder.glob(f".{name}*{PARTIAL}"):
             remove(leftover)
-        Chunk.write(self._path(name), keys, lengths, vectors)
+        Chunk.write(self._path(name), texts, vectors)
         self._trusted.add(self._path(name))
 
     def _path(self, name: str) -> Path:

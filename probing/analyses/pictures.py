@@ -49,6 +49,8 @@ def roc_curve(logits: np.ndarray, targets: Targets, positive: int) -> list[list[
 def projection(features: Features, reading: Reading, targets: Targets) -> dict[str, Any] | None:
     """A sample of the targets, on the first two principal components of their standardised vectors.
     No label takes part, so a picture that parts the classes isn't the probe's doing."""
+    if features.bags:
+        targets = features.bags.targets(targets)
     order = np.random.default_rng(derive_seed("projection")).permutation(len(targets))
     rows = np.flatnonzero(order < _PROJECTED)
     some = targets.take(rows)

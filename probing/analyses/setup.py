@@ -1,12 +1,13 @@
 """One task's plain probes as an analysis sees them, and the way to make more like them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
 
 from probing.analyses.measurements import Measure, defined
+from probing.analyses.piece_scores import piece_metrics
 from probing.core.features import Features
 from probing.core.job import Estimator, Job, Predictor, Sample
 from probing.core.predictions import Prediction, predict
@@ -154,7 +155,7 @@ class Setup:
                 if makers[0].reading.mixes:
                     mix = outcomes[fitted_on_all[label].key].weights["view.mix.weights"]
                     fields["mix_weights"] = mix.softmax(0).tolist()
-                yield self.measure_of(prediction, split, **fields)
+                yield self.measure_of(prediction, outcomes, split, **fields)
 
     def score(self, prediction: Prediction, split: str) -> SplitScore:
         """Of a prediction for a whole split. Its own folds weigh the same, and another task's by
@@ -170,10 +171,13 @@ class Setup:
             by_size=first.task != task.name,
         )
 
-    def measure_of(self, prediction: Prediction, split: str, **fields: Any) -> Measure:
+    def measure_of(
+        self, prediction: Prediction, outcomes: Outcomes, split: str, **fields: Any
+    ) -> Measure:
         """Its row, with these further fields."""
         label, makers, logits = prediction
         score = self.score(prediction, split)
+        score = replace(score, metrics=score.metrics | piece_metrics(prediction, outcomes, split))
         blocks = prediction.blocks(split)
         if label.condition == PLAIN:
             fields = score.details | fields
@@ -181,7 +185,10 @@ class Setup:
             fields["constant"] = True
         if prediction.inflation > 1:
             fields["inflation"] = prediction.inflation
-        return Measure.of(split, label, score, makers, **fields)._replace(blocks=blocks)
+        bags = makers[0].scored[split].features.bags
+        signed = f"|aggregate:{bags.aggregation}" if bags else ""
+        measure = Measure.of(split, label, score, makers, **fields)
+        return measure._replace(blocks=blocks, signed=signed)
 
     def _training_fields(
         self, makers: Sequence[Predictor], outcomes: Outcomes, split: str, logits: Any

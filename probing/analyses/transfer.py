@@ -52,7 +52,7 @@ class TransferFrom(Analysis):
                     split in self._related_splits and not self.source.setup.splitter.folds
                 )
                 fields = {"optimistic": True} if is_optimistic else {}
-                yield self.setup.measure_of(converted, split, **fields)
+                yield self.setup.measure_of(converted, outcomes, split, **fields)
 
     def summarize(self, measurements: Measurements) -> dict[str, Any]:
         source = self.source.setup

@@ -123,9 +123,9 @@ class TrainedProbe:
         """Apply the probe to new text.
 
         Args:
-            sentences: For a sentence task, strings, pairs of strings, or chats. A chat may be a row
-                with `messages`, and `tools` or `chat_template_kwargs`. For an edge or a structural
-                task, lists of words, or strings of words and spaces.
+            sentences: For a sentence or a token task, strings, pairs of strings, or chats. A chat
+                may be a row with `messages`, and `tools` or `chat_template_kwargs`. For an edge or
+                a structural task, lists of words, or strings of words and spaces.
             spans: For an edge task, a list of targets for each sentence. A target is
                 `(start, end)` in words, half-open, or a pair of those. Under `pool_over = span`, a
                 range of characters for each text.
@@ -162,7 +162,8 @@ class TrainedProbe:
             per_token: Apply the probe to each of the `pieces` by itself.
 
         Returns:
-            [targets, outputs]; two classes have one output. With `per_token`, a list of
+            [targets, outputs]; two classes have one output, which of a token probe is the
+            `aggregate` of a text's pieces. With `per_token`, a list of
             [pieces, outputs] for each text, whose rows go with `pieces`. Of a structural probe, a
             list of each sentence's distances or depths.
 
@@ -355,7 +356,7 @@ class TrainedProbe:
         head: Any = config.head.model_copy(update={"exclude_labels": ()})
         pool_over = getattr(head, "pool_over", "auto")
         if by_piece and not any(has_pieces_for(pool_over, record) for record in records):
-            pool_type = "attn" if head.pool_type == "attn" else "mean"
+            pool_type = "attn" if getattr(head, "pool_type", "") == "attn" else "mean"
             head = head.model_copy(update={"pool_over": "auto", "pool_type": pool_type})
         task = kind(
             config.name, GivenCorpus(records, strips=config.data.strip), head, self._encoder, schema
@@ -374,6 +375,11 @@ class TrainedProbe:
         return cast(Probe, probe)
 
     def _logits(self, task: TextTask, probe: Probe) -> np.ndarray:
+        if task.aggregation is not None:
+            by_text = self._by_piece(task, probe)
+            offsets = np.cumsum([0, *map(len, by_text)])
+            positive = cast(int, task.scheme.positive)
+            return task.aggregation.of_logits(np.concatenate(by_text), offsets, positive)
         with self._original.repeated_on(self._encoder.model):
             return self._unedited_logits(task, task.splits["test"], probe)
 

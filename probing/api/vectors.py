@@ -52,14 +52,15 @@ def get_vectors(
     """Give a frozen encoder's vector for each target of a task, through the activation store.
 
     Args:
-        task: An edge or sentence task's name.
+        task: An edge, sentence or token task's name.
         split: `train`, `val` or `test`; or `all`, for every row of its files in that order, with
             none held out. The other arguments are those of `run`. The setting `layers` defaults to
             all, and `sites` must name one; its heads stand side by side.
 
     Returns:
         The unstandardised vectors, and their labels. A span is the mean of its pieces, two spans
-        stand side by side, and a sentence is pooled by `pool_type`.
+        stand side by side, and a sentence is pooled by `pool_type`. A token task's targets are
+        its pieces.
 
     Example:
         >>> probing.get_vectors("generated-pos", model="gpt2", layers=[6]).layers[6].shape
@@ -70,7 +71,8 @@ def get_vectors(
     task_config = loaded.tasks[task]
     if not KINDS[task_config.kind].has_labelled_text:
         raise UserError(
-            f"{task} is of kind {task_config.kind}; only edge and sentence tasks have vectors"
+            f"{task} is of kind {task_config.kind}; only edge, sentence and token tasks have "
+            "vectors"
         )
     view = task_config.view
     if view.sites[1:]:
@@ -87,9 +89,11 @@ def get_vectors(
         view = view.model_copy(update={"layers": view.layers or "all"})
         sites = whole_sites(reading.site for reading in built.readings(view, model.encoder))
         mean = Pooling("mean", built.schema.get("spans", 1), built.represent)
-        parts = [PooledFeatures(built, built.splits[each], mean, model) for each in splits]
+        parts = [
+            PooledFeatures(built, built.unpacked(built.splits[x]), mean, model) for x in splits
+        ]
         layers = _read(parts, sites)
-    targets = [built.targets[each] for each in splits]
+    targets = [part.examples.targets for part in parts]
     names = tuple(dict.fromkeys(name for part in targets for name in part.label_names))
     lengths = np.concatenate([part.lengths for part in targets])
     sentences = np.repeat(np.arange(len(lengths)), lengths)
@@ -97,10 +101,10 @@ def get_vectors(
         number
         for each in splits
         for number, record in corpus.numbered(each)
-        for _ in getattr(record, "targets", [record])
+        if getattr(record, "targets", [record])
     ]
     labels = _labels(built, targets, names)
-    return Vectors(layers, labels, names, sentences, np.array(rows), _groups(targets))
+    return Vectors(layers, labels, names, sentences, np.repeat(rows, lengths), _groups(targets))
 
 
 def _open(config: ExperimentConfig, task: str, split: str) -> tuple[Corpus, list[str]]:

@@ -18,6 +18,15 @@ def with_solver(task: TaskConfig, reuses_head: bool) -> TaskConfig:
     """The task with its solver settled. With `reuses_head`, its probes start from pretraining's."""
     solver = task.sweep.solver
     obstacle = _obstacle(task, reuses_head)
+    if KINDS[task.kind].by_piece and not (task.sweep.use_classifier or reuses_head):
+        if obstacle or solver == "sgd":
+            raise UserError(
+                f"{task.name}: a {task.kind} task's probes are linear, on fixed layers, and fitted "
+                f"by the exact solver, but {obstacle or 'solver is sgd'}; set classifier = "
+                "log_reg, solver = exact, and `layers` in place of transformers_output_mode = mix; "
+                "or set kind = sentence"
+            )
+        solver = "exact"
     if solver == "exact" and obstacle:
         if not task.sweep.use_classifier:
             raise UserError(

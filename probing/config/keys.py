@@ -60,8 +60,9 @@ def block_only_keys() -> set[str]:
 
 def block_keys(kinds: Iterable[str]) -> set[str]:
     """Those that a task of at least one of these kinds reads."""
-    shared = block_only_keys() | {*TARGET_TRAINING_NAMES.values()}
-    return shared.union(*(keys_of(task_groups([kind])) - KINDS[kind].ignored for kind in kinds))
+    read = block_only_keys()
+    read.update(*(keys_of(task_groups([kind])) - KINDS[kind].ignored for kind in kinds))
+    return read | {name for key, name in TARGET_TRAINING_NAMES.items() if key in read}
 
 
 def global_keys() -> set[str]:

@@ -131,6 +131,10 @@ def _of_data(task: TaskConfig, key: str) -> Unread | None:
         return Unread("no share is held out beside validation files or folds", ("val", "folds"))
     if key == "strip" and RECORD_KINDS[task.records].has_spans:
         return Unread(f"{task.kind} tasks read words, not texts")
+    if key == "span_column" and KINDS[task.kind].by_piece:
+        return Unread(f"a {task.kind} task's ranges are labels, and their key is `spans_column`")
+    if key == "spans_column" and not KINDS[task.kind].by_piece:
+        return Unread("it labels the pieces of a token task", ("kind",))
     return None
 
 
@@ -139,6 +143,8 @@ def _of_probe(task: TaskConfig, key: str) -> Unread | None:
     is_linear = KINDS[task.kind].is_built_in and not task.head.why_not_linear()
     if key in _OF_HIDDEN_LAYERS and is_linear:
         return Unread("the probe is linear", ("classifier", "classifier_span_pooling"))
+    if key == "window" and KINDS[task.kind].by_piece and _value(task, "aggregate") != "rolling":
+        return Unread("it is for aggregate = rolling", ("aggregate",))
     if key in ("lr", "l2") and getattr(task.sweep, f"{key}_grid"):
         return Unread(f"{key}_grid takes its place", (f"{key}_grid",))
     if not task.frozen:

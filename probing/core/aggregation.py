@@ -14,6 +14,9 @@ class Aggregation:
     """For `rolling`, the greatest mean over so many neighbouring pieces. A text with fewer has the
     mean of them all."""
 
+    def __str__(self) -> str:
+        return f"rolling{self.window}" if self.name == "rolling" else self.name
+
     def of(self, scores: np.ndarray) -> float:
         """From the [pieces] of one text, which has at least one."""
         return float(self.running(scores)[-1])

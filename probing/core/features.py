@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probing.core.bags import Bags
 from probing.core.site import Site
 
 Block = dict[Site, Tensor]
@@ -20,6 +21,8 @@ class Features(ABC):
     """A digest of all that decides the vectors."""
     parts: int = 1
     """How many of a site's vectors stand side by side in a row: two for a pair of spans."""
+    bags: Bags | None = None
+    """If a row of the split has a vector for each of its pieces. Those are then its own rows."""
 
     @abstractmethod
     def width(self, site: Site) -> int:

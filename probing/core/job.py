@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from torch import Tensor
 
+from probing.core.bags import Bags
 from probing.core.features import Features
 from probing.core.site import Reading
 from probing.core.splitter import Partition, Subset
@@ -41,7 +42,22 @@ class Sample:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.features.key, self.split_targets.key, self.subset.key)
+        bags = self._bags
+        packing = [str(bags.aggregation), bags.positive] if bags else []
+        return digest(self.features.key, self.split_targets.key, self.subset.key, *packing)
+
+    @property
+    def _bags(self) -> Bags | None:
+        """None once its rows are their pieces, which have weights."""
+        return self.features.bags if self.split_targets.weights is None else None
+
+    @cached_property
+    def unpacked(self) -> "Sample":
+        """As an estimator reads it: if its rows are `Bags`, with a row for each of their pieces."""
+        bags = self._bags
+        if bags is None:
+            return self
+        return Sample(self.features, bags.targets(self.split_targets), bags.subset(self.subset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +156,8 @@ class Job(Predictor):
         return cls(partition=partition, features=features, targets=targets, scored=scored, **fields)
 
     def sample(self, subset: Subset) -> Sample:
-        return Sample(self.features[subset.split], self.targets[subset.split], subset)
+        """Some rows of its partition, as its estimator reads them."""
+        return Sample(self.features[subset.split], self.targets[subset.split], subset).unpacked
 
     @cached_property
     def fit(self) -> Sample:
@@ -149,6 +166,15 @@ class Job(Predictor):
     @cached_property
     def choose(self) -> Sample:
         return self.sample(self.partition.choose)
+
+    @property
+    def parts(self) -> np.ndarray | None:
+        """`Partition.parts`, for each row of `choose`."""
+        parts = self.partition.parts
+        bags = self.choose.features.bags
+        if parts is None or bags is None:
+            return parts
+        return np.repeat(parts, bags.sizes(self.partition.choose.rows))
 
     @property
     def chooses_within(self) -> bool:

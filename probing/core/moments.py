@@ -27,24 +27,31 @@ class Moments:
         self._sums: dict[str, Tensor] = {}
         self._range: tuple[Tensor, Tensor] | None = None
 
-    def add(self, vectors: Tensor, labels: Tensor | None = None) -> None:
-        """`labels` is [rows, labels], of the vectors' type."""
+    def add(
+        self, vectors: Tensor, labels: Tensor | None = None, weights: Tensor | None = None
+    ) -> None:
+        """`labels` is [rows, labels], of the vectors' type. `weights` is [rows, 1], and their mean
+        over all the blocks is 1."""
+
+        def weighed(rows: Tensor) -> Tensor:
+            return rows if weights is None else rows * weights
+
         if self._guess is None:
             self._guess = vectors.mean(-2, keepdim=True)
         x = vectors - self._guess
         self.count += x.shape[-2]
         self._widen_range(x.amin(-2), x.amax(-2))
-        self._accumulate("x", x.sum(-2))
+        self._accumulate("x", weighed(x).sum(-2))
         if self._full:
-            self._accumulate("xx", x.mT @ x)
+            self._accumulate("xx", x.mT @ weighed(x))
         if labels is not None:
             if self._label_guess is None:
                 self._label_guess = labels.mean(-2, keepdim=True)
             z = labels - self._label_guess
-            self._accumulate("z", z.sum(-2))
-            self._accumulate("xz", x.mT @ z)
-            self._accumulate("z squared", z.square_().sum(-2))
-        self._accumulate("x squared", x.square_().sum(-2))
+            self._accumulate("z", weighed(z).sum(-2))
+            self._accumulate("xz", x.mT @ weighed(z))
+            self._accumulate("z squared", weighed(z.square_()).sum(-2))
+        self._accumulate("x squared", weighed(x.square_()).sum(-2))
 
     @property
     def mean(self) -> Tensor:

@@ -56,7 +56,7 @@ def predict(
     size = 0
     for together in by_label.values():
         waiting.append(together)
-        size += outputs * sum(len(predictor.scored[split].rows) for predictor in together)
+        size += outputs * sum(len(each.scored[split].unpacked.rows) for each in together)
         if size >= _MOST_LOGITS:
             yield from _predict_at_once(waiting, outcomes, split)
             waiting = []
@@ -78,7 +78,10 @@ def _predict_at_once(
         first = predictors[0]
         chosen: ChainMap[str, Outcome] = ChainMap({}, outcomes)  # type: ignore[arg-type]
         stand_ins = [_as_chosen(predictor, chosen) for predictor in predictors]
-        predicted = first.estimator.predict(stand_ins, chosen, first.scored[split])
+        sample = first.scored[split]
+        predicted = first.estimator.predict(stand_ins, chosen, sample.unpacked)
+        if bags := sample.features.bags:
+            predicted = [bags.packed(by_piece, sample.rows) for by_piece in predicted]
         logits.update(zip(predictors, predicted, strict=True))
     for together in labels:
         subsets = [predictor.scored[split].subset for predictor in together]

@@ -33,6 +33,8 @@ class Targets:
     """How many real values a row has."""
     is_labelled: bool = True
     """False for a test set whose labels are withheld."""
+    weights: np.ndarray | None = None
+    """What each row weighs in a fit, if its rows are the pieces of `Bags`."""
 
     @classmethod
     def of_texts(cls, copies: np.ndarray, *, is_labelled: bool) -> "Targets":
@@ -48,7 +50,8 @@ class Targets:
     def key(self) -> str:
         """A digest of all that it holds."""
         labels = self.labels.values, self.labels.offsets, self.label_names
-        return digest(*labels, self.offsets, self.copies, self.groups)
+        weights = [] if self.weights is None else [self.weights]
+        return digest(*labels, self.offsets, self.copies, self.groups, *weights)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -89,6 +92,7 @@ class Targets:
             offsets=np.append(starts, len(rows)),
             copies=self.copies[texts],
             groups=None if self.groups is None else self.groups[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def unit_keys(self) -> np.ndarray:

@@ -45,16 +45,24 @@ def refuse_for_kind(task: str, keys: Collection[str], record_kind: RecordKind) -
 def refuse_for_classes(
     task: str, keys: Collection[str], settings: DataSettings, record_kind: RecordKind
 ) -> None:
-    """Where a text's label is its file or its column."""
+    """Where a text's label is its file, its column, or whether it has spans."""
     given = [key for key in FILE_KEYS if getattr(settings, key)]
     by_class = [key for key in given if settings.class_files(key)]
     blocks = [*by_class, *(["text_column"] if settings.class_columns else [])]
+    of_labels = *_OF_LABEL_CELLS, "missing_labels"
+    if settings.spans_column and (unread := [key for key in keys if key in of_labels]):
+        raise UserError(
+            f"{task}: `{unread[0]}` isn't read beside `spans_column`, which makes a row positive "
+            "if it has a span; remove one"
+        )
     if not blocks:
         return
     if not record_kind.has_whole_texts:
         raise UserError(f"{task}: a block of classes in `{blocks[0]}` is for kind = sentence")
     if by_class and settings.class_columns:
         raise UserError(f"{task}: both `{by_class[0]}` and `text_column` give the labels; keep one")
+    if settings.spans_column:
+        raise UserError(f"{task}: both `{blocks[0]}` and `spans_column` give the labels; keep one")
     idle = [*_OF_LABEL_CELLS] if settings.class_columns or by_class == given else []
     idle += ["messages_column", "span_column"] if settings.class_columns else []
     if unread := [key for key in keys if key in idle]:

@@ -116,6 +116,8 @@ class SentenceRecord:
     messages: tuple[Message, ...] | None = None
     span: tuple[int, int] | None = None
     """A half-open range of the text's characters."""
+    spans: tuple[tuple[int, int], ...] | None = None
+    """With `spans_column`: the positive ranges of the text, or of a chat's last message."""
     prompt: str | tuple[Message, ...] | None = None
     """The text or the chat that both sentences of a minimal pair follow. They then begin with any
     space that parts them from it."""

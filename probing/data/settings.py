@@ -135,6 +135,10 @@ class DataSettings(RowSettings, SampleSettings):
     span_column: str | None = None
     """For `pool_over = span`: the column of a half-open range of the text's characters, `[3,
     9]`."""
+    spans_column: str | None = None
+    """In a `token` task: the column of a list of half-open ranges of characters, `[[3, 9]]`, in the
+    text or in a chat's last message. The pieces that overlap one are positive, and so is their
+    row. No label is then read."""
     good_column: str | None = None
     """In a `pairs` task, the column of the sentence to prefer. Unset: BLiMP's `sentence_good`."""
     bad_column: str | None = None
@@ -271,7 +275,7 @@ class DataSettings(RowSettings, SampleSettings):
     @property
     def trims_texts(self) -> bool:
         """Whether a reader may. A range of characters counts the spaces before a text too."""
-        return self.strip and not self.span_column
+        return self.strip and not (self.span_column or self.spans_column)
 
     @field_validator("format")
     @classmethod

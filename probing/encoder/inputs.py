@@ -10,6 +10,9 @@ import xxhash
 from probing.core.objectives import Batch
 from probing.core.ragged import Ragged, length_mask, within_budget
 
+EACH = "each"
+"""In place of a pooling's name: each of the pieces that would be pooled keeps its own vector."""
+
 
 @dataclass(frozen=True)
 class Texts:
@@ -24,6 +27,13 @@ class Texts:
     @cached_property
     def lengths(self) -> np.ndarray:
         return self.ids.lengths
+
+    @cached_property
+    def pooled_counts(self) -> np.ndarray:
+        """How many of each text's pieces are pooled."""
+        if self.pooled is None:
+            return self.lengths
+        return np.diff(np.append(0, np.cumsum(self.pooled.values))[self.pooled.offsets])
 
     @cached_property
     def keys(self) -> np.ndarray:

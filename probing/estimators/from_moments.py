@@ -64,8 +64,15 @@ class MomentsOf:
         targets = job.fit.targets
         wide = widest(self.device)
         moments = Moments(full=full)
+        weights = None
+        if targets.weights is not None:
+            weights = torch.from_numpy(targets.weights / targets.weights.mean())[:, None]
+            weights = weights.to(wide).to(self.device)
         for start in range(0, len(rows), _BLOCK):
             vectors = source.read(rows[start : start + _BLOCK])
             gold = targets.gold_rows(start, start + _BLOCK)
-            moments.add(vectors.to(self.device).to(wide), gold.to(wide).to(self.device))
+            its_weights = None if weights is None else weights[start : start + _BLOCK]
+            moments.add(
+                vectors.to(self.device).to(wide), gold.to(wide).to(self.device), its_weights
+            )
         return moments, vectors.dtype

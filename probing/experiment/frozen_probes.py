@@ -125,7 +125,8 @@ class FrozenProbes(Assessment):
             features = setup.features()[split]
             sample = Sample(features, setup.task.targets[split], setup.splitter.whole(split))
             probes = [probes[0].scoring({split: sample})]
-            cast(Any, features).prepare([(features, probes[0].reading.sources, sample.rows)])
+            rows = sample.unpacked.rows
+            cast(Any, features).prepare([(features, probes[0].reading.sources, rows)])
         (prediction,) = setup.predict(probes, outcomes, split)
         return prediction.logits
 

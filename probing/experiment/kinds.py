@@ -16,12 +16,13 @@ from probing.probes.settings import (
     SentenceSettings,
     SolverSettings,
     StructuralSettings,
+    TokenSettings,
     VectorsSettings,
 )
 from probing.shaping.mlm.settings import MlmSettings
 from probing.shaping.qa.settings import QaSettings
 from probing.shaping.translation.settings import TranslationSettings
-from probing.training.settings import KindSettings
+from probing.training.settings import KindSettings, TrainingSettings
 
 if TYPE_CHECKING:
     from probing.training.task import Task
@@ -56,6 +57,8 @@ class Kind:
     """If it has no such rows, the keys of `RowSettings` that it reads even so."""
     analyses: tuple[str, ...] | None = None
     """Those that apply to it, if not all."""
+    by_piece: bool = False
+    """Whether its probes are fitted on each piece of a row, which only the exact solver does."""
 
     @property
     def is_built_in(self) -> bool:
@@ -73,6 +76,8 @@ class Kind:
             return [("transfer_paradigm", "frozen", "has no encoder to train")]
         if not self.trains:
             return [("transfer_paradigm", "frozen", "trains nothing")]
+        if self.by_piece:
+            return [("transfer_paradigm", "frozen", "probes a frozen encoder")]
         if self.head_in_model:
             return [("transfer_paradigm", "finetune", "trains the encoder")]
         return []
@@ -84,6 +89,8 @@ class Kind:
         if self.head_in_model:
             ignored |= _OF_PROBES
             ignored.update(key for group in settings_groups() for key in group.model_fields)
+        if self.by_piece:
+            ignored |= TrainingSettings.model_fields.keys() - {"l2", "training_data_fraction"}
         return ignored - {*self.probe_keys}
 
     @property
@@ -95,6 +102,14 @@ KINDS = {
     "edge": Kind("probing.tasks.edge:EdgeTask", EdgeSettings, "edge", has_rows=True),
     "sentence": Kind(
         "probing.tasks.sentence:SentenceTask", SentenceSettings, "sentence", has_rows=True
+    ),
+    "token": Kind(
+        "probing.tasks.token:TokenTask",
+        TokenSettings,
+        "sentence",
+        has_rows=True,
+        analyses=("baselines", "transfer", "ranking"),
+        by_piece=True,
     ),
     "structural": Kind(
         "probing.tasks.structural:StructuralTask",
@@ -157,7 +172,9 @@ def register_kind(
     """
     if name in _BUILT_IN:
         raise UserError(f"the kind {name!r} is built in; choose another name")
-    for base in (kind for kind in _BUILT_IN.values() if kind.has_labelled_text):
+    for base in (
+        kind for kind in _BUILT_IN.values() if kind.has_labelled_text and not kind.by_piece
+    ):
         if isinstance(task, type) and issubclass(task, base.task_class):
             if settings is not None and not issubclass(settings, base.settings):
                 raise UserError(f"{settings.__name__} must subclass {base.settings.__name__}")

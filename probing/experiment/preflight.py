@@ -6,6 +6,7 @@ from probing.data.corpus import Corpus
 from probing.errors import UserError
 from probing.experiment.claim import refuse_other_settings
 from probing.experiment.config import ExperimentConfig
+from probing.experiment.kinds import KINDS
 from probing.experiment.other_files import is_a_run, refuse_other_files
 
 
@@ -27,8 +28,9 @@ def preflight(
         name for name in config.pretrained_tasks if not config.tasks[name].needs_model
     ]:
         raise UserError(f"{modelless[0]} has vectors and no encoder; remove it from pretrain_tasks")
-    if untrained := [name for name in config.pretrained_tasks if not config.tasks[name].trains]:
-        raise UserError(f"{untrained[0]} trains no encoder; move it to target_tasks")
+    for name in config.pretrained_tasks:
+        if not config.tasks[name].trains or KINDS[config.tasks[name].kind].by_piece:
+            raise UserError(f"{name} trains no encoder; move it to target_tasks")
     corpora = dict(given or {})
     for name in dict.fromkeys(
         [*config.pretrained_tasks, *phases.target_tasks, *config.behaviour_tasks]

@@ -115,7 +115,7 @@ def _prepare_vectors(pending: Iterable[Work], to_score: Iterable[Work]) -> None:
         note(job, job.choose)
     for predictor in (work for work in to_score if isinstance(work, Predictor)):
         for sample in predictor.scored.values():
-            note(predictor, sample)
+            note(predictor, sample.unpacked)
     needs: dict[type[HeadFeatures], list[Need]] = {}
     for features, its_sites in sites.items():
         rows = rows_in_use(list(samples[features].values()))

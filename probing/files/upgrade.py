@@ -46,7 +46,7 @@ _RUN_SETTINGS = {"adapter": None, "final_norm": True}
 _DATA_SETTINGS = {
     **dict.fromkeys(("messages_column", "span_column", "good_column", "bad_column")),
     **dict.fromkeys(("roles", "template_args", "sheet", "good_line", "max_examples")),
-    **{"label_separator": None, "skip_unlabelled": False},
+    **{"label_separator": None, "skip_unlabelled": False, "spans_column": None},
 }
 _PROBE_SETTINGS: State = {
     "sites": ["residual"],

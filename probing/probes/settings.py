@@ -53,7 +53,8 @@ class ClassifierSettings(Settings):
 class ScoringSettings(Settings):
     metric: Annotated[str, OneOf((*OF_CLASSES, *OF_TWO_CLASSES, *OF_VALUES))] | None = None
     """The main metric, which chooses layers and gets intervals. Unset: `f1` for spans, `accuracy`
-    for sentences, `micro_f1` with `exclude_labels`, and `pearson` for real values."""
+    for sentences, `auroc` in a token task, `micro_f1` with `exclude_labels`, and `pearson` for real
+    values."""
     positive_label: str | None = None
     """Of two classes, the one to detect. `average_precision` and `recall_at_1pct_fpr` need it,
     unless the labels are such as 0 and 1, false and true, or no and yes. Unset, a probe's `weight`
@@ -187,13 +188,9 @@ class Ask(Settings):
         return block | {"answers": answers}
 
 
-class SentenceSettings(TextSettings):
-    """A `SentenceTask`'s `self.settings`. A subclass's field, as `k: int = 8`, is a config key."""
+class WholeTextSettings(TextSettings):
+    """How a row's text or chat becomes pieces, and which of those are read."""
 
-    pool_type: Literal["auto", "mean", "max", "first", "final", "attn"] = "auto"
-    """`auto` is `first` for BERT-like models, `final` for decoders, and `mean` for encoders with
-    no leading special token (T5). It is `mean` wherever `pool_over` is neither `auto` nor `all`.
-    `attn` is a learnt attention."""
     pool_over: Literal["auto", "all", "content", "user", "assistant", "span"] = "auto"
     """The pieces that are pooled. `auto` is `all`, less a decoder's first position. `content` also
     leaves out special pieces; `user` and `assistant` are those of that role's messages; `span`
@@ -203,20 +200,11 @@ class SentenceSettings(TextSettings):
     special_tokens: Literal["auto", "text", "parse"] = "auto"
     """With `parse`, a special token that is spelt in a text is read as that token, and with `text`
     as its characters. `auto` parses just the texts that the model's chat template has written."""
-    d_proj: int = Field(0, ge=0, le=MAX_WIDTH)
-    """The width of a linear projection between a frozen encoder and an MLP; 0 for none."""
     max_seq_len: int | None = Field(None, gt=0)
     """Sentences are cut to this many pieces, special ones included."""
     long_texts: Literal["auto", "cut"] = "auto"
     """Under `auto`, `pool_type = final` keeps a long text's end. Unless `max_seq_len` cuts it,
     `mean` and `max` read it in windows, and the others refuse it. `cut` always drops its end."""
-    ask: Ask | None = None
-    """For two labels, also score the model's own answers: `ask { prompt = "{text} True or false?",
-    answers { yes = " True", no = " False" } }`. With `chat = 1` in that block, the prompt is the
-    user's turn of a chat."""
-
-    def borrowing(self, lender: Self) -> Self:
-        return super().borrowing(lender).model_copy(update={ASK: self.ask})
 
     @field_validator("template")
     @classmethod
@@ -225,6 +213,24 @@ class SentenceSettings(TextSettings):
             raise ValueError("should have {text} once, where each row's text goes")
         return value
 
+
+class SentenceSettings(WholeTextSettings):
+    """A `SentenceTask`'s `self.settings`. A subclass's field, as `k: int = 8`, is a config key."""
+
+    pool_type: Literal["auto", "mean", "max", "first", "final", "attn"] = "auto"
+    """`auto` is `first` for BERT-like models, `final` for decoders, and `mean` for encoders with
+    no leading special token (T5). It is `mean` wherever `pool_over` is neither `auto` nor `all`.
+    `attn` is a learnt attention."""
+    d_proj: int = Field(0, ge=0, le=MAX_WIDTH)
+    """The width of a linear projection between a frozen encoder and an MLP; 0 for none."""
+    ask: Ask | None = None
+    """For two labels, also score the model's own answers: `ask { prompt = "{text} True or false?",
+    answers { yes = " True", no = " False" } }`. With `chat = 1` in that block, the prompt is the
+    user's turn of a chat."""
+
+    def borrowing(self, lender: Self) -> Self:
+        return super().borrowing(lender).model_copy(update={ASK: self.ask})
+
     def why_not_linear(self) -> str | None:
         is_learnt = self.pool_type == "attn"
         return (
@@ -232,6 +238,39 @@ class SentenceSettings(TextSettings):
             if is_learnt
             else super().why_not_linear()
         )
+
+
+class TokenSettings(WholeTextSettings):
+    of_scoring = {*LabellingSettings.of_scoring, "aggregate", "window"}  # noqa: RUF012
+
+    pool_over: Literal["auto", "all", "content", "user", "assistant", "span"] = "auto"
+    """The pieces that are probed, never with a decoder's first position. `auto` is `assistant` for
+    a chat, and `all` for a text. `content` leaves out special pieces, and `user` is that role's
+    messages. `span` is refused: see `spans_column`."""
+    long_texts: Literal["auto", "cut"] = "auto"
+    """Under `auto`, a text over the model's limit is read in windows. `cut` drops its end."""
+    aggregate: Literal["auto", "max", "mean", "rolling"] = "auto"
+    """How the pieces' logits give their row's. `rolling` is the greatest mean over `window`
+    neighbouring pieces. `auto` is `mean`, or `max` with `spans_column`."""
+    window: int = Field(16, gt=0, le=MAX_COUNT)
+    """For `aggregate = rolling`. A row with fewer pieces has the mean of them all."""
+
+    @field_validator("pool_over")
+    @classmethod
+    def _refuse_span(cls, value: str) -> str:
+        if value == "span":
+            raise ValueError("should not be span: a token task labels pieces by `spans_column`")
+        return value
+
+    @field_validator("label_type")
+    @classmethod
+    def _refuse_real(cls, value: str) -> str:
+        if value == "real":
+            raise ValueError("should be class in a token task; real labels need kind = sentence")
+        return value
+
+    def structure(self) -> dict[str, Any]:
+        return {k: v for k, v in super().structure().items() if k not in ("aggregate", "window")}
 
 
 class VectorsSettings(LabellingSettings):

@@ -52,6 +52,8 @@ class Examples(LabelledSplit):
     texts: Texts
     spans: np.ndarray
     """[targets, spans, 2]: each span's first and last piece. A sentence's target has no span."""
+    marks: Ragged | None = None
+    """With `spans_column`: for each text's pooled pieces, 1 if it is in a span and otherwise 0."""
 
     @classmethod
     def of(
@@ -81,8 +83,10 @@ class Examples(LabelledSplit):
         if (targets := self.targets.take(target_rows)) is self.targets:
             return self
         texts, _ = self.targets.texts_of(target_rows)
+        spans = self.spans[target_rows]
+        marks = self.marks and self.marks.take(texts)
         return replace(
-            self, targets=targets, texts=self.texts.take(texts), spans=self.spans[target_rows]
+            self, targets=targets, texts=self.texts.take(texts), spans=spans, marks=marks
         )
 
     def digest(self) -> str:
@@ -90,6 +94,8 @@ class Examples(LabelledSplit):
         arrays = [self.spans, targets.offsets, targets.labels.values, targets.labels.offsets]
         if targets.groups is not None:
             arrays.append(targets.groups)
+        if self.marks is not None:
+            arrays.append(self.marks.values)
         return digest(self.texts.keys, targets.label_names, *arrays)
 
     def to_state(self) -> dict[str, Any]:
@@ -98,7 +104,7 @@ class Examples(LabelledSplit):
         spans = Ragged(self.spans, targets.offsets)
         parts = self.texts.ids, self.texts.type_ids, self.texts.pooled, spans, targets.labels
         return {
-            "arrays": [_as_tensors(part) for part in parts],
+            "arrays": [_as_tensors(part) for part in (*parts, self.marks)],
             "groups": None if targets.groups is None else torch.tensor(targets.groups),
             "copies": torch.tensor(targets.copies.view(np.uint8)),
             "names": targets.label_names,
@@ -107,13 +113,14 @@ class Examples(LabelledSplit):
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        ids, types, pooled, spans, labels = (
+        ids, types, pooled, spans, labels, marks = (
             pair and Ragged(pair[0].numpy(), pair[1].numpy()) for pair in state["arrays"]
         )
         groups = None if state["groups"] is None else state["groups"].numpy()
         texts = Texts(ids, types, pooled)
         copies = state["copies"].numpy().view("S16")
-        return cls.of(texts, spans, labels, state["names"], state["notes"], groups, copies)
+        examples = cls.of(texts, spans, labels, state["names"], state["notes"], groups, copies)
+        return replace(examples, marks=marks)
 
 
 def _as_tensors(part: Ragged | None) -> list[torch.Tensor] | None:

@@ -69,7 +69,8 @@ class VectorFeed(HeadFeed):
 
     def scoring_batches(self, settings: Any = None, limit: int = -1) -> Sequence[np.ndarray]:
         rows = self.sample(limit)
-        lengths = np.ones_like(rows) if self.task.pooling else self.examples.lengths[rows]
+        examples = self.examples
+        lengths = examples.targets.count_in(rows) if self.task.pooling else examples.lengths[rows]
         batch_numbers = np.cumsum(lengths) // self._scoring_vectors
         return np.split(rows, np.flatnonzero(np.diff(batch_numbers)) + 1)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from probing.activations.chunk import Selection
 from probing.activations.frozen import Activations, EncoderChange, VectorRequest
+from probing.core.bags import Bags
 from probing.core.features import ArrayFeatures, Block
 from probing.core.site import Site, whole_sites
 from probing.core.targets import Targets
@@ -47,6 +48,7 @@ class PooledFeatures(HeadFeatures):
     """Of the run's encoder."""
     change: EncoderChange | None = None
     """What makes the encoder that is read of the run's, if anything."""
+    bags: Bags | None = None
 
     @property
     def activations(self) -> Activations:

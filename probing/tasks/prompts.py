@@ -6,14 +6,17 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from probing.data.messages import content_text
 from probing.data.records import SentenceRecord
+from probing.data.textfile import shown
 from probing.encoder.characters import Piece, Quotation, Source
 from probing.encoder.chat import Markup, overlapping
 from probing.encoder.chat_marks import Range
 from probing.encoder.encoder import Encoder
+from probing.encoder.inputs import EACH
 from probing.encoder.pieces import Encoded, PieceEncoder
 from probing.errors import UserError
-from probing.probes.settings import SentenceSettings
+from probing.probes.settings import WholeTextSettings
 
 ROLES = ("user", "assistant")
 WHOLE_TEXT = ("auto", "all")
@@ -37,15 +40,15 @@ class Prompt(NamedTuple):
 class Prompts:
     def __init__(
         self,
-        settings: SentenceSettings,
+        settings: WholeTextSettings,
         encoder: Encoder,
         pooling: str | None,
         *,
         strips: bool,
         locates: bool = False,
     ) -> None:
-        """`pooling` is what `pool_type` comes to for this encoder; None for a learnt attention.
-        With `locates`, each prompt has its `source`."""
+        """`pooling` is what `pool_type` comes to for this encoder; None for a learnt attention, and
+        `EACH` for a probe on each piece. With `locates`, each prompt has its `source`."""
         self._locates = locates
         self._decode = encoder.tokenizer.decode
         self._settings = settings
@@ -56,9 +59,10 @@ class Prompts:
         over = settings.pool_over
         is_named_part = over in (*ROLES, "span")
         wants_first = over == "all" or (is_named_part and not settings.start_token)
-        self._skips_first = encoder.windows.causal and not wants_first
+        self._is_by_piece = pooling == EACH
+        self._skips_first = encoder.windows.causal and (self._is_by_piece or not wants_first)
         """A decoder's first vector is many times the size of the others."""
-        self.pools_all = over in WHOLE_TEXT and not self._skips_first
+        self.pools_all = over in WHOLE_TEXT and not (self._skips_first or self._is_by_piece)
 
         cuts_end = settings.long_texts == "cut"
         self.keeps_end = pooling == "final" and over != "span" and not cuts_end
@@ -66,7 +70,7 @@ class Prompts:
         self._chat_limit = encoder.windows.limit(settings.max_seq_len)
         self.limit = self._chat_limit
         """The most pieces in a plain text. Beyond the model's limit, it is read in windows."""
-        if pooling in ("mean", "max") and not cuts_end:
+        if pooling in ("mean", "max", EACH) and not cuts_end:
             self.limit = settings.max_seq_len or sys.maxsize
         self.spelt: tuple[str, str] | None = None
         """The first special token that was read as text, and its row's place."""
@@ -103,10 +107,24 @@ class Prompts:
         positions = [i for i in range(len(prompt.ids)) if not prompt.pooled or prompt.pooled[i]]
         return prompt.source.pieces(positions, lambda i: self._decode([prompt.ids[i]]))
 
+    def marks(self, record: SentenceRecord, prompt: Prompt) -> list[bool]:
+        """For each pooled piece, whether it overlaps one of the row's `spans`."""
+        if not record.spans:
+            return [False] * sum(prompt.pooled or ())
+        message = len(record.messages) - 1 if record.messages else 0
+        offsets = [
+            (piece.start or 0, piece.end or 0) if piece.message == message else (0, 0)
+            for piece in self.located(prompt)
+        ]
+        for span, is_read in zip(record.spans, overlapping(record.spans, offsets), strict=True):
+            if not is_read:
+                raise _unread_span(record, span, is_cut=prompt.truncated)
+        return overlapping(offsets, record.spans)
+
     def check_cuts(self, share: float) -> None:
         """Once a split is encoded, of which that share was cut: refuse a loss of ends that nothing
         asked for."""
-        are_strays = self._settings.pool_type == "auto" and share < _STRAY_SHARE
+        are_strays = getattr(self._settings, "pool_type", "auto") == "auto" and share < _STRAY_SHARE
         if self._first_cut and not (self._may_cut or are_strays):
             raise UserError(
                 f"{self._first_cut}: it is over the model's limit of {self.limit} pieces, and the "
@@ -174,7 +192,7 @@ class Prompts:
             if self._settings.template:  # the words around the text would be lost
                 raise _too_long(record.place, self.limit)
             self._first_cut = self._first_cut or record.place
-        return self._prompt(encoded, pooled, record.place)._replace(source=source)
+        return self._prompt(encoded, pooled, over, record.place)._replace(source=source)
 
     def _framed(
         self, pieces: PieceEncoder, first: list[Range], second: list[Range] | None, shift: int
@@ -215,6 +233,8 @@ class Prompts:
 
     def _chat(self, record: SentenceRecord) -> Prompt:
         markup, over, place = self.markup, self._settings.pool_over, record.place
+        if self._is_by_piece and over == "auto":
+            over = "assistant"
         messages = record.messages or ()
         rendered = markup.template.render(messages, record.template_args, place)
         parses = self._settings.special_tokens == "parse"
@@ -227,22 +247,25 @@ class Prompts:
         limit = self._chat_limit
         if len(ids) > limit and (pooled is None or any(pooled[limit:])):
             raise _too_long(place, limit)
-        prompt = self._prompt(Encoded(ids[:limit], None, len(ids) > limit), pooled, place)
+        prompt = self._prompt(Encoded(ids[:limit], None, len(ids) > limit), pooled, over, place)
         if not self._locates:
             return prompt
+        # Labels need the messages' places. Pieces that are only shown can do without.
+        has_places = rendered.found.is_exact or record.spans
         quotations = [
             Quotation(extent, passage.message, passage.origin, passage.written)
-            for passage in (rendered.found.passages if rendered.found.is_exact else ())
+            for passage in (rendered.passages() if has_places else ())
             for extent in passage.extent
         ]
         return prompt._replace(source=Source(rendered.text, offsets[:limit], quotations))
 
-    def _prompt(self, encoded: Encoded, pooled: list[bool] | None, place: str) -> Prompt:
-        over, specials = self._settings.pool_over, self.markup.special_ids
+    def _prompt(self, encoded: Encoded, pooled: list[bool] | None, over: str, place: str) -> Prompt:
+        specials = self.markup.special_ids
         if over == "content":
             pooled = [piece not in specials for piece in encoded.ids]
-        if self._skips_first:
-            pooled = pooled or [True] * len(encoded.ids)
+        if pooled is None and (self._skips_first or self._is_by_piece):
+            pooled = [True] * len(encoded.ids)
+        if pooled and self._skips_first:
             pooled[0] = False
         if pooled is not None and not any(pooled := pooled[: len(encoded.ids)]):
             raise UserError(
@@ -263,6 +286,23 @@ def fits_template(template: str | None, record: SentenceRecord) -> bool:
     if template is None:
         return True
     return not record.messages and ("{pair}" in template) == (record.pair is not None)
+
+
+def _unread_span(record: SentenceRecord, span: Range, *, is_cut: bool) -> UserError:
+    text = content_text(record.messages[-1]) if record.messages else record.text
+    spanned = text[slice(*span)]
+    remedy = "mend or remove it"
+    if is_cut:
+        remedy = "the row is cut, so raise max_seq_len, or shorten the row"
+    elif record.messages and spanned.strip():
+        role = record.messages[-1]["role"]
+        remedy = f"it is in the last message, whose role is {role!r}, so check `pool_over`"
+    elif spanned.strip():
+        remedy = "a decoder's first piece is never read, so check `start_token`, or remove the span"
+    return UserError(
+        f"{record.place}: the span {list(span)}, {shown(spanned)}, has none of the pieces that the "
+        f"probe reads; {remedy}"
+    )
 
 
 def _too_long(place: str, limit: int) -> UserError:

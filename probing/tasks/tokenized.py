@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from probing.activations.frozen import Activations, EncoderChange
+from probing.core.aggregation import Aggregation
 from probing.core.kin import group_keys
 from probing.core.scoring import Schema
 from probing.data.corpus import Corpus
@@ -19,7 +20,7 @@ from probing.data.fields import groups_of, values_of
 from probing.devices.placement import Placement
 from probing.encoder.characters import decoded
 from probing.encoder.encoder import Encoder
-from probing.encoder.inputs import Batch, Texts
+from probing.encoder.inputs import EACH, Batch, Texts
 from probing.encoder.memo import Memos
 from probing.notice_table import Notice
 from probing.probes.settings import ASK, ClassifierSettings, ScoringSettings, TextSettings
@@ -32,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 class TextTask(LabellingTask[Examples]):
     settings: TextSettings
+    aggregation: Aggregation | None = None
+    """If its probes score each piece: how those scores give a row's."""
 
     def __init__(
         self,
@@ -112,6 +115,10 @@ class TextTask(LabellingTask[Examples]):
         assert activations is not None
         return PooledFeatures(self, examples, self.target_pooling(), activations, change)
 
+    def unpacked(self, examples: Examples) -> Examples:
+        """With a target for each vector that its probes are fitted on."""
+        return examples
+
     @abstractmethod
     def represent(self, hidden: torch.Tensor, batch: Batch) -> torch.Tensor:
         """[batch, targets, width]: each target's vector, with nothing learnt."""
@@ -173,7 +180,8 @@ class TextTask(LabellingTask[Examples]):
             examples.notes.get("truncated") or examples.notes.get("windowed")
             for examples in self.splits.values()
         )
-        if not changed and not (is_any_long and reader.pooling != self.pooling):
+        reads_otherwise = is_any_long or EACH in (reader.pooling, self.pooling)
+        if not changed and not (reads_otherwise and reader.pooling != self.pooling):
             return dict(self.splits)
         if changed:
             self.notify(Notice.READ_AS_THE_SOURCE(source=reader.name, keys=", ".join(changed)))

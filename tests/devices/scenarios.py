@@ -467,6 +467,25 @@ def _(bench):
     return np.array([*margins, *logits.ravel()])
 
 
+@scenario("a probe on each piece of a reply", 5e-3)
+def _(bench):
+    chats = []
+    for number, row in enumerate(decoders.statements(24)):
+        turns = [("system", "Answer briefly, and in small letters."), ("assistant", row["text"])]
+        messages = [{"role": role, "content": text} for role, text in turns]
+        chats.append({"messages": messages, "spans": [[4, 5]] * (number % 2)})
+    spans = {"kind": "token", "train": chats, "spans_column": "spans", "folds": 2}
+    # Texts that share no beginning are padded, where the chats go in a tree.
+    rows = {"kind": "token", "train": decoders.statements(24), "classifier": "mass_mean"}
+    tasks = {"spans": spans, "rows": rows | {"folds": 2, "analyses": ["ranking"]}}
+    settings = EXACT | {"model": bench.data / "llama", "layers": [2], "class_weight": "balanced"}
+    results = probing.run(**bench.keywords("", settings) | {"tasks": tasks})
+    aurocs = [row["metrics"]["piece_auroc"] for row in results.rows("spans", "val")]
+    probes = [probing.load_probe(results.folder, name, cuda=bench.cuda) for name in tasks]
+    logits = [probe.score([chats[1]["messages"]])[0, 0] for probe in probes]
+    return np.array([*aurocs, *logits])
+
+
 @scenario("an offloaded model")
 def _(bench):
     own = "cpu" if bench.cuda == -1 else str(Placement((0,)).device)

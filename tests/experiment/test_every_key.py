@@ -48,6 +48,7 @@ ERASURE = {"analyses": ["erasure"], "layers": [1]}
 HELD_OUT = {"val": "none"}
 TABLE = {"train": "a.csv", "val": "b.csv"}
 CHATS = {"text_column": "chat"}
+SPANS = {"spans_column": "some", "label_column": "none"}
 ODD = {"header": 0, "delimiter": "comma", "quoting": 0, "val": "odd.csv"}
 ODD_SENTENCES = ODD | {"train": "odd.csv", "overlap": "keep", "text_column": 0, "label_column": 1}
 ODD_PAIRS = ODD | {"good_column": 0, "bad_column": 1}
@@ -56,6 +57,7 @@ LINES |= {"prompt_column": "auto"}
 BLOCKS = {
     "edge": {"train": "a.conllu", "val": "b.conllu", "annotation": "upos", "classifier": "log_reg"},
     "sentence": TABLE | {"text_column": "text", "label_column": "label", "classifier": "log_reg"},
+    "token": TABLE | {"text_column": "text", "label_column": "label"},
     "structural": {"train": "a.conllu", "val": "b.conllu"},
     "vectors": {"train": "a.npz", "val": "b.npz"},
     "pairs": {
@@ -71,7 +73,7 @@ BLOCKS = {
 }
 OTHER_FILES = {
     **dict.fromkeys(("edge", "structural"), "c.conllu"),
-    **dict.fromkeys(("sentence", "pairs"), "c.csv"),
+    **dict.fromkeys(("sentence", "token", "pairs"), "c.csv"),
     "vectors": "c.npz",
     "swap": "c.swaps.csv",
     "mlm": "c.txt",
@@ -107,6 +109,14 @@ CASES = {
     "roles": Case({"user": "system"}, CHATS),
     "template_args": Case({"tools": [{"type": "function"}]}, CHATS),
     "span_column": Case("late", {"pool_over": "span", "span_column": "early"}),
+    "spans_column": Case("late"),
+    "token.messages_column": Case("chat", {"pool_over": "all"}),
+    "token.label_column": Case("bit"),
+    "token.label_case": Case("keep", {"where": {"cased": ["yes", "no"]}}),
+    "token.missing_labels": Case(["t2"], {"label_column": "trio", "missing_labels": ["t0"]}),
+    "token.decimal_mark": Case("comma", {"label_column": "two_prices", "decimal_mark": "point"}),
+    "token.skip_unlabelled": Case(0, {"label_column": "gaps", "skip_unlabelled": 1}),
+    "token.spans_column": Case("later", SPANS),
     "good_column": Case("padded"),
     "bad_column": Case("topic"),
     "prompt_column": Case("topic"),
@@ -207,6 +217,9 @@ CASES = {
     "edgeprobe_symmetric": Case(1, MLP | {"annotation": "deprel"}),
     "pool_type": Case("max"),
     "pool_over": Case("all", {"pool_type": "mean"}),
+    "token.pool_over": Case("user", CHATS | {"pool_over": "all"}),
+    "aggregate": Case("max", {"positive_label": "yes"}),
+    "window": Case(3, {"aggregate": "rolling", "positive_label": "yes"}),
     "template": Case("Say {text}"),
     "special_tokens": Case("parse", {"text_column": "marked"}),
     "start_token": Case(0),
@@ -318,6 +331,8 @@ def write_table(path, sentences):
         row |= {"padded": f" {words[0]} {words[1]} ", "marked": f"{text}<e>"}
         row |= {"chat": json.dumps([{"role": "user", "content": text}])}
         row |= {"early": "[0, 2]", "late": "[3, 9]", "topic": f"t{number // 4}"}
+        row |= {"some": "[[0, 2]]" * (number % 2), "later": "[[3, 9]]" * (number % 2)}
+        row |= {"trio": f"t{number % 3}", "two_prices": f"1.{101 + number % 2}"}
         row |= {"bit": number % 2, "price": f"1.{100 + number}"}
         row |= {"gaps": label if number else "", "cased": label if number % 3 else label.upper()}
         rows.append(row)
@@ -491,10 +506,11 @@ def test_a_key_that_changes_a_job_is_read_by_a_run(bench, kind, monkeypatch):
     block = {}
     if "directions" in keys.block_keys([kind]):
         block = {"directions": ["das"], "das_steps": 1}
-    if KINDS[kind].trains:
+    is_exact = KINDS[kind].by_piece
+    if KINDS[kind].trains and not is_exact:
         # So small a rate never makes progress, and so it decays.
         block = {"lr": 1e-5, "lr_patience": 0, "max_vals": 3, "val_interval": 1}
-    block |= {key: MLP[key] for key in MLP.keys() & keys.block_keys([kind])}
+    block |= {key: MLP[key] for key in MLP.keys() & keys.block_keys([kind]) if not is_exact}
     config = load_config([CONFIGS / "base.conf"], [bench.text(kind, block)])
     with monkeypatch.context() as patch:
         patch.setattr(Settings, "__getattribute__", noting)

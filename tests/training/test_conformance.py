@@ -39,8 +39,11 @@ def test_every_kind_is_in_this_suite_with_one_update_metrics(bert, data_dir):
         type(tiny.task_and_probe(bert, data_dir, *head)[0])
         for head in (PROBES[0], PROBES[-1], *MODELS)
     }
-    # These have test files of their own: two score whole splits, and one has no encoder.
-    others = {KINDS[name].task_class for name in ("structural", "pairs", "vectors")}
+    # These have test files of their own: two score whole splits, one has no encoder, and no
+    # gradients train the others.
+    others = {
+        KINDS[name].task_class for name in ("structural", "pairs", "vectors", "swap", "token")
+    }
     assert covered == {kind.task_class for kind in KINDS.values()} - others
     covered |= {KINDS[name].task_class for name in ("structural", "vectors")}
     assert {inspect.signature(kind.update_metrics) for kind in covered} == {

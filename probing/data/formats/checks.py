@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from probing.data.fields import cell_of
+from probing.data.formats.character_spans import has_column, with_spans
 from probing.data.formats.datafile import DataFile, Remarks
 from probing.data.formats.label_cells import MISSING, single_label
 from probing.data.formats.values import whole_number
@@ -53,6 +54,8 @@ def _records(read: Reader, files: list[DataFile]) -> Iterator[Record]:
     for file in files:
         span_column = file.settings.span_column
         has_outputs = file.has_label_column and len(file.settings.label_columns) > 1
+        spans_column = file.settings.spans_column
+        has_spans = cache(partial(_has_spans_column, read, file))
         number = -1
         for number, record in enumerate(read(file)):
             if getattr(record, "number", 0) < 0:
@@ -61,6 +64,10 @@ def _records(read: Reader, files: list[DataFile]) -> Iterator[Record]:
                 record = replace(record, label=file.label).with_label_field()
             if span_column and isinstance(record, SentenceRecord):
                 record = _with_span(record, span_column)
+            if spans_column and isinstance(record, SentenceRecord):
+                is_given = has_column(record, spans_column) or has_spans()
+                if is_given or file.split != "test":  # A test set without it has no labels.
+                    record = with_spans(record, spans_column, may_lack=is_given)
             if has_outputs and isinstance(record, SentenceRecord) and record.label:
                 record = _with_outputs(record, file)
             yield record
@@ -79,6 +86,13 @@ def _with_span(record: SentenceRecord, column: str) -> SentenceRecord:
         f"{record.place}: {column} is {shown(cell)}; give [start, end] within the text's "
         f"{len(record.text)} characters (half-open, from 0)"
     )
+
+
+def _has_spans_column(read: Reader, file: DataFile) -> bool:
+    """In JSON, the rows that have no span may lack the field."""
+    ahead = copy(file)
+    ahead.remarks = Remarks()
+    return any(has_column(record, file.settings.spans_column or "") for record in read(ahead))
 
 
 def _with_outputs(record: SentenceRecord, file: DataFile) -> SentenceRecord:

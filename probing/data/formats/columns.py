@@ -59,6 +59,7 @@ def names_given(file: DataFile) -> set[str]:
         settings.pair_column,
         settings.good_column,
         settings.bad_column,
+        settings.spans_column,
     )
     return {
         plain(value)
@@ -121,7 +122,8 @@ def named_columns(
 
 
 def _only_text(names: Sequence[str], file: DataFile, line: int) -> int:
-    others = [i for i, name in enumerate(names) if not _is_id(plain(name))]
+    spans = plain(file.settings.spans_column or "")
+    others = [i for i, name in enumerate(map(plain, names)) if not _is_id(name) and name != spans]
     if len(others) != 1:
         raise _untold("text", names, file, line)
     return others[0]

@@ -52,8 +52,9 @@ class DataFile(TextFile):
 
     @property
     def has_label_column(self) -> bool:
-        """False if a text's label is its file or its column."""
-        return self.label is None and not self.settings.class_columns
+        """False if a text's label is its file, its column, or whether it has spans."""
+        settings = self.settings
+        return self.label is None and not (settings.class_columns or settings.spans_column)
 
     def remark(self, line: int, what: str, count: int = 1) -> None:
         """Count something that could not be used. `what` is a `Notice`'s plural noun phrase."""

@@ -30,7 +30,8 @@ def refuse_rivals(
     settings = file.settings
     if settings.good_column:
         return
-    named = (*(settings.where or ()), settings.group_column, settings.span_column)
+    named = (*(settings.where or ()), settings.group_column)
+    named += settings.span_column, settings.spans_column
     used = {plain(name) for name in named if name}
     has_chats = any(holds_chat(row[columns.text]) for row in rows if columns.text < len(row))
     if has_chats:

@@ -107,6 +107,7 @@ class Linear(Estimator):
             self.labels(targets),
             l2=self.l2,
             balanced=self.balanced,
+            row_weights=targets.weights,
             by_means=self.by_means,
         )
 
@@ -192,7 +193,9 @@ class _SharedVectors:
         if job.chooses_within:
             problem = replace(problem, inner=self._fit_rows.searchsorted(job.choose.rows))
         else:
-            labels = linear.labels(job.choose.split_targets.take(self._choose_rows))
+            targets = job.choose.split_targets.take(self._choose_rows)
+            problem = replace(problem, val_row_weights=targets.weights)
+            labels = linear.labels(targets)
             rows = _places(job.choose.rows, self._choose_rows)
             problem = replace(problem, val_labels=labels, val_rows=rows, val_parts=self._parts(job))
         self._problems[key] = problem
@@ -200,10 +203,10 @@ class _SharedVectors:
 
     def _parts(self, job: Job) -> np.ndarray | None:
         """The job's parts, for all the choosing rows that are held."""
-        if job.partition.parts is None:
+        if job.parts is None:
             return None
         parts = np.full(len(self._choose_rows), -1)
-        parts[self._choose_rows.searchsorted(job.choose.rows)] = job.partition.parts
+        parts[self._choose_rows.searchsorted(job.choose.rows)] = job.parts
         return parts
 
 

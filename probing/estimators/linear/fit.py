@@ -61,23 +61,31 @@ class Fit:
         labels = [problem.val_labels if val else problem.labels for problem in self.problems]
         found = LabelTable(self.kind, [own for own in labels if own is not None], rows, self.device)
         found.weights = self.weights
+        found.row_weights = self.row_weights(rows, val)
         return found
+
+    def row_weights(self, rows: np.ndarray, val: bool = False) -> Tensor | None:
+        """Those rows', scaled to a mean of 1."""
+        weights = self.kind.val_row_weights if val else self.kind.row_weights
+        if weights is None:
+            return None
+        return torch.from_numpy(weights[rows] / weights[rows].mean()).float().to(self.device)
 
     def standardised(self) -> Generator[Visit, None, Tensor]:
         """Measure the features on all the rows, and return the sample that is held."""
         few = gather(self.train, sample(self.held, 256), self.device)
         new_scaler = partial(Scaler, few.float().mean(1, keepdim=True), few.dtype, self.standardize)
-        self.scaler = new_scaler()
+        self.scaler = new_scaler(self.row_weights(self.rows))
         del few
         if self.streams:
             yield Visit(self.train, self.rows, self.scaler.add)
         held = gather(self.train, self.held, self.device).float()
         if not self.streams:
-            for block in held.split(1024, 1):
-                self.scaler.add(0, block)
+            for start in range(0, held.shape[1], 1024):
+                self.scaler.add(start, held[:, start : start + 1024])
         self.scaler.finish()
         if self.kind.scale_rows is not None:
-            wider = new_scaler()
+            wider = new_scaler(self.row_weights(self.kind.scale_rows))
             yield Visit(self.train, self.kind.scale_rows, wider.add)
             wider.finish()
             self.scaler.take_scales(wider)

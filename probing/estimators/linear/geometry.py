@@ -13,13 +13,20 @@ from probing.errors import UserError
 class Scaler:
     """Means and scales, [layers, 1, width], from sums that are taken around a first guess."""
 
-    def __init__(self, guess: Tensor, stored: torch.dtype, standardize: bool) -> None:
+    def __init__(
+        self, guess: Tensor, stored: torch.dtype, standardize: bool, weights: Tensor | None = None
+    ) -> None:
+        """`weights` has one for each row that will be added, and their mean is 1."""
+        self._weights = weights
         self._moments = Moments(guess=guess)
         self._stored = stored
         self.standardize = standardize
 
-    def add(self, _: int, block: Tensor) -> None:
-        self._moments.add(block)
+    def add(self, start: int, block: Tensor) -> None:
+        rows = slice(start, start + block.shape[1])
+        self._moments.add(
+            block, weights=None if self._weights is None else self._weights[rows, None]
+        )
 
     def finish(self) -> None:
         if not self._moments.variance.isfinite().all():

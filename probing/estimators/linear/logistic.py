@@ -81,7 +81,8 @@ class Logistic(Fit):
     @property
     def _takes_minibatches(self) -> bool:
         """Steps without a line search are safe only under a close estimate of the Hessian."""
-        return self._is_large and isinstance(self.hessian, Blocks) and self.weights is None
+        is_weighted = self.weights is not None or self.kind.row_weights is not None
+        return self._is_large and isinstance(self.hessian, Blocks) and not is_weighted
 
     @property
     def _tolerance(self) -> float:
@@ -131,7 +132,8 @@ class Logistic(Fit):
         logits += at[..., -1:] + self.barrier[which]
         logits = logits.log_softmax(2) if self.kind.softmax else logsigmoid(logits)
         chances = logits.clamp_(min=-20).exp_()
-        return chances * (1 - chances)
+        row_weights = self.row_weights(self.held)
+        return chances * (1 - chances) * (1 if row_weights is None else row_weights)
 
     def _prior(self) -> Tensor:
         """The best biases without weights. Notes which outputs have nothing to learn."""

@@ -26,6 +26,8 @@ class LabelTable:
 
     weights: Tensor | None = None
     """[problems, classes, 1], or for each label's absence and presence [problems, labels, 2]."""
+    row_weights: Tensor | None = None
+    """[rows], with a mean of 1."""
 
     def __init__(
         self, kind: Problem, labels: Sequence[Labels], rows: np.ndarray, device: torch.device
@@ -48,9 +50,9 @@ class LabelTable:
 
     def balancing(self) -> Tensor:
         """`weights` under which the classes weigh the same, and all the rows as much as before."""
-        counts = self.counts()
+        counts = self.masses()
         if self.kind.loss == "classes":
-            return self.count / ((counts > 0).sum(1, keepdim=True) * counts.clamp(min=1))
+            return self.count / ((counts > 0).sum(1, keepdim=True) * counts.where(counts > 0, 1))
         both = torch.cat([self.count - counts, counts], -1)
         return torch.where(both.amin(-1, keepdim=True) > 0, self.count / (2 * both), 1.0)
 
@@ -83,9 +85,19 @@ class LabelTable:
             counts.scatter_add_(1, self.table[:, 0], counts.new_ones(self.problems, self.count))
         return counts[..., None]
 
+    def masses(self) -> Tensor:
+        """`counts`, by the rows' weights."""
+        if self.row_weights is None:
+            return self.counts()
+        classes = torch.arange(self.kind.outputs, device=self.table.device)[:, None]
+        return ((self.table == classes) * self.row_weights).sum(2, keepdim=True)
+
 
 class Sums:
     """Sums over rows, which come a block at a time, of the problems numbered in `which`."""
+
+    row_weights: Tensor | None = None
+    """Those of the block in hand."""
 
     def __init__(self, at: Tensor, targets: LabelTable, which: Tensor) -> None:
         self.shape, self.targets, self.which = at.shape[:3], targets, which
@@ -104,7 +116,10 @@ class Sums:
             block = vectors[:, first : first + self.step]
             logits = product(self.weight, block.mT).view(*self.shape[:2], -1, block.shape[1])
             logits = (pad(logits, (0, 0, 1, 0)) if self.skipped else logits).add_(self.bias)
-            labels = self.targets.block(start + first, start + first + block.shape[1])
+            rows = slice(start + first, start + first + block.shape[1])
+            labels = self.targets.block(rows.start, rows.stop)
+            if self.targets.row_weights is not None:
+                self.row_weights = self.targets.row_weights[rows]
             self.take(block, logits, labels.index_select(0, self.which))
 
     def take(self, block: Tensor, logits: Tensor, labels: Tensor) -> None:
@@ -140,8 +155,9 @@ class Training(Sums):
             wrong = logits.mul_(sign).clamp_(min=-40)
             losses = torch.nn.functional.softplus(wrong)
             errors = wrong.sigmoid_().mul_(sign)
-        if weights is not None:
-            losses, errors = losses.mul_(weights), errors.mul_(weights)
+        for factor in weights, self.row_weights:
+            if factor is not None:
+                losses, errors = losses.mul_(factor), errors.mul_(factor)
         self.loss += losses.sum((2, 3))
         self._by_weight += product(errors[:, :, self.skipped :].flatten(1, 2), block)
         self._by_bias += errors.sum(3, keepdim=True)
@@ -169,7 +185,7 @@ class Validation(Sums):
         self.rows += counted.sum(1)
 
     def terms(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's loss, [layers, problems, rows], and whether it counts, [problems, rows]."""
+        """Each row's loss, [layers, problems, rows], and how much it counts, [problems, rows]."""
         kind, weights = self.targets.kind, self.targets.weigh(labels, self.which)
         counted = torch.ones_like(labels[:, :1], dtype=torch.bool)
         if kind.loss == "classes":
@@ -177,6 +193,8 @@ class Validation(Sums):
             labels = labels * counted
             if self.skip:
                 counted &= ~self.absent.gather(1, labels.mT).mT
+        if self.row_weights is not None:
+            counted = counted * self.row_weights
         if kind.softmax:
             logs = with_absent(logits, self.absent, self.trained, -2)
             losses = -logs.gather(2, labels.expand(len(logits), -1, -1, -1))

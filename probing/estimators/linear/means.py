@@ -21,16 +21,20 @@ class MassMean(Fit):
         def see(start: int, block: Tensor) -> None:
             labels = targets.block(start, start + block.shape[1])
             labels = labels if kind.loss == "labels" else (labels == classes).float()
+            if targets.row_weights is not None:
+                labels = labels * targets.row_weights[start : start + block.shape[1]]
             sums.add_(labels @ self.scaler.apply(block)[:, None])
 
         yield Visit(self.train, self.rows, see)
-        means, self.absent = sums / counts.clamp(min=1), counts == 0
+        masses = targets.masses()
+        means, self.absent = sums / masses.where(counts > 0, 1), counts == 0
         if kind.softmax:
             weight, middle = means, means / 2
             prior = torch.zeros_like(counts)
         else:  # The vectors are centred, so the others' sum is minus these ones'.
             means, sums, counts = (each[..., -kind.vectors :, :] for each in (means, sums, counts))
-            others, fixed = -sums / (count - counts).clamp(min=1), counts % count == 0
+            others = -sums / (count - masses[..., -kind.vectors :, :]).where(counts < count, 1)
+            fixed = counts % count == 0
             weight, middle = (means - others) * ~fixed, (means + others) / 2
             prior = fixed * ((counts + 1).log() - (count - counts + 1).log())
             self.absent = fixed if kind.loss == "labels" else self.absent

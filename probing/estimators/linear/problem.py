@@ -38,6 +38,10 @@ class Problem:
     """Whether each class, or each label's presence and absence, weighs the same in the loss."""
     class_weights: tuple[float, ...] | None = None
     """In place of that: what a row of each class weighs."""
+    row_weights: np.ndarray | None = None
+    """For classes: what each row of the source weighs, in the loss and in standardising. Only their
+    ratios count."""
+    val_row_weights: np.ndarray | None = None
     by_means: bool = False
     """Whether to take the classes' means for the weights, and minimise nothing."""
 

@@ -41,6 +41,8 @@ def solve(
             p.scale_rows,
             p.balanced,
             p.class_weights,
+            p.row_weights,
+            p.val_row_weights,
             p.by_means,
         )
         groups.setdefault(key, []).append(number)
