@@ -102,6 +102,14 @@ class Notice(Enum):
         "the model runs code that can't be fingerprinted ({code}), so it shares no stored "
         "vectors, probes or signature with any other run"
     )
+    READ_THROUGH_FUNCTION = "layer {layer} is read through the function {name}"
+    UNFINGERPRINTED_FUNCTION = (
+        "the function for layer {layer} can't be fingerprinted, so it shares no stored vectors, "
+        "probes or signature with any other run"
+    )
+    FUNCTION_ONLY_TRIED = (
+        "only trial vectors show that the function for layer {layer} computes what it did"
+    )
     NOT_STORED = "the disk had no room for all the vectors, so some were computed as they were read"
     UNCHECKED_HOOKS = "only you can tell that the model's hooks or patches do what they did"
     CONSTANT_LAYER_0 = (

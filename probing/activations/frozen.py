@@ -3,7 +3,7 @@
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -19,6 +19,7 @@ from probing import progress
 from probing.activations.chunk import Selection, sites_of
 from probing.activations.forward import Forward, Residence, Route
 from probing.activations.live import LiveVectors
+from probing.activations.mapped_forward import MappedForward
 from probing.activations.resident import Resident
 from probing.activations.routes import route_for
 from probing.activations.store import Store, Vectors
@@ -28,6 +29,7 @@ from probing.devices.cpu import thread_pool
 from probing.devices.placement import Placement
 from probing.encoder.arithmetic import EQUAL_ATTENTION
 from probing.encoder.encoder import Encoder
+from probing.encoder.feature_functions import Functions, functions_key
 from probing.encoder.inputs import Texts, concatenate
 from probing.encoder.lazy import derived
 from probing.encoder.saving import load_weights, read_weights
@@ -56,20 +58,21 @@ class VectorRequest(NamedTuple):
     lexical_pooling: str | None = None
     """For the lexical layer, if it isn't pooled as the selection says."""
 
-    def parts(self) -> list["VectorRequest"]:
+    def parts(self, mapped: Collection[Site]) -> list["VectorRequest"]:
         """As they are stored."""
         parts = []
-        for group, sites in groupby(self.selection.sites, _stored_with):
+        for group, sites in groupby(self.selection.sites, partial(_stored_with, mapped)):
             own_pooling = self.lexical_pooling if group == LEXICAL.name else None
             selection = Selection(own_pooling or self.selection.pooling, tuple(sites))
             parts.append(VectorRequest(self.texts, selection))
         return parts
 
 
-def _stored_with(site: Site) -> str:
+def _stored_with(mapped: Collection[Site], site: Site) -> str:
     """Sites that share this are stored together. The lexical layer is apart, so that adding it
-    later takes no pass through the blocks."""
-    return site.name if site == LEXICAL else site.point
+    later takes no pass through the blocks. So is a site that is `mapped` by a function, as it has
+    a width of its own."""
+    return site.name if site == LEXICAL or site in mapped else site.point
 
 
 class _Wanted(NamedTuple):
@@ -119,6 +122,8 @@ class Activations:
     cache_dir: Path
     dtype: str
     residence: Residence = field(default_factory=Residence)
+    functions: Functions = field(default_factory=dict)
+    """At these sites, its vectors are what a user's function makes of each piece's."""
     notices: list[str] = field(default_factory=list, init=False)
     _changed: dict[EncoderChange, "Activations"] = field(default_factory=dict, init=False)
 
@@ -133,8 +138,15 @@ class Activations:
         unusual = "" if attention in EQUAL_ATTENTION else f", {attention}"
         return self.placement.arithmetic + unusual
 
+    def width(self, site: Site) -> int:
+        """Of the vectors that it gives."""
+        function = self.functions.get(site)
+        return function.width if function else self.encoder.width(site)
+
     @cached_property
     def _forward(self) -> Forward:
+        if self.functions:
+            return MappedForward(self.encoder, self.placement, self.residence, self.functions)
         return Forward(self.encoder, self.placement, self.dtype, self.residence)
 
     @cached_property
@@ -158,7 +170,7 @@ class Activations:
 
     @cached_property
     def _store(self) -> Store:
-        key = digest(self.fingerprint, self.arithmetic, self.dtype)
+        key = digest(self.fingerprint, self.arithmetic, self.dtype, *functions_key(self.functions))
         return Store(self.cache_dir / key, self.name, self.encoder.batching)
 
     def under(self, change: EncoderChange | None) -> "Activations":
@@ -183,7 +195,7 @@ class Activations:
         missing = [
             VectorRequest(texts.take(rows), selection)
             for request in requests
-            for texts, selection, _ in request.parts()
+            for texts, selection, _ in request.parts(self.functions)
             if len(rows := self._store.find(selection, texts.keys).missing)
         ]
         try:
@@ -201,7 +213,8 @@ class Activations:
     def vectors(self, request: VectorRequest) -> list[Vectors]:
         """From the store if it has them all, and from the encoder otherwise."""
         found = [
-            (part, self._store.find(part.selection, part.texts.keys)) for part in request.parts()
+            (part, self._store.find(part.selection, part.texts.keys))
+            for part in request.parts(self.functions)
         ]
         return [
             LiveVectors(self._forward, part.texts, part.selection)
@@ -271,7 +284,7 @@ class Activations:
         return [
             _Wanted(
                 texts.take(distinct[groups.ravel() == number]),
-                _merge(list(compress(selections, pattern))),
+                _merge(list(compress(selections, pattern)), self.functions),
             )
             for number, pattern in enumerate(patterns)
         ]
@@ -352,11 +365,11 @@ def _chunks_at_once(plans: Sequence[_ChunkPlan]) -> int:
     return int(np.clip(_BYTES_IN_FLIGHT // largest, 2, _IN_FLIGHT))
 
 
-def _merge(selections: Sequence[Selection]) -> list[Selection]:
+def _merge(selections: Sequence[Selection], mapped: Collection[Site]) -> list[Selection]:
     """One selection for each pooling and each set of sites that are stored together."""
     merged: dict[tuple[str | None, str], set[Site]] = {}
     for pooling, sites in selections:
-        merged.setdefault((pooling, _stored_with(sites[0])), set()).update(sites)
+        merged.setdefault((pooling, _stored_with(mapped, sites[0])), set()).update(sites)
     return [Selection(pooling, whole_sites(sites)) for (pooling, _), sites in merged.items()]
 
 
@@ -365,10 +378,11 @@ def _gb(size: float) -> str:
 
 
 @contextmanager
-def cache_for(encoder: Encoder, cache_dir: Path) -> Iterator[Path]:
-    """`cache_dir`; or, as no later run can use the vectors of a model that runs hooks or patches,
-    a folder in it that is deleted afterwards."""
-    if not encoder.alterations.code:
+def cache_for(encoder: Encoder, functions: Functions, cache_dir: Path) -> Iterator[Path]:
+    """`cache_dir`; or a folder in it that is deleted afterwards, if no later run can use the
+    vectors: those of a model with hooks or patches, or of a function without a fingerprint."""
+    are_known = all(function.given.is_fingerprinted for function in functions.values())
+    if are_known and not encoder.alterations.code:
         yield cache_dir
         return
     own = cache_dir / f"unshared-{uuid.uuid4().hex}"

@@ -14,22 +14,30 @@ class Listing(NamedTuple):
     """Its own settings. Their fields are config keys, global or in a task's block."""
     needs_whole_model: bool = False
     """Whether it needs the blocks above the last one that is probed, which are then all loaded."""
+    needs_raw_vectors: str = ""
+    """If it can't work on the output of the user's `features`: what it does, for the refusal."""
 
     @property
     def analysis_class(self) -> Any:
         return resolve_name(self.analysis) if isinstance(self.analysis, str) else self.analysis
 
 
+_EDITS = "edits the model's own vectors"
+
 ANALYSES = {
     "control": Listing("probing.analyses.control:Control"),
     "mdl": Listing("probing.analyses.mdl:CodeLength"),
     "baselines": Listing("probing.analyses.baselines:Baselines", needs_whole_model=True),
-    "cumulative": Listing("probing.analyses.cumulative:Cumulative"),
+    "cumulative": Listing(
+        "probing.analyses.cumulative:Cumulative", needs_raw_vectors="adds layers' vectors together"
+    ),
     "transfer": Listing("probing.analyses.transfer:Transfer"),
     "conditional": Listing("probing.analyses.conditional:Conditional"),
     "ranking": Listing("probing.analyses.ranking:Ranking"),
-    "erasure": Listing("probing.analyses.erasure:Erasure", EditSettings),
-    "steering": Listing("probing.analyses.steering:Steering", SteeringSettings),
+    "erasure": Listing("probing.analyses.erasure:Erasure", EditSettings, needs_raw_vectors=_EDITS),
+    "steering": Listing(
+        "probing.analyses.steering:Steering", SteeringSettings, needs_raw_vectors=_EDITS
+    ),
 }
 """By their names in a config, and in the order of their rows. Listing them imports no torch, so a
 mistake in a config is reported at once."""

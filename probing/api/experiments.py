@@ -1,6 +1,6 @@
 """Run an experiment from a function's arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ def run(
     model: Any = None,
     tokenizer: Any = None,
     tasks: Mapping[str, Mapping[str, Any]] | None = None,
+    features: Mapping[int, Callable[[Any], Any]] | None = None,
     force: bool = False,
     **settings: Any,
 ) -> Results:
@@ -29,6 +30,9 @@ def run(
         tokenizer: A name or a folder; for a model in memory, its tokenizer.
         tasks: Task blocks by name. They are the target tasks, unless those are given. A split may
             be a DataFrame, a `datasets.Dataset` or a list of dicts.
+        features: By layer, a function from [pieces, width] to [pieces, features], such as an
+            autoencoder's `encode`. Probes read its output, which is pooled in the vectors' place.
+            `layers` defaults to these.
         force: Whether to move other files that are in the run's way to its `superseded/` folder.
         **settings: Config keys, which win over `overrides`.
 
@@ -38,7 +42,9 @@ def run(
     Example:
         >>> results = probing.run(model="gpt2", target_tasks="generated-pos", layers="all")
     """
-    loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings)
+    loaded, encoder = configure(
+        config, overrides, model, tokenizer, tasks, settings, None, features
+    )
     loaded = replace(loaded, force=force)
     corpora = preflight(loaded)
     # Only now, since it imports torch, and a mistake should be reported at once.
@@ -48,4 +54,6 @@ def run(
         results = run_experiment(loaded, corpora, encoder)
     if encoder is not None:
         results.held.model = {"model": model, "tokenizer": tokenizer}
+    if features and loaded.functions:
+        results.held.model["features"] = dict(features)
     return results

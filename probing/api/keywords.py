@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from probing.config import keys
 from probing.config.build import load_config, load_folders
 from probing.data.frames import is_table, save_split
 from probing.data.locate import SPLITS
@@ -32,8 +33,16 @@ def configure(
     tasks: Mapping[str, Mapping[str, Any]] | None,
     settings: Mapping[str, Any],
     task: str | None = None,
+    features: Any = None,
 ) -> tuple[ExperimentConfig, Any]:
     """The config, and the encoder if the model is in memory. A `task` is the only target task."""
+    functions = {}
+    if isinstance(features, int | float | str | list | tuple) and "features" in keys.global_keys():
+        settings = {**settings, "features": features}  # a setting of a kind that was registered
+    elif features is not None:
+        from probing.encoder.feature_functions import given_functions  # which imports torch
+
+        functions = given_functions(features)
     names = [config] if isinstance(config, str | Path) else config
     files = [Argument.named("config", str(name)) for name in names]
     override = Argument.named("overrides", overrides)
@@ -62,7 +71,10 @@ def configure(
         texts.append(_as_override(keyword, key, value))
     if task is not None:
         texts.append(Argument.named("task", dump({"target_tasks": [task], "do_full_eval": 1})))
-    loaded = load_config(files, texts)
+    loaded = load_config(files, texts, functions)
+    if functions and _chooses_no_layers(loaded):
+        texts.append(_as_override("features", "layers", list(functions)))
+        loaded = load_config(files, texts, functions)
     if encoder is not None and loaded.encoder.encoder_dropout is not None:
         raise UserError("encoder_dropout applies as a model loads; set your model's own rates")
     if encoder is not None and (
@@ -72,6 +84,11 @@ def configure(
             "adapter, device_map and max_memory apply as a model loads; load your model so yourself"
         )
     return loaded, encoder
+
+
+def _chooses_no_layers(config: ExperimentConfig) -> bool:
+    views = (task.view for task in config.tasks.values())
+    return all(view.layers is None and view.transformers_output_mode == "top" for view in views)
 
 
 def _with_tables_saved(

@@ -1,7 +1,7 @@
 """Finding one of a run's probes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from probing.api.keywords import configure
 from probing.api.vector_probe import VectorProbe
 from probing.core.site import HEADS, RESIDUAL, Site
 from probing.errors import UserError
+from probing.experiment.config import FUNCTIONS
 from probing.experiment.folder import RunFolder
 from probing.experiment.saved_weights import best_of
 from probing.probes.saved import SavedProbe
@@ -25,6 +26,7 @@ def load_probe(
     head: int | None = None,
     model: Any = None,
     tokenizer: Any = None,
+    features: Mapping[int, Callable[[Any], Any]] | None = None,
     cuda: Any = "auto",
 ) -> Any:
     """Load one of a run's probes, with its encoder.
@@ -37,6 +39,7 @@ def load_probe(
         site, head: By default, the best on validation of those that the other arguments allow. With
             a `layer` and no `site`, it is `residual` if that was probed.
         model, tokenizer: Needed if the run's model was in memory, or has moved.
+        features: Needed if the run had a function for the probe's layer, which must be the same.
         cuda: As the config key.
 
     Returns:
@@ -51,7 +54,8 @@ def load_probe(
         raise UserError(f"{run} is not a run's folder: it has no params.conf")
     # Without analyses no behaviour is looked up, whose group params.conf may lack.
     settings = {"run_dir": folder.root.resolve(), "cuda": cuda, "analyses": []}
-    config, encoder = configure(params, "", model, tokenizer, None, settings, task)
+    settings[FUNCTIONS] = "none"  # The probe's own file says which function it needs, if any.
+    config, encoder = configure(params, "", model, tokenizer, None, settings, task, features)
     task_config = config.tasks[task]
     if not task_config.trains:
         raise UserError(

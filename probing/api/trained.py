@@ -24,6 +24,7 @@ from probing.data.opening import open_corpus
 from probing.devices.modes import own_modes
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
+from probing.encoder.feature_functions import Functions, MappedEncoder, check_same_functions
 from probing.encoder.inputs import sorted_batches
 from probing.encoder.positions import checked_positions
 from probing.encoder.task_module import ProbeSet
@@ -59,6 +60,8 @@ class TrainedProbe:
     _placement: Placement
     _data_dir: Path
     _original: Original
+    _functions: Functions
+    """Those of the user's `features` that it reads through."""
 
     @classmethod
     def open(
@@ -78,7 +81,10 @@ class TrainedProbe:
             else:
                 model = loaded.with_weights(files.encoder(saved.plain_name))
             encoder = model.encoder.loaded
-        encoder = _as_trained(encoder, saved, files.probe(saved.plain_name))
+        path = files.probe(saved.plain_name)
+        sites = saved.reading.sources
+        check_same_functions(path, sites, saved.functions, model.functions)
+        encoder = _as_trained(encoder, saved, path)
         return cls(
             config.tasks[task],
             saved,
@@ -86,6 +92,7 @@ class TrainedProbe:
             loaded.placement.alone(),
             config.paths.data_dir,
             original,
+            {site: function for site, function in model.functions.items() if site in sites},
         )
 
     @property
@@ -107,8 +114,9 @@ class TrainedProbe:
 
     @property
     def weight(self) -> np.ndarray:
-        """[outputs, width], for the raw vectors that `get_vectors` gives. Two classes have one
-        output, for `positive_label`. A head's probe has zeros at the other heads."""
+        """[outputs, width], for the unstandardised vectors that `get_vectors` gives: with
+        `features`, a function's output. Two classes have one output, for `positive_label`. A head's
+        probe has zeros at the other heads."""
         return self._map[0]
 
     @property
@@ -303,6 +311,11 @@ class TrainedProbe:
 
     def _direction(self, label: str | int | None) -> tuple[Site, torch.Tensor, int]:
         """The probe's whole site, its unit vector there, and which row of `weight` that is."""
+        if self._functions:
+            raise UserError(
+                "this probe reads the output of a function in `features`, so its weights are no "
+                "direction in the model; train one without `features`"
+            )
         weight = self.weight
         site, *others = whole_sites(self._saved.reading.sources)
         if others or site == LEXICAL or weight.shape[1] != self._encoder.width(site):
@@ -369,10 +382,19 @@ class TrainedProbe:
         encoder = self._encoder
         view = self._config.view
         probe = build_probe(
-            task, saved.reading, saved.seed, view, encoder.width, encoder, saved.frozen
+            task, saved.reading, saved.seed, view, self._width, encoder, saved.frozen
         )
         saved.restore(probe)
         return cast(Probe, probe)
+
+    def _width(self, site: Site) -> int:
+        function = self._functions.get(site)
+        return function.width if function else self._encoder.width(site)
+
+    @property
+    def _source(self) -> Any:
+        """What gives the vectors that it reads."""
+        return MappedEncoder(self._encoder, self._functions) if self._functions else self._encoder
 
     def _logits(self, task: TextTask, probe: Probe) -> np.ndarray:
         if task.aggregation is not None:
@@ -386,8 +408,10 @@ class TrainedProbe:
     @own_modes()
     def _unedited_logits(self, task: TextTask, examples: Examples, probe: Probe) -> np.ndarray:
         feed = TokenFeed(task, examples, self._placement)
-        module = self._placement.wrap(ProbeSet([probe], self._encoder))
+        module = self._placement.wrap(ProbeSet([probe], self._source))
         batches = feed.scoring_batches(self._config.training)
+        if self._functions:  # whose output may be many times as wide as the model
+            batches = sorted_batches(examples.texts, _PIECES)
         return compute_outputs(module, feed, batches, self._placement.world)
 
     @own_modes()
@@ -396,7 +420,7 @@ class TrainedProbe:
         """Each piece stands for a text of its own, which has that one vector."""
         placement = self._placement
         texts = task.splits["test"].texts
-        encoder = placement.wrap(self._encoder).eval()
+        encoder = placement.wrap(self._source).eval()
         head = placement.wrap(probe).eval()
         by_text: dict[int, np.ndarray] = {}
         for rows in sorted_batches(texts, _PIECES):

@@ -1,6 +1,6 @@
 """A task's vectors as arrays, for scikit-learn and the like."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,7 @@ def get_vectors(
     model: Any = None,
     tokenizer: Any = None,
     tasks: Mapping[str, Mapping[str, Any]] | None = None,
+    features: Mapping[int, Callable[[Any], Any]] | None = None,
     **settings: Any,
 ) -> Vectors:
     """Give a frozen encoder's vector for each target of a task, through the activation store.
@@ -55,7 +56,7 @@ def get_vectors(
         task: An edge, sentence or token task's name.
         split: `train`, `val` or `test`; or `all`, for every row of its files in that order, with
             none held out. The other arguments are those of `run`. The setting `layers` defaults to
-            all, and `sites` must name one; its heads stand side by side.
+            all, or to those of `features`. `sites` must name one; its heads stand side by side.
 
     Returns:
         The unstandardised vectors, and their labels. A span is the mean of its pieces, two spans
@@ -65,7 +66,9 @@ def get_vectors(
     Example:
         >>> probing.get_vectors("generated-pos", model="gpt2", layers=[6]).layers[6].shape
     """
-    loaded, encoder = configure(config, overrides, model, tokenizer, tasks, settings, task)
+    loaded, encoder = configure(
+        config, overrides, model, tokenizer, tasks, settings, task, features
+    )
     if loaded.phases.target_tasks != (task,):
         raise UserError(f"{task} is a group; name one task")
     task_config = loaded.tasks[task]

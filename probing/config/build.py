@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from probing.config import jiant, keys
 from probing.config.auto_solver import with_solver
@@ -22,7 +23,14 @@ from probing.config.unread import check_unread, check_unread_globals
 from probing.devices.settings import DeviceSettings
 from probing.encoder.settings import GIVEN_VECTORS
 from probing.errors import UserError, did_you_mean
-from probing.experiment.config import ExperimentConfig, Identity, TaskConfig, trains_encoder
+from probing.experiment.config import (
+    FUNCTIONS,
+    ExperimentConfig,
+    Identity,
+    TaskConfig,
+    trains_encoder,
+)
+from probing.experiment.function_rules import with_functions
 from probing.experiment.kinds import KINDS
 from probing.experiment.settings import PathSettings, PhaseSettings, RunSettings
 from probing.hocon.document import Setting
@@ -32,9 +40,15 @@ from probing.notice_table import Notice
 from probing.shaping.settings import MixtureSettings
 
 
-def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> ExperimentConfig:
-    """The experiment that the files, then the overrides, describe. With no files, base.conf's."""
+def load_config(
+    files: Sequence[str | Path],
+    overrides: Sequence[str] = (),
+    functions: Mapping[int, Any] | None = None,
+) -> ExperimentConfig:
+    """The experiment that the files, then the overrides, describe. With no files, base.conf's.
+    `functions` has a `GivenFunction` for each layer of the keyword `features`."""
     given, folders = _open(files, overrides)
+    of_functions = _record_of_functions(given, functions or {})
     jiant.refuse_missing_features(given.document.entry)
     entries = given.entries(keys.global_keys() - keys.keys_of([PathSettings]))
     run = validate(RunSettings, entries)
@@ -73,11 +87,12 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         name: task_identity(task, folders["data_dir"], run.random_seed)
         for name, task in tasks.items()
     }
-    identity = Identity(trained, identities)
+    identity = Identity(trained | of_functions, identities)
     model = encoder.input_module if needs_model or not tasks else GIVEN_VECTORS
     paths = read_paths(given, folders, default_run_name(identity, phases, model))
     run_wide = chosen_paths(paths) | values_of(phases, encoder, run, devices, mixture)
-    return ExperimentConfig(
+    run_wide |= of_functions
+    config = ExperimentConfig(
         paths=paths,
         phases=phases,
         run=run,
@@ -91,6 +106,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> E
         notices=_notices(given, phases, tasks),
         remarks=_remarks(given),
     )
+    return with_functions(config, functions) if functions else config
 
 
 def load_tasks(
@@ -120,6 +136,23 @@ def _open(files: Sequence[str | Path], overrides: Sequence[str]) -> tuple[Given,
     folders = read_folders(given)
     check_global_names(given)
     return given, folders
+
+
+def _record_of_functions(given: Given, functions: Mapping[int, Any]) -> dict[str, Any]:
+    """What a run records of them. A config with such a record needs functions for its layers."""
+    record = [f"{layer}: {each.name} {each.key[:12]}" for layer, each in functions.items()]
+    entry = given.document.entry(FUNCTIONS)
+    if entry and not is_none(entry.value):
+        earlier = entry.value if isinstance(entry.value, list) else [entry.value]
+        layers = [str(each).partition(":")[0] for each in earlier]
+        if layers != list(map(str, functions)):
+            wanted = ", ".join(f"{layer}: ..." for layer in layers)
+            raise UserError(
+                f"{entry.place}: this run read its vectors through functions "
+                f"({'; '.join(map(str, earlier))}), which no config can hold; run it from Python, "
+                f"with probing.run(config, features={{{wanted}}})"
+            )
+    return {FUNCTIONS: record} if record else {}
 
 
 def _read_phases(given: Given) -> PhaseSettings:

@@ -8,6 +8,7 @@ from typing import Any
 from probing.config import jiant, keys
 from probing.config.catalogue import GROUPS, Catalogue, load_catalogue, read_groups
 from probing.errors import UserError, did_you_mean
+from probing.experiment.config import FUNCTIONS
 from probing.experiment.kinds import KINDS
 from probing.hocon.document import Document, Setting, Value
 from probing.hocon.files import is_override
@@ -64,7 +65,7 @@ class Given:
     def other_names(self) -> list[str]:
         """The top-level names that are neither settings nor used in a substitution."""
         taken = keys.global_keys() | jiant.KEYS_WITHOUT_EFFECT | self.document.referenced
-        taken |= {GROUPS, keys.PRETRAINING_BLOCK}
+        taken |= {GROUPS, keys.PRETRAINING_BLOCK, FUNCTIONS}
         return [name for name in self.document.root if name not in taken]
 
 

@@ -28,7 +28,7 @@ from probing.files.hashing import digest
 _SPECS = find_spec("torch"), find_spec("transformers")
 _LIBRARIES = {"torch", "transformers", "peft", "builtins"}
 """Packages whose modules compute only what their class, attributes and weights say."""
-_INSTALLED = (
+INSTALLED = (
     sysconfig.get_path("stdlib"),
     sysconfig.get_path("purelib"),
     *(str(Path(spec.origin or "").parents[1]) for spec in _SPECS if spec),
@@ -114,7 +114,7 @@ def patches_of(kinds: Iterable[Any], attention: str) -> list[str]:
         f"a patch of {name}"
         for name, function in functions.items()
         if inspect.isfunction(function)
-        and not function.__code__.co_filename.startswith(_INSTALLED)
+        and not function.__code__.co_filename.startswith(INSTALLED)
         and _package(function) != "bitsandbytes"
     ]
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from probing.core.scoring import Schema
-from probing.core.site import Site
+from probing.core.site import Reading, Site
 from probing.data.corpus import Corpus
 from probing.data.notices import log_notices
 from probing.experiment.config import ExperimentConfig
+from probing.experiment.function_rules import check_read
 from probing.experiment.kinds import KINDS
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ def build_tasks(
     """A task that borrows another's probes takes that one's labels and probe settings. `schemas`
     has the labels of probes that exist already."""
     tasks: dict[str, Any] = {}
+    all_readings: list[Reading] = []
     for name in sorted(corpora, key=lambda name: bool(config.tasks[name].sweep.use_classifier)):
         task_config = config.tasks[name]
         owner = config.tasks[task_config.sweep.use_classifier or name]
@@ -36,9 +38,11 @@ def build_tasks(
             log_notices(corpora[name].notices)
         if task_config.trains:
             readings = task.readings(owner.view, encoder)
+            all_readings += readings
             if any(reading.sources == (Site(0),) for reading in readings):
                 task.check_layer_0()
         log_notices(task.notices)
         counts = (f"{split} {examples.count():,}" for split, examples in task.splits.items())
         logger.info("%s: targets in %s", name, ", ".join(counts))
+    check_read(config.functions, all_readings)
     return tasks

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from probing.errors import UserError
-from probing.experiment.config import ExperimentConfig, Identity
+from probing.experiment.config import FUNCTIONS, ExperimentConfig, Identity
 from probing.experiment.folder import PRETRAINING, RunFolder
 from probing.experiment.other_files import is_a_run, make_way, refuse_other_files
 from probing.files import upgrade
@@ -27,7 +27,7 @@ def refuse_other_settings(folder: RunFolder, identity: Identity, is_decoder: boo
     run = dict(identity.run)
     if not run["pretrain_tasks"]:
         del run["pretrain_tasks"]  # do_pretrain=0 goes on from the pretraining that was done
-    changes = _changes(earlier["run"], run)
+    changes = _changes({FUNCTIONS: None} | earlier["run"], {FUNCTIONS: None} | run)
     begun = (
         earlier["run"]["pretrain_tasks"] if folder.checkpoint(None, PRETRAINING).exists() else ()
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from probing.core.site import Site
 from probing.data.corpus import Corpus
 from probing.data.opening import open_corpus
 from probing.data.settings import DataSettings
@@ -18,6 +19,9 @@ from probing.hocon.schema import Settings
 from probing.shaping.settings import MixtureSettings
 from probing.training.settings import KindSettings, TrainingSettings
 
+FUNCTIONS = "feature_functions"
+"""Under this name a run records its keyword `features`, in its identity and in its params.conf.
+It is no setting: it only keeps that run from being repeated without the functions."""
 _REMEMBERED = ("start_token", "pool_over", "long_texts", "special_tokens")
 
 
@@ -139,6 +143,8 @@ class ExperimentConfig:
     """Lines for the log, such as global keys that no task reads."""
     force: bool = False
     """Whether files that we didn't write may be moved out of the run's way."""
+    functions: Mapping[Site, Any] = field(default_factory=dict)
+    """The keyword `features`: a `GivenFunction` for some sites."""
 
     @property
     def folder(self) -> RunFolder:

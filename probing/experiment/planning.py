@@ -171,11 +171,12 @@ class Planner:
             training=owner.training,
             solving=owner.sweep,
             structure=owner.structure,
-            width=model.encoder.width if model else task.width,
+            width=model.width if model else task.width,
             placement=self.placement,
             log=self.log,
             trained_on=self.trained_on(name),
             start=self.starts.get(owner.name),
+            functions=model.functions if model else {},
         )
 
     def _readings(self, name: str) -> list[Reading]:

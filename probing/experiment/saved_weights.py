@@ -70,6 +70,10 @@ class ProbeOrigin:
             is_other = saved.frozen and saved.encoder != (model.fingerprint if model else "")
             if is_other or saved.reading.sources != reading.sources:
                 raise other_encoder(path, model.name if model else "these vectors")
+            if model:  # Probes on given vectors need no transformers, which this imports.
+                from probing.encoder.feature_functions import check_same_functions
+
+                check_same_functions(path, reading.sources, saved.functions, model.functions)
             if saved.frozen and saved.lexical_pooling != recipe.lexical_pooling(reading):
                 raise UserError(
                     f"{path} reads the lexical layer at one piece alone, and misses the other "

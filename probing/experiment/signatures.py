@@ -19,6 +19,9 @@ def sign(measurements: Measurements, assessment: Assessment, config: ExperimentC
     source = f"model:{model.name}|weights:{model.fingerprint[:8]}|" if model else ""
     if model and not config.encoder.final_norm and model.encoder.is_before_final_norm:
         source += "final_norm:0|"
+    if model and model.functions:
+        keys = (f"{site.name}-{each.given.key[:8]}" for site, each in model.functions.items())
+        source += f"features:{'+'.join(keys)}|"
     data = digest([task.corpus.digest(split) for split in task.splits])
     sample = f"|sample:{task.corpus.max_examples}" if task.corpus.max_examples else ""
     for key, row in measurements.rows.items():

@@ -10,6 +10,7 @@ from probing.core.site import Site
 from probing.data.notices import log_notices
 from probing.devices.placement import placed, spread_of
 from probing.encoder.encoder import Encoder
+from probing.encoder.feature_functions import tried_functions
 from probing.encoder.lazy import open_frozen
 from probing.encoder.loading import load_encoder, pinned_name
 from probing.encoder.quantisation import is_quantised
@@ -57,12 +58,14 @@ def open_encoder(
             )
         if is_trained:
             encoder.float()
-        with cache_for(encoder, config.paths.cache_dir) as cache_dir:
+        functions = tried_functions(config.functions, encoder, placement.device)
+        with cache_for(encoder, functions, config.paths.cache_dir) as cache_dir:
             # An encoder that isn't loaded again keeps the name that it had when it was.
             name = encoder.memos.recall(
                 lambda: pinned_name(config.encoder), "name", config.encoder.input_module
             )
-            yield Activations(encoder, name, placement, cache_dir, config.run.cache_dtype)
+            dtype = config.run.cache_dtype
+            yield Activations(encoder, name, placement, cache_dir, dtype, functions=functions)
 
 
 def deepest_sites(config: ExperimentConfig) -> set[Site]:

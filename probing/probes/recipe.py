@@ -1,8 +1,8 @@
 """All that builds, fits and describes one task's probes."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from probing.core.site import LEXICAL, Reading, Site
@@ -41,6 +41,8 @@ class Recipe:
     """`SavedProbe.trained_on` of its probes."""
     start: SavedProbe | None = None
     """The head from pretraining that the plain probes start from, if any."""
+    functions: Mapping[Site, Any] = field(default_factory=dict)
+    """The `FeatureFunction`s that some sites are read through."""
 
     @property
     def key(self) -> str:
@@ -100,6 +102,11 @@ class Recipe:
             trained_on=self.trained_on,
             described_encoder=encoder.fingerprint(unique=False) if is_hooked else None,
             lexical_pooling=self.lexical_pooling(reading),
+            functions={
+                site.name: function.record()
+                for site, function in self.functions.items()
+                if site in reading.sources
+            },
         )
 
 

@@ -1,6 +1,6 @@
 """A trained probe's file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,6 +35,9 @@ class SavedProbe(Outcome):
     """Checksums of the folder of the encoder that was trained with it."""
     lexical_pooling: str | None = None
     """How it pools the lexical layer, if it reads that, and not as it does the other layers."""
+    functions: dict[str, Any] = field(default_factory=dict)
+    """By the name of each site that it reads through one of the user's `features`: that function's
+    `record`."""
 
     @property
     def site(self) -> Site:

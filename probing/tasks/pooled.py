@@ -17,6 +17,7 @@ from probing.core.bags import Bags
 from probing.core.features import ArrayFeatures, Block
 from probing.core.site import Site, whole_sites
 from probing.core.targets import Targets
+from probing.encoder.feature_functions import functions_key
 from probing.encoder.inputs import Batch
 from probing.encoder.view import lexical_pooling_for
 from probing.files.hashing import digest
@@ -61,7 +62,8 @@ class PooledFeatures(HeadFeatures):
     @cached_property
     def key(self) -> str:  # type: ignore[override]
         run = self.unchanged
-        encoder = run.fingerprint, repr(self.change), run.arithmetic, run.dtype
+        encoder: tuple[str, ...] = run.fingerprint, repr(self.change), run.arithmetic, run.dtype
+        encoder += tuple(functions_key(run.functions))
         examples = self.examples
         targets = examples.texts.keys, examples.spans, examples.targets.offsets
         return digest(encoder, self.task.pooling, self.pooling.name, *targets)
@@ -71,7 +73,7 @@ class PooledFeatures(HeadFeatures):
         return self.activations.encoder
 
     def width(self, site: Site) -> int:
-        return self.parts * self.unchanged.encoder.width(site)
+        return self.parts * self.unchanged.width(site)
 
     @classmethod
     def prepare(cls, needs: Iterable[Need]) -> None:
@@ -89,7 +91,7 @@ class PooledFeatures(HeadFeatures):
         activations = self.activations
         examples = self.examples.with_targets(targets).select(rows)
         request = self._request(examples, sites)
-        width = sum(map(activations.encoder.width, request.selection.sites))
+        width = sum(map(activations.width, request.selection.sites))
         vectors = activations.vectors(request)
         return VectorFeed(self.task, examples, vectors, width, activations.placement)
 
