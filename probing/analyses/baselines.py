@@ -1,7 +1,9 @@
-"""Baselines: the lexical layer, an encoder with random weights, and the majority label."""
+"""Baselines: the lexical layer, an encoder with random weights, and the majority label. For whole
+texts there are also those of `surface_baselines.py`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,14 +11,15 @@ import torch
 from scipy import sparse
 
 from probing.analyses.base import Analysis
-from probing.analyses.measurements import Measure
+from probing.analyses.measurements import Measure, Measurements
+from probing.analyses.surface_baselines import SurfaceBaselines
 from probing.core.job import Job
 from probing.core.scoring import LabelSpace
 from probing.core.site import LEXICAL, NOWHERE, Reading, Site
 from probing.core.splitter import in_order
 from probing.core.targets import Targets
 from probing.core.within import score_within
-from probing.core.work import Label, Outcomes
+from probing.core.work import Label, Outcomes, Work
 from probing.files.hashing import derive_seed, digest
 from probing.probes.descent import MAIN_SERIES
 
@@ -37,16 +40,19 @@ class RandomWeights:
 
 
 class Baselines(Analysis):
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[Work]:
         setup = self.setup
         if setup.model is not None:
             lexical = Reading(Site("only"), (LEXICAL,))
             yield from setup.jobs("lexical", [lexical], series=MAIN_SERIES)
             yield from setup.jobs("random", change=RandomWeights(setup.random_seed))
+        yield from self._surface.jobs()
 
-    def rows(self, jobs: Sequence[Job], outcomes: Outcomes) -> Iterator[Measure]:
+    def rows(self, jobs: Sequence[Work], outcomes: Outcomes) -> Iterator[Measure]:
         task = self.setup.task
-        yield from self.setup.measure(jobs, outcomes)
+        probes = [job for job in jobs if isinstance(job, Job)]
+        yield from self.setup.measure(probes, outcomes)
+        yield from self._surface.rows([job for job in jobs if not isinstance(job, Job)], outcomes)
         if not task.has_majority:
             return
         splits = "train", *task.scored_splits
@@ -61,6 +67,13 @@ class Baselines(Analysis):
         for split in task.scored_splits:
             for condition, its_words in words.items():
                 yield self._majority(split, condition, its_words)
+
+    def summarize(self, measurements: Measurements) -> dict[str, Any]:
+        return self._surface.summarize(measurements)
+
+    @cached_property
+    def _surface(self) -> SurfaceBaselines:
+        return SurfaceBaselines(self.setup, self.settings)
 
     def _majority(self, split: str, condition: str, words: dict[str, np.ndarray]) -> Measure:
         task = self.setup.task

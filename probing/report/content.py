@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from probing.report import figures, setup_tables, tables
+from probing.report.baseline_findings import baseline_findings
 from probing.report.charts import Chart
 from probing.report.condition_charts import (
     breakdowns_of,
@@ -48,7 +49,7 @@ class Content:
     notices: list[str]
     sections: list[Section]
     findings: list[str]
-    """What editing the model showed."""
+    """What editing the model showed, and whether the probes beat counting words."""
 
 
 def content_of(runs: Sequence[Results]) -> Content:
@@ -62,6 +63,12 @@ def content_of(runs: Sequence[Results]) -> Content:
     swapped = [task for task in tasks if has_swaps(task.runs[0])]
     if len(swapped) <= _MOST_SWAP_FINDINGS:
         findings += [finding for task in swapped for finding in _swap_findings(task)]
+    findings += (
+        f"{task.name_in(run)}: {sentence}"
+        for task in tasks
+        for run in task.runs
+        for sentence in baseline_findings(run)
+    )
     filled = _filled(*top, setup_tables.run_settings(runs))
     return Content(filled, charts, _notices(tasks), sections, findings)
 

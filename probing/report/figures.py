@@ -13,11 +13,13 @@ _STYLES = {
     "control": Style(charts.RED, charts.DASHED),
     "random": Style(charts.GREEN, charts.DASH_DOT),
     "lexical": Style(charts.PINK, charts.DASHED),
+    "bag_of_words": Style(charts.BLACK, charts.DASH_DOT),
+    "length": Style(charts.ORANGE, charts.DOTTED),
     "word_majority": Style(charts.ORANGE, charts.DASH_DOT),
     "majority": Style(charts.GREY, charts.DOTTED),
     "chain": Style(charts.GREY, charts.DOTTED),
 }
-_SAME_FOR_ALL_MODELS = ("word_majority", "majority", "chain")
+_SAME_FOR_ALL_MODELS = ("bag_of_words", "length", "word_majority", "majority", "chain")
 _DEPTHS = {
     "expected_layer": ("expected layer", Style(charts.RED, charts.DASHED)),
     "centre_of_gravity": ("centre of gravity", Style(charts.BLACK, charts.DOTTED)),

@@ -15,6 +15,8 @@ BASELINES = {
     "control": "control task",
     "random": "random weights",
     "lexical": "lexical layer",
+    "bag_of_words": "bag of words",
+    "length": "length",
     "word_majority": "majority per word",
     "majority": "majority",
     "chain": "chain of neighbours",

@@ -7,6 +7,7 @@ from probing.core.site import RESIDUAL
 from probing.data.notices import log_notices
 from probing.errors import UserError
 from probing.notice_table import Notice
+from probing.report.baseline_findings import against_probe
 from probing.report.runs import BASELINES, TaskRun, TaskScores, basis
 from probing.report.table import (
     CROSS_SELECTED,
@@ -222,9 +223,18 @@ def baselines(task: TaskScores) -> Table:
                 place: dict[str, Cell] = {"run": run.name, "baseline": name}
                 place["layer"] = None if layer == "none" else layer
                 marked = "" if layer == "none" else run.optimistic()
-                records.append(place | _scores(run, condition, layer) | {OPTIMISTIC: marked})
+                record = place | _scores(run, condition, layer)
+                if test := against_probe(run, condition):
+                    record["minus probe"] = test["difference"]
+                    record |= {"its interval": mean_interval([test["interval"]]), "p": test["p"]}
+                records.append(record | {OPTIMISTIC: marked})
+    columns = columns_of(records)
     note = "Those that have layers are taken at the probe's best layer."
-    return Table("baselines", "Baselines", note, columns_of(records), basis=_basis(task.runs))
+    if "p" in columns:
+        note += (
+            " A paired sign-flip test compares a baseline with the probe's score in the summary."
+        )
+    return Table("baselines", "Baselines", note, columns, basis=_basis(task.runs))
 
 
 def depths(task: TaskScores) -> Table:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from probing.core.site import RESIDUAL
 from probing.report import swap_summary, tables
+from probing.report.baseline_findings import baseline_findings
 from probing.report.condition_charts import breakdowns_of, edited_conditions_table
 from probing.report.edit_findings import edit_findings
 from probing.report.erasure_charts import erasure_table
@@ -88,6 +89,7 @@ def summary_text(
 def _task_blocks(summary: TaskSummary) -> Iterator[TextTable | str]:
     """The headline, a table of layers for each site, then notes and the baselines."""
     yield _headline(summary)
+    yield from (f"{summary.task}: {sentence}" for sentence in baseline_findings(summary))
     baselines = []
     for site in summary.sites:
         at_site = summary.at_site(site)

@@ -227,6 +227,10 @@ class LabellingTask(Task[L]):
     def words(self, split: str) -> Iterator[str]:
         """For each target, what stands for it in control tasks and baselines."""
 
+    def passages(self, split: str) -> list[tuple[str, ...]] | None:
+        """If its labels are of whole texts: for each text, what the baselines on words read."""
+        return None
+
     @abstractmethod
     def quote(self, split: str) -> Iterator[dict[str, Any]]:
         """For each target, its text as a report shows it."""

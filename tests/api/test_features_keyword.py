@@ -77,7 +77,8 @@ def test_only_an_equal_module_shares_the_store(linear, monkeypatch):
     assert is_encoded(None)
 
 
-def test_a_planted_feature_is_found_and_its_probe_needs_the_function(linear, tmp_path):
+def test_a_planted_feature_is_found_and_its_probe_needs_the_function(linear, tmp_path, monkeypatch):
+    monkeypatch.setattr("probing.experiment.order.write_report", lambda *_: None)
     network = decoders.model()
     (piece,) = decoders.tokenizer()("B")["input_ids"]
     embedding = network.get_input_embeddings().weight.data[piece]
