@@ -12,11 +12,12 @@ from probing.activations.forward import Forward, Residence, Route
 from probing.devices.placement import Placement
 from probing.encoder.encoder import Encoder
 from probing.encoder.feature_functions import FeatureFunction, Functions
-from probing.encoder.inputs import Texts
+from probing.encoder.inputs import EACH, Texts
 
 _RAW_BYTES = 128 * 2**20
 """About so many bytes of raw vectors are held at once."""
 _FP32_BYTES = 4
+_PICKING = ("first", "final")
 
 
 class MappedForward(Forward):
@@ -29,13 +30,9 @@ class MappedForward(Forward):
         super().__init__(encoder, placement, "fp32", residence)
         self._functions = functions
 
-    def bytes_per_text(self, lengths: np.ndarray, selections: Sequence[Selection]) -> np.ndarray:
-        plain = [each for each in selections if not self._function_of(each)]
-        total = super().bytes_per_text(lengths, plain)
-        for selection in selections:
-            if function := self._function_of(selection):
-                total += _FP32_BYTES * function.width * (1 if selection.pooling else lengths)
-        return total
+    def bytes_per_vector(self, selection: Selection) -> int:
+        function = self._function_of(selection)
+        return _FP32_BYTES * function.width if function else super().bytes_per_vector(selection)
 
     def run(
         self,
@@ -54,7 +51,9 @@ class MappedForward(Forward):
             route = replace(route, decoder=None)  # for every step, as they aren't in a tree's order
         raw_of = {selection: self._raw(selection) for selection in selections}
         raw_selections = list(dict.fromkeys(raw_of.values()))
-        sizes = super().bytes_per_text(texts.lengths, raw_selections)
+        sizes = np.zeros_like(texts.lengths)
+        for selection in raw_selections:
+            sizes += super().bytes_per_vector(selection) * selection.counts(texts)
         parts: dict[Selection, list[Tensor]] = {selection: [] for selection in selections}
         for step in _steps(batches, sizes):
             raw = super().run(texts, step, raw_selections, route, advance)
@@ -72,9 +71,9 @@ class MappedForward(Forward):
         return self._functions.get(selection.sites[0])
 
     def _raw(self, selection: Selection) -> Selection:
-        """A function needs every piece, unless the pooling picks one."""
-        needs_all = self._function_of(selection) and selection.pooling in ("mean", "max")
-        return Selection(None, selection.sites) if needs_all else selection
+        """A function needs each pooled piece, unless the pooling picks one."""
+        needs_each = self._function_of(selection) and selection.pooling not in _PICKING
+        return Selection(EACH, selection.sites) if needs_each else selection
 
 
 def _steps(batches: Sequence[np.ndarray], sizes: np.ndarray) -> Iterator[list[np.ndarray]]:
@@ -89,30 +88,34 @@ def _steps(batches: Sequence[np.ndarray], sizes: np.ndarray) -> Iterator[list[np
 
 
 def _mapped(function: FeatureFunction, raw: Tensor, texts: Texts, pooling: str | None) -> Tensor:
-    """[pieces or texts, features]. A piece that isn't among the pooled ones gets zeros."""
-    if pooling in ("first", "final"):
+    """[pieces or texts, features]. With no `pooling`, a piece that isn't among the pooled ones has
+    zeros."""
+    if pooling in ("mean", "max"):
+        return _pooled(function, raw, texts.pooled_counts, pooling)
+    if pooling or texts.pooled is None:
         return function(raw)
-    is_read = np.ones(len(raw), bool) if texts.pooled is None else texts.pooled.values > 0
-    places = np.flatnonzero(is_read)
-    owners = np.repeat(np.arange(len(texts)), texts.lengths)[places]
-    output = torch.zeros(len(texts) if pooling else len(raw), function.width)
+    output = torch.zeros(len(texts.pooled.values), function.width)
+    output[torch.from_numpy(texts.pooled.values > 0)] = function(raw)
+    return output
+
+
+def _pooled(function: FeatureFunction, raw: Tensor, counts: np.ndarray, pooling: str) -> Tensor:
+    """A block of features at a time, which is reduced on the device where the function left it.
+    `counts` says how many pieces each text has. They may lie in several blocks."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    output = torch.zeros(len(counts), function.width)
     if pooling == "max":
-        output[np.unique(owners)] = -torch.inf
+        output[torch.from_numpy(counts > 0)] = -torch.inf
     start = 0
-    for block in function.blocks(raw[torch.from_numpy(places)]):
-        its_pieces = slice(start, start + len(block))
+    for block in function.blocks(raw):
+        rows, sizes = np.unique(owners[start : start + len(block)], return_counts=True)
         start += len(block)
-        if pooling is None:
-            output[places[its_pieces]] = block.cpu()
-            continue
-        # A text's pieces may lie in several blocks. They are reduced where the function left them.
-        rows, counts = np.unique(owners[its_pieces], return_counts=True)
-        by_text = block.split(counts.tolist())
+        by_text = block.split(sizes.tolist())
         if pooling == "max":
             largest = torch.stack([pieces.amax(dim=0) for pieces in by_text])
             output[rows] = output[rows].maximum(largest.cpu())
         else:
             output[rows] += torch.stack([pieces.sum(dim=0) for pieces in by_text]).cpu()
     if pooling == "mean":
-        output /= torch.from_numpy(np.bincount(owners, minlength=len(texts)).clip(min=1))[:, None]
+        output /= torch.from_numpy(counts.clip(min=1))[:, None]
     return output

@@ -228,7 +228,7 @@ class LabellingTask(Task[L]):
         """For each target, what stands for it in control tasks and baselines."""
 
     def passages(self, split: str) -> list[tuple[str, ...]] | None:
-        """If its labels are of whole texts: for each text, what the baselines on words read."""
+        """If its labels are of whole texts: for each row, what the baselines on words read."""
         return None
 
     @abstractmethod

@@ -51,6 +51,21 @@ class WholeTextTask(TextTask):
             content = _pooled_content(record, self.settings.pool_over)
             yield max(content.split(), key=len, default="")
 
+    def passages(self, split: str) -> list[tuple[str, ...]]:
+        """The text or the whole chat, and a pair's second text, which a probe's vectors have seen.
+        Then the part that `pool_over` names, or else a chat's replies: the probe knows where that
+        is."""
+        pool_over = self.settings.pool_over
+        passages = []
+        for record in self.corpus.read(split):
+            part = ""
+            if pool_over in (*ROLES, "span"):
+                part = _pooled_content(record, pool_over)
+            elif record.messages:
+                part = _pooled_content(record, "assistant")
+            passages.append((record.text, record.pair or "", part))
+        return passages
+
     def quote(self, split: str) -> Iterator[dict[str, Any]]:
         for record in self.corpus.read(split):
             yield {"text": record.text} | ({} if record.pair is None else {"pair": record.pair})

@@ -117,6 +117,28 @@ def test_a_planted_feature_is_found_and_its_probe_needs_the_function(linear, tmp
     assert probing.run(params, features=features).results == results.results
 
 
+def test_a_token_probe_reads_each_pieces_features_beside_the_baselines(linear, monkeypatch):
+    monkeypatch.setattr("probing.experiment.order.write_report", lambda *_: None)
+    train, val = (
+        [row | {"spans": [[4, 5]] * (row.pop("label") == "yes")} for row in rows]
+        for rows in (decoders.statements(30), decoders.statements(12, seed=1))
+    )
+    tasks = {"t": {"kind": "token", "train": train, "val": val, "spans_column": "spans"}}
+    autoencoder = Autoencoder()
+    given = linear | {"tasks": tasks, "features": {2: autoencoder.encode}}
+    results = probing.run(**given, analyses=["baselines"])
+    network = decoders.model()
+    features = np.array([encoded(autoencoder, network, row["text"], 2) for row in val])
+    stored = probing.get_vectors("t", "val", **given).layers[2]
+    np.testing.assert_allclose(stored, np.concatenate(features), atol=1e-4)
+    probe = results.probe(cuda=-1)
+    scores = (features @ probe.weight.T + probe.bias).max(axis=1)
+    np.testing.assert_allclose(probe.score([row["text"] for row in val]), scores, atol=1e-3)
+    (words,) = tiny.rows(results, "bag_of_words")
+    assert (words["n"], words["metrics"]["auroc"]) == (12, 1)
+    assert "the probe doesn't beat the bag of words" in str(results)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
