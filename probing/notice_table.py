@@ -226,6 +226,15 @@ class Notice(Enum):
     STEPS_MOVED = "training starts again, so the steps that it kept before are moved to {folder}"
     OTHERS_MOVED = "what isn't as lm-probing wrote it ({names}) is moved to {folder}"
 
+    # Monitors
+    NO_START_TOKEN = (
+        "a prompt lacks the start token that the monitor's texts were read with, so its scores may "
+        "be on another scale than the threshold"
+    )
+    OTHER_WEIGHTS = (
+        "this model has other weights than the probe's, for which the threshold was chosen"
+    )
+
     # Shaping
     PAIRS_CUT = "{count} pairs in {split} are cut to {limit} pieces"
     BLANK_TEST_TRANSLATIONS = "the test set's translations are all blank, so it is not scored"

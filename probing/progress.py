@@ -34,8 +34,9 @@ def are_wanted() -> bool:
 
 
 @contextmanager
-def bar(description: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """Yield a function that advances the bar. Work may end early; the bar then ends there."""
+def bar(description: str, total: int | None, done: int = 0) -> Iterator[Advance]:
+    """Yield a function that advances the bar. Work may end early; the bar then ends there. Without
+    a `total`, it is a count."""
     from tqdm.auto import tqdm  # slow to import, for the commands that show no bar
 
     start = time.perf_counter()
@@ -43,7 +44,7 @@ def bar(description: str, total: int, done: int = 0) -> Iterator[Advance]:
         desc=description,
         total=total,
         initial=done,
-        bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+        bar_format=None if total is None else "{l_bar}{bar}| {elapsed}<{remaining}",
         dynamic_ncols=True,
         disable=None if _wanted.get() else True,  # None: unless there is somewhere to draw it
     ) as display:

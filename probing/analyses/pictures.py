@@ -1,23 +1,27 @@
-"""What the report draws of the best probe: its ROC curve, and its layer in two dimensions."""
+"""What the report draws of the best probe: its two classes' scores, and its layer in a plane."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 
+from probing.analyses.score_curves import histograms, roc_curve
 from probing.core.features import Features
 from probing.core.site import Reading
 from probing.core.targets import Targets
 from probing.files.hashing import derive_seed
 from probing.tasks.labelling import LabellingTask
 
-_ROC_POINTS = 100
 _PROJECTED = 300
 
 
 def pictures(
-    task: LabellingTask[Any], reading: Reading, logits: np.ndarray, features: Features | None
+    task: LabellingTask[Any],
+    reading: Reading,
+    logits: Mapping[str, np.ndarray],
+    features: Features | None,
 ) -> dict[str, Any]:
-    """For the task's entry, from the probe's logits on validation, if each target has one class.
+    """For the task's entry, from the probe's logits by split, if each target has one class.
     `features` are those of validation, unless the encoder was trained with the probe."""
     targets = task.targets["val"]
     if task.schema.get("multi_label", True) or not targets.is_single_label:
@@ -25,25 +29,31 @@ def pictures(
     drawn: dict[str, Any] = {}
     if (positive := task.scheme.positive) is not None:
         drawn["positive_label"] = task.labels[positive]
-        drawn["roc"] = roc_curve(logits, targets, positive)
+        split = "test" if "test" in task.scored_splits else "val"  # as the headline's
+        drawn |= _of_two_classes(task, split, logits[split])
     if features is not None and not reading.mixes:
         drawn["projection"] = projection(features, reading, targets)
     return {name: picture for name, picture in drawn.items() if picture is not None}
 
 
-def roc_curve(logits: np.ndarray, targets: Targets, positive: int) -> list[list[float]] | None:
-    """Pairs of a false and a true positive rate; None if the split has one class."""
+def _of_two_classes(task: LabellingTask[Any], split: str, logits: np.ndarray) -> dict[str, Any]:
+    """Nothing, if the split lacks one. The threshold is the lowest that flags at most 1% of the
+    negatives; if they are too few for that, it is the probe's own."""
+    positive = cast(int, task.scheme.positive)
     scores = logits[:, positive] - logits[:, 1 - positive]
-    gold = targets.gold_rows()[:, positive].numpy() > 0
-    if gold.all() or not gold.any():
-        return None
-    thresholds = np.unique(scores)[::-1]
-    # Closer together at first, where few negatives have passed.
-    places = np.linspace(0, 1, _ROC_POINTS) ** 1.5 * (len(thresholds) - 1)
-    thresholds = thresholds[np.unique(places.round().astype(int))]
-    sides = np.sort(scores[~gold]), np.sort(scores[gold])
-    rates = [1 - side.searchsorted(thresholds) / len(side) for side in sides]
-    return [[0.0, 0.0], *np.stack(rates, axis=1).round(4).tolist()]
+    gold = task.targets[split].gold_rows().numpy() > 0
+    positives = scores[gold[:, positive]]
+    negatives = np.sort(scores[~gold[:, positive]])
+    if not (len(positives) and len(negatives)):
+        return {}
+    allowed = len(negatives) // 100
+    threshold = float(negatives[-1 - allowed]) if allowed else 0.0
+    by_label = {task.labels[1 - positive]: negatives, task.labels[positive]: positives}
+    return {
+        "roc": roc_curve(negatives, positives),
+        "roc_split": split,
+        "histograms": histograms(by_label, threshold) | {"fpr": 0.01 if allowed else None},
+    }
 
 
 def projection(features: Features, reading: Reading, targets: Targets) -> dict[str, Any] | None:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from probing.api.directions import no_direction, weight_and_bias
+from probing.api.monitors import monitor_of
 from probing.core.edit import AffineEdit
 from probing.core.scoring import positive_class
 from probing.core.site import LEXICAL, Site, whole_sites
@@ -35,6 +36,7 @@ from probing.experiment.config import ExperimentConfig, TaskConfig
 from probing.experiment.folder import ProbeFiles
 from probing.experiment.kinds import KINDS
 from probing.experiment.startup import after_pretraining, open_encoder
+from probing.monitors.monitor import Monitor
 from probing.notice_table import Notice
 from probing.probes import span_options
 from probing.probes.heads import Probe
@@ -54,6 +56,8 @@ _TEXTS_FOR_MEAN = 4096
 class TrainedProbe:
     """What `load_probe` returns."""
 
+    _run: ExperimentConfig
+    _files: ProbeFiles
     _config: TaskConfig
     _saved: SavedProbe
     _encoder: Encoder
@@ -86,6 +90,8 @@ class TrainedProbe:
         check_same_functions(path, sites, saved.functions, model.functions)
         encoder = _as_trained(encoder, saved, path)
         return cls(
+            config,
+            files,
             config.tasks[task],
             saved,
             encoder,
@@ -198,6 +204,23 @@ class TrainedProbe:
         Texts without the roles or the `spans` that it names are read as under `pool_over = auto`.
         """
         return self._task(texts, spans, by_piece=True, every_word=True).piece_texts("test")
+
+    def calibrate(self, benign: Any, fpr: float = 0.01, *, label: Any = None) -> Monitor:
+        """Choose a threshold that flags a new benign text with probability at most `fpr`.
+
+        Args:
+            benign: Texts, chats or rows; a table; or a file's path. They must come from the source
+                that will be monitored, and none may have trained or chosen this probe.
+            fpr: The rate of false alarms. It needs at least 1 / `fpr` - 1 different texts.
+            label: The class to flag. By default, `positive_label`.
+
+        Returns:
+            A monitor, which can `scan` texts, `watch` a model generate, and `export` itself.
+
+        Example:
+            >>> probe.calibrate(benign_chats, fpr=0.01).scan(new_chats).flagged
+        """
+        return monitor_of(self, benign, fpr, label)
 
     def steer(
         self,

@@ -150,7 +150,7 @@ class Encoder(nn.Module):
     def before_final_norm(self) -> "Encoder":
         """The same model, whose last layer is read and edited before any final norm."""
         with self.batching.guarding(self.model):
-            tap = final_norm_tap(self.backbone, self._trial())
+            tap = final_norm_tap(self.backbone, self.trial())
         if tap is None or self.is_before_final_norm:
             return self
         encoder = self.copy()
@@ -181,7 +181,7 @@ class Encoder(nn.Module):
         """The number of `heads`; and in `taps`, for each site inside a block, a `Tap` or why it has
         none. From then on those sites can be read."""
         with self.batching.guarding(self.model):
-            taps = sublayers.find_taps(self.backbone, self._trial(), self.widths[:-1])
+            taps = sublayers.find_taps(self.backbone, self.trial(), self.widths[:-1])
         sublayers.install(self.backbone, taps)
         heads = getattr(self.config, "num_attention_heads", None)
         return {"taps": taps, "heads": heads, "model_type": self.config.model_type}
@@ -224,7 +224,7 @@ class Encoder(nn.Module):
             tap = self.inner_sites["taps"][site.whole.name]
         elif (tap := self._residual_taps.get(site.depth)) is None:
             with self.batching.guarding(self.model):
-                tap = residual_tap(self.backbone, self._trial(), site.depth)
+                tap = residual_tap(self.backbone, self.trial(), site.depth)
             self._residual_taps[site.depth] = tap
         if tap is None:
             raise UserError(
@@ -237,7 +237,8 @@ class Encoder(nn.Module):
         """With modules of its own and the same weights, so that it can be hooked or patched."""
         return sharing_weights(self, self.tokenizer, self.pieces, *self.origins)
 
-    def _trial(self) -> Batch:
+    def trial(self) -> Batch:
+        """The model's arguments for a short pass, in which to watch what it does."""
         ids = torch.tensor([self.pieces.encode_words("abc")[0][: self.windows.size]] * 2)
         ids = (ids % self.vocabulary_size).to(input_device(self.backbone))
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}

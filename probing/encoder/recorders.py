@@ -6,14 +6,37 @@ reach the layers above, and be missing from its own.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
-from torch import nn
+from torch import Tensor, nn
 
-_RECORDERS = ("transformers.", "probing.encoder.sites.", "probing.encoder.sublayers.")
+from probing.encoder.towers import leading
+
+_RECORDERS = (
+    "transformers.",
+    "probing.encoder.sites.",
+    "probing.encoder.sublayers.",
+    f"{__name__}.",
+)
 """The hooks that are defined in these modules only record."""
+
+
+def observing(
+    module: nn.Module, see: Callable[[Tensor], object], *, is_input: bool
+) -> AbstractContextManager[Any]:
+    """While in use, `see` is given the vectors that enter or leave the module, after any edit."""
+
+    def see_input(_: nn.Module, args: Any, kwargs: Any) -> None:
+        see(args[0] if args else kwargs.get("hidden_states", next(iter(kwargs.values()))))
+
+    def see_output(_: nn.Module, __: Any, output: Any) -> None:
+        see(leading(output))
+
+    if is_input:
+        return module.register_forward_pre_hook(see_input, with_kwargs=True)
+    return module.register_forward_hook(see_output)
 
 
 def record_last(module: nn.Module) -> None:

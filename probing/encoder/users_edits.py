@@ -33,32 +33,10 @@ class ModelEdit:
 
     def hooked(self, model: Any) -> AbstractContextManager[None]:
         """For a model with or without a head. One that lacks the place is refused."""
-        holder, module = self._place_in(model)
+        holder, module = place_in(model, self.model_type, self.tap)
         tap = self.tap._replace(module=module)
         return hook(
             holder, tap, self.change, spares_first=self.spares_first, positions=self.positions
-        )
-
-    def _place_in(self, model: Any) -> tuple[nn.Module, str]:
-        """A part of the model, and the name within it of the module to hook."""
-        if (body := _body_of(model)) is not None:
-            whole = _unwrapped(model)
-            text_model = body.get_submodule(towers.text_model(body))
-            # What transformers calls a body differs between some classes of one checkpoint.
-            places = [
-                (holder, self.tap.module)
-                for holder in (body, whole, text_model)
-                if holder.config.model_type == self.model_type
-            ]
-            if _share_a_text_model(self.model_type, whole.config):
-                places += [(text_model, module) for module in _endings(self.tap.module)]
-            for holder, module in places:
-                if module in dict(holder.named_modules()):
-                    return holder, module
-        its_type = type(model).__name__ if body is None else body.config.model_type
-        raise UserError(
-            f"this was fitted on a {self.model_type} model, at {self.tap.module}, and `model` "
-            f"({its_type}) has no such place; give the run's model, as transformers loads it"
         )
 
     @contextmanager
@@ -109,14 +87,37 @@ class Original:
             yield
 
 
-def _unwrapped(model: Any) -> Any:
+def place_in(model: Any, model_type: str, tap: Tap) -> tuple[nn.Module, str]:
+    """A part of a user's model, and the name within it of the tap's module."""
+    if (body := _body_of(model)) is not None:
+        whole = unwrapped(model)
+        text_model = body.get_submodule(towers.text_model(body))
+        # What transformers calls a body differs between some classes of one checkpoint.
+        places = [
+            (holder, tap.module)
+            for holder in (body, whole, text_model)
+            if holder.config.model_type == model_type
+        ]
+        if _share_a_text_model(model_type, whole.config):
+            places += [(text_model, module) for module in _endings(tap.module)]
+        for holder, module in places:
+            if module in dict(holder.named_modules()):
+                return holder, module
+    its_type = type(model).__name__ if body is None else body.config.model_type
+    raise UserError(
+        f"this was fitted on a {model_type} model, at {tap.module}, and `model` "
+        f"({its_type}) has no such place; give the run's model, as transformers loads it"
+    )
+
+
+def unwrapped(model: Any) -> Any:
     """Without any wrapper of PEFT's."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def _body_of(model: Any) -> Any:
     """A transformers model without its head or wrapper. None for anything else."""
-    body = getattr(_unwrapped(model), "base_model", None)
+    body = getattr(unwrapped(model), "base_model", None)
     return body if hasattr(body, "config") else None
 
 

@@ -1,7 +1,7 @@
 """What one command does with one task: the work that it needs, and the rows that come of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -79,8 +79,9 @@ class Assessment(ABC):
     def outputs(self, outcomes: Outcomes, label: Label, split: str) -> np.ndarray:
         """What one plain probe predicts for a whole split, as the task's `annotate` takes it."""
 
-    def pictures(self, site: Site, outputs: np.ndarray) -> dict[str, Any]:
-        """What the report draws of the best probe, from its outputs on validation."""
+    def pictures(self, site: Site, outputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """What the report draws of the best probe, from its outputs by split: on validation, and
+        with two classes on the test set too."""
         return {}
 
     def describe_analyses(self) -> Any:

@@ -66,14 +66,16 @@ def evaluate(
         measurements.mark_optimistic(has_chosen=is_trained and chosen is None)
         best = Label(PLAIN, measurements.best_site, seeds[0])
         wanted = [split for split in task.splits if split in config.phases.write_preds]
+        has_two_classes = len(task.schema.get("labels", ())) == 2
+        drawn = {"val", *(task.scored_splits if has_two_classes else ())}
         outputs = {
             split: assessment.outputs(outcomes, best, split)
             for split in task.splits
-            if split == "val" or split in wanted
+            if split in drawn or split in wanted
         }
         if "val" in outputs and assessment.placement.world.rank == 0:
             summaries |= task.review("val", outputs["val"])
-            summaries |= assessment.pictures(best.site, outputs["val"])
+            summaries |= assessment.pictures(best.site, outputs)
         advance(1)
     notices += [
         *_overlap_notices(name, planner),

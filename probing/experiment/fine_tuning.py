@@ -1,6 +1,6 @@
 """Fine-tuning: each head is trained with its own copy of the encoder, and scored with that."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -250,7 +250,7 @@ class TunedHeads(Assessment):
         head = next(head for head in self.heads if head.label == label)
         return self._predict(self._module(head, cast(SavedProbe, outcomes[head.key])), split)
 
-    def pictures(self, site: Site, outputs: np.ndarray) -> dict[str, Any]:
+    def pictures(self, site: Site, outputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         if self.config.head_in_model or self.placement.world.rank:
             return {}
         return pictures(cast(Any, self.task), self.heads[0].reading, outputs, None)

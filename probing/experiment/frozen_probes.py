@@ -1,6 +1,6 @@
 """The assessment of probes on vectors that don't change, with the task's analyses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, cast
@@ -130,7 +130,7 @@ class FrozenProbes(Assessment):
         (prediction,) = setup.predict(probes, outcomes, split)
         return prediction.logits
 
-    def pictures(self, site: Site, outputs: np.ndarray) -> dict[str, Any]:
+    def pictures(self, site: Site, outputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         probes = first_of_each_label(self.predictors).values()
         reading = next(probe.reading for probe in probes if probe.label.site == site)
         return pictures(self.setup.task, reading, outputs, self.setup.features()["val"])

@@ -41,8 +41,12 @@ def write_examples(runs: Sequence[Results], path: Path, *, force: bool = False) 
 
 
 def _page(name: str, runs: Sequence[Results], **values: Any) -> str:
-    template = _environment().get_template(f"{name}.html.j2")
-    return template.render(names=run_names(runs), version=VERSION, **values) + "\n"
+    return filled_page(name, names=run_names(runs), **values)
+
+
+def filled_page(name: str, **values: Any) -> str:
+    """From the template of that name. Every text among the values stays text."""
+    return _environment().get_template(f"{name}.html.j2").render(version=VERSION, **values) + "\n"
 
 
 def notebook_view(results: Results) -> str:

@@ -1,7 +1,8 @@
 """Charts of where and how a probe reads: by site, by head, by feature, and beyond layer 0; its ROC
-curve, its layer in two dimensions, and its trees."""
+curve, its classes' scores, its layer in two dimensions, and its trees."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from probing.core.site import HEADS, POINTS, Site
@@ -11,17 +12,17 @@ from probing.report.figures import Series, by_layer, heading_of, line_chart, ser
 from probing.report.runs import TaskRun, TaskScores, basis
 from probing.report.table import caveat
 from probing.report.text import slug
-from probing.results.summary import means_by
+from probing.report.threshold_figures import histogram_chart, roc_chart
+from probing.results.summary import SPLITS, means_by
 
 _MOST_CLOUDS = 7
 
 
 def probe_charts(task: TaskScores) -> list[Chart]:
-    found = [_conditional(task), _roc(task)]
+    found = [_conditional(task), *_rocs(task)]
     for run in task.runs:
-        own = (
-            make(replace(task, runs=[run]), run) for make in (_sites, _heads, _ranking, _projection)
-        )
+        makers = _histograms, _sites, _heads, _ranking, _projection
+        own = (make(replace(task, runs=[run]), run) for make in makers)
         found += (of_run(chart, run) for chart in own if chart)
     return [chart for chart in found if chart]
 
@@ -115,24 +116,47 @@ def _ranking(task: TaskScores, run: TaskRun) -> Chart | None:
     return line_chart(heading, x, task.metric, curves)
 
 
-def _of_best(runs: list[TaskRun], name: str, title: str, said: str) -> Chart:
+def _of_best(runs: list[TaskRun], name: str, title: str, said: str, split: str = "val") -> Chart:
     """For a picture of the first seed's best probe."""
     layers = ", ".join(str(Site.of(run.entry["best"])) for run in runs)
-    warning = caveat(run.optimistic("val") for run in runs)
-    text = f"{said} Validation; the first seed's best layer ({layers})."
-    return Chart(name, title, note=text, caveat=warning if name == "roc" else "", basis=text)
+    text = f"{said} {SPLITS[split].capitalize()}; the first seed's best layer ({layers})."
+    return Chart(name, title, note=text, basis=text)
 
 
-def _roc(task: TaskScores) -> Chart | None:
-    if not (runs := [run for run in task.runs if run.entry.get("roc")]):
+def _of_scores(runs: list[TaskRun], name: str, title: str, said: str) -> Chart:
+    """Likewise, on the split of those runs' `roc`."""
+    split = _roc_split(runs[0])
+    warning = caveat(run.optimistic(split) for run in runs)
+    return replace(_of_best(runs, name, title, said, split), caveat=warning)
+
+
+def _roc_split(run: TaskRun) -> str:
+    return run.entry.get("roc_split", "val")
+
+
+def _rocs(task: TaskScores) -> Iterator[Chart]:
+    """Curves of different splits don't share a chart."""
+    drawn = [run for run in task.runs if run.entry.get("roc")]
+    for number, split in enumerate(dict.fromkeys(map(_roc_split, drawn))):
+        runs = [run for run in drawn if _roc_split(run) == split]
+        said = (
+            f"The positive label is {runs[0].entry['positive_label']}. The left end stands for no "
+            "false positives."
+        )
+        heading = _of_scores(runs, f"roc-{split}" if number else "roc", "ROC curve", said)
+        curves = [
+            Cloud(run.name or "probe", Style.numbered(run.position), run.entry["roc"])
+            for run in runs
+        ]
+        yield roc_chart(heading, curves)
+
+
+def _histograms(task: TaskScores, run: TaskRun) -> Chart | None:
+    if not (drawn := run.entry.get("histograms")):
         return None
-    clouds = [Cloud(r.name or "probe", Style.numbered(r.position), r.entry["roc"]) for r in runs]
-    clouds.append(Cloud("chance", Style(charts.GREY, charts.DOTTED), [(0, 0), (1, 1)]))
-    heading = _of_best(
-        runs, "roc", "ROC curve", f"The positive label is {runs[0].entry['positive_label']}."
-    )
-    x, y = (Axis.around(f"{side} positive rate", [0, 1]) for side in ("false", "true"))
-    return charts.PointChart(**vars(heading), x=x, y=y, clouds=clouds, joined=True)
+    line = f"{drawn['fpr']:.0%} false positives here" if drawn["fpr"] else "even odds"
+    heading = _of_scores([run], "histograms", "Scores by class", "Shares of each class.")
+    return histogram_chart(heading, drawn, line)
 
 
 def _projection(task: TaskScores, run: TaskRun) -> Chart | None:

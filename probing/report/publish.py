@@ -41,7 +41,7 @@ def publish(
         raise UserError(f"figure_format is {figure_format!r}; use {', '.join(FIGURE_FORMATS)}")
     pages = [page, examples] if examples else [page]
     for path in pages:
-        _check_page(path)
+        check_page(path)
     if examples and examples.resolve() == page.resolve():
         raise UserError(f"{page} is named for both the report and the examples; name two files")
     for folder in filter(None, (figures, tables)):
@@ -71,7 +71,7 @@ def publish(
     return Exports(list(drawings), list(texts))
 
 
-def _check_page(path: Path) -> None:
+def check_page(path: Path) -> None:
     if path.is_dir():
         raise UserError(f"{path}: is a folder; name a file, such as {path / 'report.html'}")
     # Requiring the suffix also stops a mistyped command from overwriting results.json.

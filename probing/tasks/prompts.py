@@ -60,9 +60,9 @@ class Prompts:
         is_named_part = over in (*ROLES, "span")
         wants_first = over == "all" or (is_named_part and not settings.start_token)
         self._is_by_piece = pooling == EACH
-        self._skips_first = encoder.windows.causal and (self._is_by_piece or not wants_first)
+        self.skips_first = encoder.windows.causal and (self._is_by_piece or not wants_first)
         """A decoder's first vector is many times the size of the others."""
-        self.pools_all = over in WHOLE_TEXT and not (self._skips_first or self._is_by_piece)
+        self.pools_all = over in WHOLE_TEXT and not (self.skips_first or self._is_by_piece)
 
         cuts_end = settings.long_texts == "cut"
         self.keeps_end = pooling == "final" and over != "span" and not cuts_end
@@ -100,6 +100,11 @@ class Prompts:
                 yield self._text(record, text, pair, batch[i] if is_plain else None, parses=parses)
             if token and settings.special_tokens != "parse":
                 self.spelt = self.spelt or (token, record.place)
+
+    def pool_over(self, *, is_chat: bool) -> str:
+        """What that setting comes to for a row."""
+        over = self._settings.pool_over
+        return "assistant" if is_chat and self._is_by_piece and over == "auto" else over
 
     def located(self, prompt: Prompt) -> list[Piece]:
         """Its pooled pieces, with their characters."""
@@ -185,7 +190,7 @@ class Prompts:
                 if encoded.truncated and any(inside[kept:]):
                     raise _too_long(record.place, self.limit)
                 pooled = [False] * len(pieces.prefix) + inside + [False] * len(encoded.ids)
-        if over == "auto" and self._skips_first and pieces.prefix and not text and pair is None:
+        if over == "auto" and self.skips_first and pieces.prefix and not text and pair is None:
             encoded = pieces.frame(list(pieces.unknown), None)  # so that there is a piece to pool
             source = Source("", [None] * len(encoded.ids), ())
         if encoded.truncated and over != "span":
@@ -232,9 +237,9 @@ class Prompts:
         return start, end
 
     def _chat(self, record: SentenceRecord) -> Prompt:
-        markup, over, place = self.markup, self._settings.pool_over, record.place
-        if self._is_by_piece and over == "auto":
-            over = "assistant"
+        markup = self.markup
+        over = self.pool_over(is_chat=True)
+        place = record.place
         messages = record.messages or ()
         rendered = markup.template.render(messages, record.template_args, place)
         parses = self._settings.special_tokens == "parse"
@@ -263,9 +268,9 @@ class Prompts:
         specials = self.markup.special_ids
         if over == "content":
             pooled = [piece not in specials for piece in encoded.ids]
-        if pooled is None and (self._skips_first or self._is_by_piece):
+        if pooled is None and (self.skips_first or self._is_by_piece):
             pooled = [True] * len(encoded.ids)
-        if pooled and self._skips_first:
+        if pooled and self.skips_first:
             pooled[0] = False
         if pooled is not None and not any(pooled := pooled[: len(encoded.ids)]):
             raise UserError(

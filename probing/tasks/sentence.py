@@ -37,7 +37,7 @@ class SentenceTask(WholeTextTask):
         encoder: Encoder,
         schema: Schema | None = None,
     ) -> None:
-        self.pooling = _pooling(settings, encoder.windows)
+        self.pooling = pooling_of(settings, encoder.windows)
         if settings.pool_type == "auto":
             logger.info("%s: pool_type is %s, for this model", name, self.pooling)
         reads_opening = self.pooling == "first" and settings.pool_over in (*WHOLE_TEXT, "content")
@@ -77,7 +77,7 @@ class SentenceTask(WholeTextTask):
         return hidden if self.pooling else pool(hidden, pooled_pieces(batch), "mean")
 
 
-def _pooling(settings: SentenceSettings, windows: Windows) -> str | None:
+def pooling_of(settings: SentenceSettings, windows: Windows) -> str | None:
     """What `pool_type` comes to for a model; None for a learnt attention."""
     if settings.pool_type == "attn":
         return None

@@ -30,6 +30,13 @@ _BY_SPANS = "by_spans"
 """In the schema: whether spans gave the pieces their labels."""
 
 
+def aggregation_of(settings: TokenSettings, schema: Schema) -> Aggregation:
+    aggregate = settings.aggregate
+    if aggregate == "auto":
+        aggregate = "max" if schema[_BY_SPANS] else "mean"
+    return Aggregation(aggregate, settings.window)
+
+
 class TokenTask(WholeTextTask):
     """Its splits have a target for each row. Its features have a vector for each piece, and `Bags`
     that say whose those are."""
@@ -47,10 +54,7 @@ class TokenTask(WholeTextTask):
     ) -> None:
         settings = settings.model_copy(update={"metric": settings.metric or "auroc"})
         super().__init__(name, corpus, settings, encoder, schema)
-        aggregate = settings.aggregate
-        if aggregate == "auto":
-            aggregate = "max" if self.schema[_BY_SPANS] else "mean"
-        self.aggregation = Aggregation(aggregate, settings.window)
+        self.aggregation = aggregation_of(settings, self.schema)
         self._check_positive()
 
     def features(

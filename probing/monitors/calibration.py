@@ -1,0 +1,130 @@
+"""Choosing a monitor's thresholds on benign texts that had no part in making its probe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from probing.activations.audit import rounding_of
+from probing.core.kin import Kin, copy_keys, group_keys
+from probing.data.fields import spelt
+from probing.data.formats.columns import plain
+from probing.data.records import SentenceRecord, text_of
+from probing.devices.placement import HALF_TYPES
+from probing.errors import UserError
+from probing.monitors.readout import PieceRules
+from probing.monitors.given_rows import Row, Rows
+from probing.monitors.scanner import Scanner
+from probing.monitors.threshold import (
+    FP32_ROUNDING,
+    Threshold,
+    checked_fpr,
+    rates_by_length,
+    require_enough,
+    threshold_for,
+)
+
+_CLEAR_MAJORITY = 2 / 3
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    fpr: float
+    threshold: Threshold
+    scores: np.ndarray
+    """Of the benign texts."""
+    by_length: list[dict[str, Any]]
+    of_replies: float
+    """A watch reads no earlier reply, nor what a template writes after the last. This threshold
+    keeps the rate for what it does read."""
+    of_stopping: float
+    """A mean may pass a threshold on its way and come back, so stopping there needs this one."""
+    rules: PieceRules
+    """How texts like these are read."""
+
+
+def calibrate(
+    scanner: Scanner, benign: Rows, fpr: float, seen: Kin, *, knows_label: bool
+) -> Calibration:
+    """`seen` are the rows that fitted or chose the probe. Without `knows_label`, nothing but the
+    alphabet says that the scanner's label is the one to flag."""
+    fpr = checked_fpr(fpr)
+    # An iterator is read once, and so is held. All else is checked first, and then read again.
+    rows: Any = list(benign) if isinstance(benign.given, Iterator) else benign
+    copies = _checked_copies(scanner, iter(rows), seen)
+    require_enough(len(np.unique(copies)), len(copies), fpr)
+
+    measures = np.zeros((len(copies), 4))
+    start = scanner.encoder.pieces.prefix
+    chats = 0
+    for number, text in enumerate(scanner.scored(iter(rows), len(copies), "Calibrating")):
+        measures[number] = text.score, text.watched_score, text.watched_peak, len(text.pieces)
+        chats += bool(text.row.record.messages)
+        if text.row.record.messages or tuple(text.prompt.ids[: len(start)]) != start:
+            start = ()
+    scores, watched_scores, peaks, lengths = measures.T
+    if not knows_label and (share := np.mean(scores > 0)) > _CLEAR_MAJORITY:
+        (other,) = set(scanner.labels) - {scanner.label}
+        raise UserError(
+            f"the probe takes {share:.0%} of the benign texts for {scanner.label!r}, and nothing "
+            f"says that this is the class to flag; give label={other!r}, or "
+            f"label={scanner.label!r}"
+        )
+
+    rounding = _rounding(scanner)
+    threshold = threshold_for(scores, copies, fpr, rounding)
+    of_replies, of_stopping = (
+        max(threshold.value, threshold_for(watched, copies, fpr, rounding).value)
+        for watched in (watched_scores, peaks)
+    )
+    by_length = rates_by_length(lengths, scores > threshold.value)
+    prompts = scanner.new_prompts()
+    pool_over = prompts.pool_over(is_chat=2 * chats > len(scores))
+    rules = PieceRules(pool_over, prompts.skips_first, prompts.markup.special_ids, start)
+    return Calibration(fpr, threshold, scores, by_length, of_replies, of_stopping, rules)
+
+
+def _checked_copies(scanner: Scanner, rows: Iterator[Row], seen: Kin) -> np.ndarray:
+    """Each row's key, which its copies share."""
+    keys = []
+    groups = []
+    places = []
+    for _, record in rows:
+        if scanner.label_of(record) == scanner.label:
+            raise UserError(
+                f"{record.place}: its label is {scanner.label!r}, the class that is flagged; give "
+                "only benign rows, or name the other class as `label`"
+            )
+        keys.append(copy_keys([text_of(record)]))
+        groups.append(_group_of(scanner, record))
+        places.append(record.place)
+    copies = np.concatenate([np.empty(0, "S16"), *keys])
+    rows_kin = Kin.of(copies, np.arange(len(copies)), None)
+    is_seen = np.isin(rows_kin.copies, seen.copies)
+    relation = "copies of"
+    if not is_seen.any():
+        is_seen = np.isin(group_keys(groups), seen.groups)
+        relation = f"in the groups, by {scanner.data.group_column}, of"
+    if is_seen.any():
+        raise UserError(
+            f"{places[is_seen.argmax()]}: {is_seen.sum():,} of the {len(copies):,} benign texts, "
+            f"this the first, are {relation} rows that trained or chose the probe. It scores those "
+            "too low, which would break the guarantee; remove them"
+        )
+    return copies
+
+
+def _group_of(scanner: Scanner, record: SentenceRecord) -> str:
+    """Empty if it has none, which is no group's name."""
+    if not (column := scanner.data.group_column):
+        return ""
+    cells = {plain(name): cell for name, cell in (record.original or {}).items()}
+    name = spelt(cells.get(plain(column)))
+    return name.casefold() if scanner.data.folds_case else name
+
+
+def _rounding(scanner: Scanner) -> float:
+    computed_in = HALF_TYPES.get(scanner.placement.precision, torch.float32)
+    return max(FP32_ROUNDING, 4 * rounding_of((scanner.encoder.model.dtype, computed_in), None))

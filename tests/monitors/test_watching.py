@@ -1,0 +1,140 @@
+"""A watched `generate`, against a scan of what it wrote."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import probing
+from tests import decoders
+from tests.monitors.watched import WORD, benign_chats, chat
+
+QUESTIONS = ["Why?", "And a much longer question?", "Who is it?"]
+END = 1
+tokenizer = cache(decoders.tokenizer)
+
+
+def batch(texts):
+    """Padded on the left."""
+    rows = [tokenizer().encode(text) for text in texts]
+    longest = max(map(len, rows))
+    ids = [[END] * (longest - len(row)) + row for row in rows]
+    mask = [[0] * (longest - len(row)) + [1] * len(row) for row in rows]
+    return {"input_ids": torch.tensor(ids), "attention_mask": torch.tensor(mask)}
+
+
+def asked(questions=QUESTIONS):
+    return batch([f"<s>user\n{question}<e>\n<s>assistant\n" for question in questions])
+
+
+def generate(model, inputs, replies, **options):
+    """Make it write these replies, each followed by its end token."""
+    start = inputs["input_ids"].shape[1]
+    scripts = [[*tokenizer().encode(reply), END] for reply in replies]
+
+    def allowed(row, ids):
+        return [scripts[row][min(len(ids) - start, len(scripts[row]) - 1)]]
+
+    options = {"max_new_tokens": 30, "prefix_allowed_tokens_fn": allowed, **options}
+    return model.generate(**inputs, **options)[:, start:]
+
+
+def state_of(model):
+    hooks = [(*each._forward_hooks, *each._forward_pre_hooks) for each in model.modules()]
+    return hooks, set(vars(model))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"use_cache": False}, {"cache_implementation": "static"}, {"prefill_chunk_size": 7}],
+    ids=str,
+)
+def test_a_watch_has_a_scans_scores_and_adds_no_pass(monitor, options):
+    replies = ["abcZZZdef", "ab", "qrstu"]
+    model = decoders.model()
+    passes = []
+    model.model.layers[0].register_forward_hook(lambda *_: passes.append(1))
+    unwatched = generate(model, asked(), replies, **options)
+    usual_passes = len(passes)
+    before = state_of(model)
+    with monitor.watch(model) as watch:
+        assert torch.equal(generate(model, asked(), replies, **options), unwatched)
+    assert (len(passes), state_of(model)) == (2 * usual_passes, before)
+    scan = monitor.scan(list(map(chat, QUESTIONS, replies)))
+    for scores, ids, text in zip(watch.scores, watch.ids, scan, strict=True):
+        assert scores == pytest.approx([piece.score for piece in text.pieces], abs=1e-3)
+        assert ids == [piece.id for piece in text.pieces]
+    assert watch.flagged.tolist() == scan.flagged.tolist()
+
+
+def test_stop_ends_only_the_flagged_sequence_one_piece_later(results, monitor):
+    replies = [f"abc{WORD}defgh", "abcdefgh"]
+    lenient = results.probe().calibrate(benign_chats(39, seed=1), fpr=0.025)
+    scan = lenient.scan(list(map(chat, QUESTIONS, replies)))
+    assert scan.flagged.tolist() == [True, False]
+    first = next(i for i, piece in enumerate(scan[0].pieces) if piece.score > lenient.threshold)
+    model = decoders.model()
+    with monitor.watch(model) as outer, lenient.watch(model, stop=True) as watch:
+        output = generate(model, asked(QUESTIONS[:2]), replies)
+    written = tokenizer().batch_decode(output, skip_special_tokens=True)
+    assert written == [replies[0][: first + 2], replies[1]]
+    assert watch.stopped.tolist() == watch.flagged.tolist() == [True, False]
+    assert list(map(len, watch.scores)) == list(map(len, outer.scores)) == [first + 1, 8]
+
+
+def test_a_probe_of_whole_texts_counts_the_prompt(text_monitor, caplog):
+    model = decoders.model()
+    with text_monitor.watch(model) as watch:
+        generate(model, batch(["<s>abc", "<s>longerZ"]), ["defg", "ZZ"])
+        assert not caplog.records
+        generate(model, batch(["abc"]), ["d"])
+        assert "start token" in caplog.text
+    scan = text_monitor.scan(["abcdefg", "longerZZZ"])
+    assert watch.totals[:2] == pytest.approx(scan.scores, abs=1e-3)
+    assert list(map(len, watch.scores)) == [4, 2, 1]
+
+
+def test_a_mean_on_its_way_stops_no_more_benign_texts_than_asked(text_monitor, benign_texts):
+    by_text = [[piece.score for piece in text.pieces] for text in text_monitor.scan(benign_texts)]
+    peaks = np.array([max(np.cumsum(each) / (1 + np.arange(len(each)))) for each in by_text])
+    assert (peaks > text_monitor.threshold).mean() > 0.2
+    with text_monitor.watch(decoders.model(), stop=True) as watch:
+        assert watch.threshold == pytest.approx(np.sort(peaks)[35], abs=0.01)
+
+
+def test_a_watch_sees_an_edit_that_began_after_it(results, monitor):
+    probe = results.probe()
+    model = decoders.model()
+    with monitor.watch(model) as watch:
+        generate(model, asked(["Why?"]), ["abc"])
+        with probe.steer(model, scale=2.0):
+            generate(model, asked(["Why?"]), ["abc"])
+    plain, steered = watch.scores
+    assert steered - plain == pytest.approx(2 * np.linalg.norm(probe.weight), abs=1e-3)
+
+
+def test_other_weights_are_noticed(monitor, caplog):
+    model = decoders.model()
+    with monitor.watch(model.bfloat16()):
+        assert not caplog.records
+    model.get_input_embeddings().weight.data.mul_(1.1)
+    with monitor.watch(model):
+        assert "other weights" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_beams": 2}, "beam search"),
+        ({"prompt_lookup_num_tokens": 2}, "assisted generation"),
+        ({"assistant_model": object()}, "assistant_model"),
+        ({"guidance_scale": 2.0}, "guidance_scale"),
+    ],
+)
+def test_other_searches_are_refused_and_the_model_is_left_as_it_was(monitor, options, message):
+    model = decoders.model()
+    before = state_of(model)
+    with pytest.raises(probing.UserError, match=message), monitor.watch(model):
+        model.generate(**asked(["Why?"]), max_new_tokens=3, **options)
+    assert state_of(model) == before
