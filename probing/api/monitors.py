@@ -19,9 +19,9 @@ from probing.errors import UserError
 from probing.experiment.saved_weights import starting_point
 from probing.experiment.seen_rows import SeenRows
 from probing.monitors.calibration import Calibration, calibrate
+from probing.monitors.given_rows import Rows
 from probing.monitors.monitor import Monitor
 from probing.monitors.readout import Readout
-from probing.monitors.given_rows import Rows
 from probing.monitors.scanner import Scanner
 from probing.probes.settings import SentenceSettings, TokenSettings
 from probing.tasks.sentence import pooling_of
@@ -97,13 +97,15 @@ def _readouts(
     weight = torch.from_numpy(probe.weight[0]).double()
     bias = float(probe.bias[0])
     *earlier, last = (site.whole for site in saved.reading.sources)
-    widths = [encoder.width(site) for site in earlier]
+    widths = [probe._width(site) for site in earlier]
     parts = weight.split([*widths, len(weight) - sum(widths)])
     for site, part in zip([*earlier, last], parts, strict=True):
         name = (saved.lexical_pooling if site == LEXICAL else None) or pooling
         assert name is not None
         rule = aggregation if name in ("mean", EACH) else name
-        yield Readout(encoder, site, part, bias if site == last else 0.0, rule)
+        yield Readout(
+            encoder, site, part, bias if site == last else 0.0, rule, probe._functions.get(site)
+        )
 
 
 def _seen_rows(probe: "TrainedProbe") -> Kin:

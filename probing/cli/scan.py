@@ -12,7 +12,6 @@ from typing import IO, TYPE_CHECKING, Any
 from probing import progress
 from probing.cli.console import tune_process
 from probing.cli.options import read_flags
-from probing.data.formats import FORMATS
 from probing.data.settings import DataSettings
 from probing.errors import UserError
 from probing.files.atomic import replacing
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from probing.monitors.scanned import ScannedText
 
 _USUAL_FPR = 0.01
-_FORMATS = [name for name, each in FORMATS.items() if each.is_table and "sentence" in each.records]
+_FORMATS = ("jsonl", "csv", "tsv", "xlsx", "parquet", "lines")
 
 
 def add_parser(commands: Any) -> None:

@@ -14,8 +14,8 @@ from probing.data.formats.columns import plain
 from probing.data.records import SentenceRecord, text_of
 from probing.devices.placement import HALF_TYPES
 from probing.errors import UserError
-from probing.monitors.readout import PieceRules
 from probing.monitors.given_rows import Row, Rows
+from probing.monitors.readout import PieceRules
 from probing.monitors.scanner import Scanner
 from probing.monitors.threshold import (
     FP32_ROUNDING,

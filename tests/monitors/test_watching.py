@@ -8,7 +8,7 @@ import torch
 
 import probing
 from tests import decoders
-from tests.monitors.watched import WORD, benign_chats, chat
+from tests.monitors.watched import WORD, benign_chats, chat, reply_vectors
 
 QUESTIONS = ["Why?", "And a much longer question?", "Who is it?"]
 END = 1
@@ -112,6 +112,26 @@ def test_a_watch_sees_an_edit_that_began_after_it(results, monitor):
             generate(model, asked(["Why?"]), ["abc"])
     plain, steered = watch.scores
     assert steered - plain == pytest.approx(2 * np.linalg.norm(probe.weight), abs=1e-3)
+
+
+def test_a_function_of_the_vectors_is_scanned_and_watched_but_not_exported(train, tmp_path):
+    def lifted(vectors):
+        return torch.cat([vectors, -vectors], dim=1).relu()
+
+    task = {"kind": "sentence", "pool_over": "assistant", "pool_type": "max"}
+    probe = train(task, features={1: lifted}).probe()
+    monitor = probe.calibrate(benign_chats(9, seed=1), fpr=0.1)
+    features = lifted(torch.tensor(reply_vectors(chat("Why?", "abcZd"), 1))).numpy()
+    logits = features @ probe.weight[0] + probe.bias[0]
+    total = features.max(axis=0) @ probe.weight[0] + probe.bias[0]
+    model = decoders.model()
+    with monitor.watch(model) as watch:
+        generate(model, asked(["Why?"]), ["abcZd"])
+    assert watch.scores[0] == pytest.approx(logits, abs=1e-3)
+    scanned = monitor.scan([chat("Why?", "abcZd")]).scores[0]
+    assert [scanned, watch.totals[0]] == pytest.approx([total, total], abs=1e-3)
+    with pytest.raises(probing.UserError, match="`features`"):
+        monitor.export(tmp_path / "exported")
 
 
 def test_other_weights_are_noticed(monitor, caplog):
