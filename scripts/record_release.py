@@ -31,6 +31,8 @@ from probing.data.formats import FORMATS
 from probing.experiment.kinds import KINDS
 from probing.files.checksums import entry_checksum
 from probing.hocon.schema import choices
+from probing.monitors.monitor import Monitor
+from probing.monitors.scanned import Scan
 from probing.results.file import Results
 from probing.training.checkpoints import Checkpoints
 
@@ -51,6 +53,7 @@ def interface() -> set[str]:
     callables += [Eraser.__call__, Eraser.applied, Results.probe]
     callables += [VectorProbe.predict, VectorProbe.predict_proba, VectorProbe.score]
     callables += [probing.LinearProbe, probing.RidgeProbe]
+    callables += [TrainedProbe.calibrate, Monitor.scan, Monitor.watch, Monitor.export, Scan.to_html]
     for each in callables:
         for place, parameter in enumerate(inspect.signature(each).parameters.values()):
             by_place = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
