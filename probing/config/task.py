@@ -147,8 +147,13 @@ def _read_task(given: Given, name: str, shared: Mapping[str, Setting]) -> TaskCo
         idle := {*task.sweep.analyses} - {*offered}
     ):
         asked = entries["analyses"]
-        if asked is block.get("analyses") and not given.may_be_idle("analyses", asked):
-            raise asked.error(f"is not possible: {kind} tasks have only {', '.join(offered)}")
+        # Whoever probes pieces would expect a global analysis to apply, as it does to sentences.
+        is_meant = asked is block.get("analyses") or KINDS[kind].by_piece
+        if is_meant and not given.may_be_idle("analyses", asked):
+            raise asked.error(
+                f"is not possible: {kind} tasks have only {', '.join(offered)}; choose "
+                f"{name}.analyses from those"
+            )
         given.remarks.append(
             f"{name}: these analyses aren't for {kind} tasks, and are left out: "
             f"{', '.join(sorted(idle))}"

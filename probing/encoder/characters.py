@@ -4,6 +4,7 @@ The tokenizer's offsets are within what it was given, which may be stripped, or 
 Here they are traced back to the text or the message as the user wrote it.
 """
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -59,7 +60,11 @@ class Source(NamedTuple):
                 continue
             start, end = own
             following = self.offsets[position + 1] if position + 1 < len(self.offsets) else None
-            text = self.text[start : min(end, following[0]) if following else end]
+            limit = following[0] if following else len(self.text)
+            # A tokenizer that drops or merges accents gives no piece their characters.
+            while end < limit and unicodedata.category(self.text[end]).startswith("M"):
+                end += 1
+            text = self.text[start : min(end, limit)]
             quoted = [origins[i] for i in range(start, max(end, start + 1)) if i in origins]
             if not quoted:
                 pieces.append(Piece(text, position))

@@ -108,7 +108,7 @@ KINDS = {
         TokenSettings,
         "sentence",
         has_rows=True,
-        analyses=("baselines", "transfer", "ranking"),
+        analyses=("baselines", "transfer", "ranking", "steering"),
         by_piece=True,
     ),
     "structural": Kind(

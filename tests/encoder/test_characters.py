@@ -37,9 +37,9 @@ def test_offsets_count_what_strip_drops_and_not_what_a_template_adds():
 
 
 def test_a_pairs_pieces_keep_their_case_and_unknown_letters():
-    record = SentenceRecord("The 東", "a", "", pair=" Cats")
+    record = SentenceRecord("The\u0301 東", "a", "", pair=" Cats")
     assert [(p.text, *p[2:]) for p in located(tiny.tokenizer(), record, causal=False)] == [
-        *(("[CLS]", None, None, None), ("The", 0, 0, 3), ("東", 0, 4, 5)),
+        *(("[CLS]", None, None, None), ("The\u0301", 0, 0, 4), ("東", 0, 5, 6)),
         *(("[SEP]", None, None, None), ("Cat", 1, 1, 4), ("s", 1, 4, 5)),
         ("[SEP]", None, None, None),
     ]
