@@ -26,6 +26,7 @@ _METRICS = {
     **{name: name.upper() for name in ("f1", "uuas", "auroc", "bleu", "em")},
     **{"r2": "R²", "pearson": "Pearson's r", "spearman": "Spearman's rho"},
     **{"recall_at_1pct_fpr": "recall at 1% FPR", "loss_bits": "loss in bits"},
+    "piece_auroc": "AUROC of the pieces",
 }
 _DEFAULT_NAME = re.compile(r".+_[0-9a-f]{8}")
 

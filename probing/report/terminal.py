@@ -19,6 +19,7 @@ from probing.results.file import Results
 from probing.results.summary import SPLITS, Layer, SeedMean, TaskSummary, seed_mean
 
 _METRICS = (
+    "piece_auroc",
     "acc",
     "mse",
     "micro_f1",

@@ -65,6 +65,28 @@ def test_l2_is_chosen_by_the_weighted_loss():
     assert solution.val_loss == pytest.approx(min(losses), abs=1e-3)
 
 
+@pytest.mark.parametrize("within", [False, True])
+def test_a_sample_of_pieces_does_not_weaken_l2(within, monkeypatch):
+    """A text's 40 pieces are nearly one vector, so all are worth no more than the sample."""
+    random = np.random.default_rng(0)
+    labels = np.arange(160) % 2
+    texts = random.normal(size=(160, 32)) + 0.2 * labels[:, None]
+    vectors = (texts.repeat(40, 0) + 0.3 * random.normal(size=(6400, 32))).astype(np.float32)
+    labels = labels.repeat(40)
+    weights = np.ones(6400)
+    first, second = np.split(np.arange(6400), 2)
+    choosing = {"inner": second}
+    if not within:
+        choosing = {"rows": first, "val_rows": second, "val_labels": labels}
+        choosing |= {"val_row_weights": weights, "val_parts": np.arange(6400) // 40 % 3}
+    problem = Problem("classes", 2, labels, row_weights=weights, **choosing)
+    ((in_memory,),) = solve(source(vectors), source(vectors), [problem])
+    monkeypatch.setattr(reading, "HELD", 32 * 150)
+    ((streamed,),) = solve(source(vectors), source(vectors), [problem])
+    assert streamed.l2 == in_memory.l2
+    assert streamed.weight.numpy() == pytest.approx(in_memory.weight.numpy(), abs=0.02)
+
+
 def test_the_class_means_are_weighted():
     vectors, labels, weights = drawn(0)
     problem = Problem("classes", 2, labels, row_weights=weights, by_means=True)

@@ -110,6 +110,7 @@ def test_spans_of_chats_and_their_transfer_to_texts(linear, network, monkeypatch
             assert row["metrics"]["piece_auroc"] == pytest.approx(by_piece, abs=1e-3)
     assert len(results.results) == 3
     assert results.best("t")["metric"] == "auroc"
+    assert "piece_auroc" in str(results)
     lines = (results.folder / "t_val.json").read_text().splitlines()
     predicted = [json.loads(line)["preds"]["score"] for line in lines]
     assert predicted == pytest.approx(greatest, abs=0.01)
@@ -128,6 +129,7 @@ def test_folds_keep_a_rows_pieces_together_and_weigh_rows_alike(linear, network)
     ]
     task = {"kind": "token", "train": rows, "folds": 2, "group_column": "half"}
     task |= {"aggregate": "rolling", "window": 3, "positive_label": "lie", "pool_over": "all"}
+    task |= {"analyses": ["steering"], "strengths": [1], "controls": 2}
     results = probing.run(**linear, tasks={"t": task}, layers=[LAYER], l2=L2, write_preds="val")
     vectors = [pieces_of(row, network)[0] for row in rows]
     examples = [(each, [number % 2] * len(each)) for number, each in enumerate(vectors)]
@@ -147,12 +149,25 @@ def test_folds_keep_a_rows_pieces_together_and_weigh_rows_alike(linear, network)
     scores = probing.load_probe(results.folder, "t").score([row["text"] for row in rows])
     assert scores[:, 0] == pytest.approx(rolling(fitted(examples), vectors), abs=0.01)
 
+    # Steering goes by the gap between the class means, in which each row weighs the same.
+    means = np.array([each.mean(axis=0) for each in vectors])
+    gaps = []
+    for part in slice(12), slice(12, 24):
+        reference = fitted(examples[part])
+        weight = reference(np.eye(32)) - reference(np.zeros((1, 32)))
+        gap = means[part][1::2].mean(axis=0) - means[part][::2].mean(axis=0)
+        gaps.append(gap @ weight / np.linalg.norm(weight))
+    norm = tiny.rows(results, "steered")[0]["norm"]  # of the first fold's edit
+    assert min(abs(np.subtract(gaps, norm))) < 0.01
+
 
 def test_a_planted_word_is_found_on_its_own_pieces(linear, bert):
     generator = random.Random(0)
     rows = []
     for number in range(40):
-        before, after = (" ".join(generator.sample(tiny.WORDS[:12], n)) for n in (1 + number % 5, 2))
+        before, after = (
+            " ".join(generator.sample(tiny.WORDS[:12], n)) for n in (1 + number % 5, 2)
+        )
         start = len(before) + 1
         text = f"{before} {'Zq9' * (number % 2)} {after}"
         rows.append({"text": text, "spans": [[start, start + 3]] * (number % 2)})
@@ -190,5 +205,7 @@ ASKED = [{"role": "assistant", "content": "so"}, {"role": "user", "content": "wh
 )
 def test_what_cannot_work_is_refused(linear, keys, message):
     task = {"kind": "token", "train": ROWS, "val": ROWS, "overlap": "keep"} | keys
+    if "analyses" in task:  # as a global key, which other kinds pass over
+        linear["analyses"] = task.pop("analyses")
     with pytest.raises(UserError, match=message):
         probing.run(**{k: v for k, v in linear.items() if k != "classifier"}, tasks={"t": task})

@@ -53,6 +53,10 @@ class Choice:
         """For each judge that still looks on: whether this loss is clearly above its best."""
         return (loss > _CLEAR_RISE * self._lowest[:, :, which]) & ~self._has_ended[:, :, which]
 
+    def is_best(self, which: Tensor, loss: Tensor) -> Tensor:
+        """For each judge: whether no point that it has recorded has a lower loss than this."""
+        return loss <= self._lowest[:, :, which]
+
     def is_far_from_best(self, which: Tensor, loss: Tensor) -> Tensor:
         """Whether every judge's loss is so high that the next point can hardly be its best."""
         return (loss > _FAR_RISE * self._lowest[:, :, which]).all(0)

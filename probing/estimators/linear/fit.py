@@ -91,17 +91,18 @@ class Fit:
             self.scaler.take_scales(wider)
         return held.sub_(self.scaler.mean).mul_(self.scaler.factor)
 
-    def path(self, held: Tensor) -> Tensor:
-        """[points, layers]: the values of l2 to try, strongest first, as for all the rows."""
+    def path(self, held: Tensor, *, on_all_rows: bool = False) -> Tensor:
+        """[points, layers]: the values of l2 to try on the held rows, or `on_all_rows`. The
+        strongest is first, and each is as for all the rows."""
         if self.kind.l2 is not None:
             grid = sorted(set(np.atleast_1d(self.kind.l2).tolist()), reverse=True)
             return held.new_tensor(grid)[:, None].expand(-1, len(held))
-        count = len(self.held)
+        count = len(self.rows if on_all_rows else self.held)
         lowest = (1e-3 if self.kind.loss == "values" else 0.1) / count
         grid = [100.0, 10.0, *10 ** -np.arange(0, -np.log10(lowest) + 0.25, 0.5)]
         unit = held.new_ones(len(held))
         if not self.standardize:
-            unit = (held.norm(dim=1).square().median(1).values / count).clamp(min=1e-12)
+            unit = (held.norm(dim=1).square().median(1).values / len(self.held)).clamp(min=1e-12)
         return held.new_tensor(grid)[:, None] * unit * (count / len(self.rows))
 
     def on_centred(self, at: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Logistic regression: a path of l2 on the rows that are held, then passes over all of them."""
 
 from collections.abc import Generator
+from functools import partial
 
 import numpy as np
 import torch
@@ -43,8 +44,11 @@ class Logistic(Fit):
         at = held.new_zeros(len(held), len(self.problems), self.kind.vectors, held.shape[2] + 1)
         at[..., -1:] = prior = self._prior()
         targets = self.targets(self.held)
+        chooses_twice = len(path) > 1 and self.streams and self.kind.row_weights is not None
         if len(path) > 1:
             choice = yield from self._choose(at, path, held, targets, span)
+            if chooses_twice:
+                choice = yield from self._choose_on_all_rows(at, held, choice)
             (at, self.l2), *others = zip(choice.at, choice.l2, strict=True)
         else:
             self.l2, others = path[0].view(-1, 1, 1, 1).expand(*at.shape[:2], 1, 1), []
@@ -54,7 +58,7 @@ class Logistic(Fit):
             others = others if any((l2 != self.l2).any() for _, l2 in others) else []
             if not others:
                 del held
-            if self._is_large:
+            if self._is_large and not chooses_twice:
                 at = yield from self._approach(at)
             targets = self.targets(self.rows)
         evaluate = self._loss(self.rows if self.streams else held, targets, self.everyone)
@@ -180,7 +184,8 @@ class Logistic(Fit):
 
         def judge(at: Tensor, which: Tensor) -> Tensor:
             sums = Judged(at, val_targets, which, self.absent[which], count, skip=True)
-            return sums.means(val, judges[:, which])[..., None, None]
+            sums.add(0, val)
+            return sums.means(judges[:, which])[..., None, None]
 
         # The loss can rise before it falls, as a signal in directions of little variance comes
         # through only under a weak penalty. So the path is cut short only where the rest of it can
@@ -211,6 +216,43 @@ class Logistic(Fit):
                     loss = ahead
                 choice.end(which, is_ending)
         return choice
+
+    def _choose_on_all_rows(
+        self, at: Tensor, held: Tensor, on_sample: Choice
+    ) -> Generator[Visit, None, Choice]:
+        """Weighted rows are the pieces of texts, and those of one text are alike. All of them then
+        tell less than a sample's size suggests, so its l2 may be far too weak. The path is run
+        again as far as that l2, and on for as long as the loss falls."""
+        is_inner = np.isin(self.rows, () if self.kind.inner is None else self.kind.inner)
+        if is_inner.any() and not is_inner.all():
+            fitted, judged, sources = self.rows[~is_inner], self.rows[is_inner], self.train
+            val_targets = self.targets(judged)
+            judges = held.new_ones(1, len(self.problems), len(judged))
+        elif len(self.val_rows):
+            fitted, judged, sources = self.rows, self.val_rows, self.val
+            val_targets = self.targets(judged, val=True)
+            judges = judges_of(self.problems, judged).to(self.device)
+        else:
+            return on_sample
+        which = self.everyone
+        targets = self.targets(fitted)
+        evaluate = self._loss(fitted, targets, which)
+        descent = yield from self._start(at, evaluate)
+        choice = Choice(len(judges), at, on_sample.l2[:1], self.fixed.all(1, keepdim=True))
+        for l2 in self.path(held, on_all_rows=True)[..., None, None, None]:
+            if (over := choice.is_over).all():
+                break
+            yield from self._descend(descent, evaluate, l2, targets.count, STREAMED, which, over)
+            centred = self.on_centred(descent.at)
+            sums = Judged(centred, val_targets, which, self.absent, len(self.rows), skip=True)
+            yield Visit(sources, judged, partial(self._add_centred, sums))
+            loss = sums.means(judges)[..., None, None]
+            choice.record(which, descent.at, l2, loss)
+            choice.end(which, (l2 <= on_sample.l2) & ~choice.is_best(which, loss))
+        return choice
+
+    def _add_centred(self, sums: Judged, start: int, block: Tensor) -> None:
+        sums.add(start, block.sub_(self.scaler.mean))
 
     def _forecast(self, descent: Descent, l2: Tensor, count: int, which: Tensor) -> Tensor:
         """The minimum for another l2, as one of Newton's steps puts it."""

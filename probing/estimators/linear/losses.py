@@ -207,15 +207,15 @@ class Validation(Sums):
 
 
 class Judged(Validation):
-    """The validation loss on each of several sets of the rows, which are all given at once."""
+    """The validation loss on each of several sets of the rows, which are added in order."""
 
-    def means(self, vectors: Tensor, sets: Tensor) -> Tensor:
+    _blocks: tuple[tuple[Tensor, Tensor], ...] = ()
+
+    def means(self, sets: Tensor) -> Tensor:
         """From [sets, problems, rows] of 0 and 1, to [sets, layers, problems]. A set in which no
         row counts has NaN."""
-        self._blocks: list[tuple[Tensor, Tensor]] = []
-        self.add(0, vectors)
         losses, counted = (torch.cat(blocks, -1) for blocks in zip(*self._blocks, strict=True))
         return torch.stack([(losses * rows).sum(2) / (counted * rows).sum(1) for rows in sets])
 
     def take(self, block: Tensor, logits: Tensor, labels: Tensor) -> None:
-        self._blocks.append(self.terms(logits, labels))
+        self._blocks += (self.terms(logits, labels),)
