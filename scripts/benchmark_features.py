@@ -53,6 +53,7 @@ def main() -> None:
         "--rows", type=int, default=2000, help="for training; a fifth more validate"
     )
     parser.add_argument("--width", type=int, default=768)
+    parser.add_argument("--folds", type=int, help="to cross-validate, with no further rows")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -68,6 +69,8 @@ def main() -> None:
     autoencoder.thresholds.data[planted] = embedding.norm() / 2
 
     splits = {"train": labelled_texts(args.rows, 0), "val": labelled_texts(args.rows // 5, 1)}
+    if args.folds:
+        splits = {"train": splits["train"], "folds": args.folds}
     start = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         results = probing.run(

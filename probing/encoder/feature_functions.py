@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from probing.core.site import RESIDUAL, Site
 from probing.data.notices import log_notices
-from probing.devices.memory import is_out_of_memory
 from probing.encoder.inputs import Batch, pooled_pieces
 from probing.encoder.module_digest import module_digest
 from probing.errors import UserError
@@ -142,8 +141,6 @@ class FeatureFunction:
             with _IN_USE, _evaluating(self.given.module), torch.no_grad(), plainly:
                 outputs = self.given.function(own)
         except Exception as error:
-            if is_out_of_memory(error):
-                raise
             raise UserError(
                 f"{self._place} failed on vectors of shape {list(own.shape)} in {own.dtype} on "
                 f"{own.device} ({type(error).__name__}: {error}); give a function of that layer's "

@@ -38,7 +38,7 @@ _ABSENT = -30.0
 def terms_of(text: str) -> list[str]:
     """Its words and its other signs, whatever their case. In a script without spaces, every run of
     one to three characters stands for a word."""
-    terms = []
+    terms: list[str] = []
     for match in _TERM.finditer(unicodedata.normalize("NFKC", text).casefold()):
         if run := match[1]:
             for size in range(1, _LONGEST_RUN + 1):

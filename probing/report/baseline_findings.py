@@ -26,7 +26,7 @@ def baseline_findings(run: TaskSummary) -> list[str]:
         scores += f" on {SPLITS[run.split]}"
         test = against_probe(run, condition)
         if test is None:
-            sentences.append(f"too few rows to tell whether the probe beats {name}: {scores}.")
+            sentences.append(f"the rows allow no test of whether the probe beats {name}: {scores}.")
             continue
         is_better = test["difference"] < 0 and test["p"] <= _LEVEL
         p = shown_p(test["p"])

@@ -56,7 +56,7 @@ class WholeTextTask(TextTask):
         Then the part that `pool_over` names, or else a chat's replies: the probe knows where that
         is."""
         pool_over = self.settings.pool_over
-        passages = []
+        passages: list[tuple[str, ...]] = []
         for record in self.corpus.read(split):
             part = ""
             if pool_over in (*ROLES, "span"):

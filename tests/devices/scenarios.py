@@ -467,6 +467,19 @@ def _(bench):
     return np.array([*margins, *logits.ravel()])
 
 
+@scenario("a function of each piece", 5e-3)
+def _(bench):
+    """A plain function gets its vectors on the device, and a module where it is: on the host."""
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(32, 48), torch.nn.ReLU())
+    features = {1: torch.relu, 2: module}
+    tasks = tiny.sentences(decoders.statements(24), pool_type="max", folds=2)
+    settings = EXACT | {"model": bench.data / "llama", "l2": 0.1}
+    results = probing.run(**bench.keywords("", settings) | {"tasks": tasks}, features=features)
+    assert module[0].weight.device.type == "cpu"
+    return np.array([results.probe(layer=x, cuda=bench.cuda).score(["a B c"]) for x in features])
+
+
 @scenario("a probe on each piece of a reply", 5e-3)
 def _(bench):
     chats = []
