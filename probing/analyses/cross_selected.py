@@ -9,6 +9,7 @@ import numpy as np
 from probing.analyses.best_place import Selection, inflation_of
 from probing.analyses.measurements import CrossSelected
 from probing.analyses.merit import best_of, merit_on
+from probing.analyses.piece_scores import narrowed, piece_metrics
 from probing.analyses.setup import Setup
 from probing.core.intervals import Estimate, estimate
 from probing.core.job import Predictor
@@ -63,6 +64,7 @@ def cross_selected(
             rows_by_choice[choice] = rows_by_choice.get(choice, False) | (parts == part)
 
         shares = []
+        chosen: list[Predictor] = []
         inflation = choices.inflation[seed]
         for (site, part), rows in rows_by_choice.items():
             label = Label(PLAIN, site, seed)
@@ -72,8 +74,14 @@ def cross_selected(
             (prediction,) = selection.setup.predict(makers, outcomes, split)
             score = scorer.score(prediction._replace(logits=convert(prediction.logits)), split)
             shares.append(Share(rows, score, prediction.blocks(split)))
+            chosen += narrowed(prediction.predictors, split, rows)
             inflation = max(inflation, prediction.inflation)
-        yield CrossSelected(seed, joined(task, targets, shares), sites, inflation)
+        score = joined(task, targets, shares)
+        are_own_folds = scorer is selection.setup and bool(scorer.splitter.folds)
+        by_piece = piece_metrics(chosen, outcomes, split, by_size=not are_own_folds)
+        yield CrossSelected(
+            seed, replace(score, metrics=score.metrics | by_piece), sites, inflation
+        )
 
 
 def cross_select_outputs(

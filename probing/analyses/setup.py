@@ -177,7 +177,8 @@ class Setup:
         """Its row, with these further fields."""
         label, makers, logits = prediction
         score = self.score(prediction, split)
-        score = replace(score, metrics=score.metrics | piece_metrics(prediction, outcomes, split))
+        by_piece = piece_metrics(makers, outcomes, split, by_size=makers[0].task != self.task.name)
+        score = replace(score, metrics=score.metrics | by_piece)
         blocks = prediction.blocks(split)
         if label.condition == PLAIN:
             fields = score.details | fields
@@ -185,7 +186,7 @@ class Setup:
             fields["constant"] = True
         if prediction.inflation > 1:
             fields["inflation"] = prediction.inflation
-        bags = makers[0].scored[split].features.bags
+        bags = makers[0].scored[split].bags
         signed = f"|aggregate:{bags.aggregation}" if bags else ""
         measure = Measure.of(split, label, score, makers, **fields)
         return measure._replace(blocks=blocks, signed=signed)

@@ -42,19 +42,19 @@ class Sample:
 
     @cached_property
     def key(self) -> str:
-        bags = self._bags
+        bags = self.bags
         packing = [str(bags.aggregation), bags.positive] if bags else []
         return digest(self.features.key, self.split_targets.key, self.subset.key, *packing)
 
     @property
-    def _bags(self) -> Bags | None:
-        """None once its rows are their pieces, which have weights."""
+    def bags(self) -> Bags | None:
+        """Its rows' pieces. None once it is `unpacked`, and so its targets have weights."""
         return self.features.bags if self.split_targets.weights is None else None
 
     @cached_property
     def unpacked(self) -> "Sample":
         """As an estimator reads it: if its rows are `Bags`, with a row for each of their pieces."""
-        bags = self._bags
+        bags = self.bags
         if bags is None:
             return self
         return Sample(self.features, bags.targets(self.split_targets), bags.subset(self.subset))

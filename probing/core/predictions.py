@@ -80,7 +80,7 @@ def _predict_at_once(
         stand_ins = [_as_chosen(predictor, chosen) for predictor in predictors]
         sample = first.scored[split]
         predicted = first.estimator.predict(stand_ins, chosen, sample.unpacked)
-        if bags := sample.features.bags:
+        if bags := sample.bags:
             predicted = [bags.packed(by_piece, sample.rows) for by_piece in predicted]
         logits.update(zip(predictors, predicted, strict=True))
     for together in labels:

@@ -111,6 +111,8 @@ def test_spans_of_chats_and_their_transfer_to_texts(linear, network, monkeypatch
     assert len(results.results) == 3
     assert results.best("t")["metric"] == "auroc"
     assert "piece_auroc" in str(results)
+    (selected,) = results.tasks["t"]["cross_selected"]["val"]  # of one layer and one l2
+    assert selected["metrics"]["piece_auroc"] == pytest.approx(by_piece, abs=1e-3)
     lines = (results.folder / "t_val.json").read_text().splitlines()
     predicted = [json.loads(line)["preds"]["score"] for line in lines]
     assert predicted == pytest.approx(greatest, abs=0.01)
