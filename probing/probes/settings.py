@@ -255,20 +255,6 @@ class TokenSettings(WholeTextSettings):
     window: int = Field(16, gt=0, le=MAX_COUNT)
     """For `aggregate = rolling`. A row with fewer pieces has the mean of them all."""
 
-    @field_validator("pool_over")
-    @classmethod
-    def _refuse_span(cls, value: str) -> str:
-        if value == "span":
-            raise ValueError("should not be span: a token task labels pieces by `spans_column`")
-        return value
-
-    @field_validator("label_type")
-    @classmethod
-    def _refuse_real(cls, value: str) -> str:
-        if value == "real":
-            raise ValueError("should be class in a token task; real labels need kind = sentence")
-        return value
-
     def structure(self) -> dict[str, Any]:
         return {k: v for k, v in super().structure().items() if k not in ("aggregate", "window")}
 

@@ -52,6 +52,17 @@ class TokenTask(WholeTextTask):
         encoder: Encoder,
         schema: Schema | None = None,
     ) -> None:
+        # Not in the settings' validators, which also see the global keys of runs without this kind.
+        if settings.pool_over == "span":
+            raise UserError(
+                f"{name}: pool_over = span is for sentence tasks; a token task labels pieces by "
+                f"`spans_column`, so set {name}.pool_over = auto"
+            )
+        if settings.label_type == "real":
+            raise UserError(
+                f"{name}: a token task needs two classes; set {name}.label_type = class, or "
+                "kind = sentence"
+            )
         settings = settings.model_copy(update={"metric": settings.metric or "auroc"})
         super().__init__(name, corpus, settings, encoder, schema)
         self.aggregation = aggregation_of(settings, self.schema)

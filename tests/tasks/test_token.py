@@ -195,6 +195,8 @@ ASKED = [{"role": "assistant", "content": "so"}, {"role": "user", "content": "wh
     [
         ({"span_column": "spans"}, "span_column.*`spans_column`"),
         ({"kind": "sentence"} | BY_SPANS, "spans_column.*token task"),
+        ({"pool_over": "span"}, "pool_over = span.*`spans_column`"),
+        ({"label_type": "real"}, "needs two classes"),
         ({"window": 3}, "window.*aggregate = rolling"),
         ({"classifier": "mlp"}, "exact solver, but its classifier is mlp"),
         ({"analyses": ["mdl"]}, "token tasks have only"),
