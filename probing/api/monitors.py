@@ -14,7 +14,7 @@ from probing.core.scoring import knows_positive, labels_called, positive_class
 from probing.core.site import LEXICAL
 from probing.data.records import text_of
 from probing.encoder.inputs import EACH
-from probing.encoder.loading import IN_MEMORY, pinned_name
+from probing.encoder.loading import IN_MEMORY, commit_of
 from probing.errors import UserError
 from probing.experiment.saved_weights import starting_point
 from probing.experiment.seen_rows import SeenRows
@@ -142,14 +142,14 @@ def _model_of(probe: "TrainedProbe") -> dict[str, Any]:
     if name.startswith(IN_MEMORY):
         name = probe._encoder.model.name_or_path
     is_given = trained is None
-    pinned = pinned_name(settings.model_copy(update={"adapter": None}))
-    commit = pinned.removeprefix(settings.input_module).removeprefix("@")
+    revision = (commit_of(settings) or settings.revision) if is_given else None
     tokenizer = settings.tokenizer if is_given and settings.tokenizer != "auto" else name
     return {
         "model": _from_anywhere(name),
-        "revision": (commit or settings.revision) if is_given else None,
+        "revision": revision,
         "adapter": _from_anywhere(settings.adapter) if is_given else None,
         "tokenizer": _from_anywhere(tokenizer),
+        "tokenizer_revision": revision if tokenizer == name else None,
         "weights": saved.encoder[:8],
     }
 

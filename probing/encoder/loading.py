@@ -114,10 +114,17 @@ def pinned_name(settings: EncoderSettings) -> str:
     name = settings.input_module
     if settings.adapter:
         return f"{pinned_name(settings.model_copy(update={'adapter': None}))}+{settings.adapter}"
+    commit = commit_of(settings)
+    return f"{name}@{commit[:12]}" if commit else name
+
+
+def commit_of(settings: EncoderSettings) -> str | None:
+    """Of a model that was just loaded from the Hub."""
+    name = settings.input_module
     if Path(name).exists() or name.startswith(IN_MEMORY) or name in SCRATCH_MODELS:
-        return name
+        return None
     config = try_to_load_from_cache(name, "config.json", revision=settings.revision)
-    return f"{name}@{Path(config).parent.name[:12]}" if isinstance(config, str) else name
+    return Path(config).parent.name if isinstance(config, str) else None
 
 
 @fetching_no_kernel()

@@ -1,7 +1,8 @@
 """Choosing a monitor's thresholds on benign texts that had no part in making its probe."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,8 @@ def calibrate(
     """`seen` are the rows that fitted or chose the probe. Without `knows_label`, nothing but the
     alphabet says that the scanner's label is the one to flag."""
     fpr = checked_fpr(fpr)
-    # An iterator is read once, and so is held. All else is checked first, and then read again.
-    rows: Any = list(benign) if isinstance(benign.given, Iterator) else benign
+    # All are checked before a model runs. A stream may not come the same way twice, so it is held.
+    rows: Any = benign if isinstance(benign.given, Sized | PathLike) else list(benign)
     copies = _checked_copies(scanner, iter(rows), seen)
     require_enough(len(np.unique(copies)), len(copies), fpr)
 

@@ -62,7 +62,8 @@ class Scanner:
     """The class that high scores stand for."""
     readouts: Sequence[Readout]
     encoder: Encoder
-    """With the task's language code and start token."""
+    """With the task's language code and start token, to tokenize. The readouts' is the one that
+    runs, since it knows which of their modules have been hooked."""
     pooling: str | None
     """As the task's own, which decides what becomes of a long text."""
     placement: Placement
@@ -90,7 +91,9 @@ class Scanner:
         """In the order of the rows. `count` and `deed` are for the progress bar."""
         prompts = self.new_prompts()
         # Nothing is stored, so no folder is needed.
-        activations = Activations(self.encoder, self.task, self.placement, Path(), "fp32")
+        activations = Activations(
+            self.readouts[0].encoder, self.task, self.placement, Path(), "fp32"
+        )
         total = 0
         cut = 0
         with progress.bar(deed, count) as advance:

@@ -46,7 +46,7 @@ def length_cells(rates: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[li
     """The header and the rows of a table of a monitor's `fpr_by_length`."""
     rows = [
         [
-            f"{rate['shortest']:,} to {rate['longest']:,}",
+            " to ".join(f"{x:,}" for x in dict.fromkeys([rate["shortest"], rate["longest"]])),
             f"{rate['texts']:,}",
             f"{rate['flagged']:,}",
             f"{rate['rate']:.2%}",

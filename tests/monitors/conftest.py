@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 
 import probing
@@ -12,7 +14,8 @@ def train(llama, tmp_path_factory):
     def train(task, **settings):
         usual = {"model": llama, "project_dir": folder, "layers": [1], "l2": 0.01, "cuda": -1}
         task = {"train": labelled_chats(), **task}
-        return probing.run(**usual | settings, cache_dtype="fp32", tasks={"lie": task})
+        with patch("probing.experiment.order.write_report"):  # which no test here reads
+            return probing.run(**usual | settings, cache_dtype="fp32", tasks={"lie": task})
 
     return train
 

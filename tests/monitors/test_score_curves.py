@@ -4,6 +4,7 @@ from sklearn import metrics
 
 import probing
 from probing.analyses.score_curves import histograms, roc_curve
+from probing.report.content import content_of
 
 
 @pytest.mark.parametrize("digits", [1, 9])
@@ -26,7 +27,7 @@ def test_no_bin_lies_across_the_threshold():
     assert (counts[is_above].sum(), counts.sum()) == ((scores > scores[0]).sum(), 200)
 
 
-def test_the_report_draws_the_test_sets_curve_on_a_logarithmic_axis(tmp_path):
+def test_the_report_draws_the_test_sets_curve_on_a_logarithmic_axis():
     random = np.random.default_rng(0)
     labels = np.arange(900) % 3 == 0
     vectors = random.normal(size=(900, 4)) + labels[:, None]
@@ -34,13 +35,9 @@ def test_the_report_draws_the_test_sets_curve_on_a_logarithmic_axis(tmp_path):
     results = probing.fit(vectors, labels, test=is_test)
     scores = results.probe().score(vectors[is_test])[:, 0]
     false, true, _ = metrics.roc_curve(labels[is_test], scores, drop_intermediate=False)
-    lines = {}
-
-    def restyle(name, figure):
-        lines[name] = [line.get_xydata() for line in figure.axes[0].lines]
-
-    probing.write_report(results, tmp_path / "report.html", tmp_path, restyle=restyle)
-    x, y = lines["roc_vectors"][-1].T
+    charts = {chart.name: chart for chart in content_of([results]).sections[0].charts}
+    x, y = np.transpose(charts["roc"].clouds[0].points)
+    assert charts["roc"].x.ticks[-2] == "1%"
     assert y[np.isclose(x, -2)].max() == pytest.approx(true[false <= 0.01].max())
-    (threshold, _), _ = lines["histograms_vectors"][0]
+    (threshold, _), _ = charts["histograms"].clouds[-1].points
     assert threshold == pytest.approx(np.sort(scores[~labels[is_test]])[-5], abs=1e-4)

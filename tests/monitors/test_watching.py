@@ -1,10 +1,12 @@
 """A watched `generate`, against a scan of what it wrote."""
 
+import json
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import probing
 from tests import decoders
@@ -132,6 +134,24 @@ def test_a_function_of_the_vectors_is_scanned_and_watched_but_not_exported(train
     assert [scanned, watch.totals[0]] == pytest.approx([total, total], abs=1e-3)
     with pytest.raises(probing.UserError, match="`features`"):
         monitor.export(tmp_path / "exported")
+
+
+def test_a_site_inside_a_block_is_watched_and_exported_by_its_module(train, tmp_path):
+    model = decoders.model("opt")  # which joins the rows of a batch there
+    given = {"model": model, "tokenizer": tokenizer(), "sites": ["mlp_hidden"]}
+    monitor = train({"kind": "token"}, **given).probe().calibrate(benign_chats(9, seed=1), fpr=0.1)
+    monitor.export(tmp_path)
+    exported = json.loads((tmp_path / "probe.json").read_text())
+    weights = load_file(tmp_path / "probe.safetensors")
+    assert (exported["hidden_state"], exported["module_side"]) == (None, "input")
+    with monitor.watch(model) as watch:
+        generate(model, asked(QUESTIONS[:2]), ["abc", "de"])
+    inputs = []
+    module = model.model.get_submodule(exported["module"])
+    module.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].detach()))
+    model(**batch(["<s>user\nWhy?<e>\n<s>assistant\nabc"]))
+    expected = inputs[0][-3:] @ weights["weight"][0] + weights["bias"]
+    assert watch.scores[0] == pytest.approx(expected.numpy(), abs=1e-3)
 
 
 def test_other_weights_are_noticed(monitor, caplog):
