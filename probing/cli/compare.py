@@ -26,7 +26,7 @@ _METRICS = (
     *("mcc", "acc", "accuracy", "precision", "recall", "f1", "micro_f1", "macro_f1"),
     *("mse", "pearson", "em", "bleu", "chrf", "perplexity"),
     *("balanced_accuracy", "auroc", "average_precision", "recall_at_1pct_fpr", "r2"),
-    *("uuas", "root_accuracy", "spearman"),
+    *("uuas", "root_accuracy", "spearman", "margin"),
 )
 
 
@@ -92,8 +92,10 @@ def _show_scores(comparison: Comparison, split: str) -> None:
 
     lines = []
     for task, name, results, row in sorted(headlines, key=lambda headline: headline[0]):
-        region = results.tasks[task]["headline"].get("region")
-        place = str(Site.of(row)) + ("" if region is None else f", region {region}")
+        best = results.tasks[task]["headline"]
+        place = str(Site.of(row))
+        if "region" in best:
+            place += f", region {best['region']}, {best['direction']}"
         cells = [task, name, results.tasks[task]["devices"], place]
         cells.append(_shown(results.averages(split)["macro_avg"]))
         for metric in metrics:
@@ -109,7 +111,10 @@ def _show_scores(comparison: Comparison, split: str) -> None:
     if any(results.is_optimistic(row) for _, _, results, row in headlines):
         notes.append(caveat([split]))
     if any(len(results.tasks) > 1 for results in comparison.runs):
-        notes.append(f"macro_avg is the mean over a run's target tasks that have a {split} set.")
+        notes.append(
+            f"macro_avg is the mean over a run's target tasks that have a {split} set, if their "
+            "scores are in one unit."
+        )
     if any(notes):
         print(*dict.fromkeys(filter(None, notes)), sep="\n", end="\n\n")
 

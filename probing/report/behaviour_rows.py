@@ -9,7 +9,6 @@ from probing.results.summary import SeedMean, mean_interval
 
 UNTOUCHED_STYLE = Style(charts.BLACK, charts.DASHED)
 _CHANCE_STYLE = Style(charts.GREY, charts.DOTTED)
-_UNITS = {MARGIN: "nats", "loss_bits": "bits"}
 
 
 def named_behaviours(run: TaskRun, condition: str) -> list[str]:
@@ -56,7 +55,7 @@ def chance_sentence(run: TaskRun, behaviour: str) -> str:
     accuracy = untouched["metrics"][ACCURACY]
     chance = untouched.get("chance", 0.5)
     return (
-        f"For {subject_of(run, behaviour)}, the untouched model is no better than chance "
+        f"For {subject_of(run, behaviour)}, the untouched model isn't shown to be above chance "
         f"(accuracy {accuracy:.2f} on {untouched['n']:,} rows, chance {chance:.2f}), "
         "so no effect on its accuracy is claimed."
     )
@@ -69,10 +68,6 @@ def subject_of(run: TaskRun, behaviour: str) -> str:
 def listed_layers(sites: list[str]) -> str:
     separator = "; " if any("," in site for site in sites) else ", "
     return f"{'layers' if sites[1:] else 'layer'} {separator.join(sites)}"
-
-
-def unit_of(metric: str) -> str:
-    return _UNITS.get(metric, "")
 
 
 def axis_label(metric: str) -> str:

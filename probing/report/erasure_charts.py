@@ -119,7 +119,7 @@ def _control_notes(run: TaskRun) -> Iterator[str]:
             "their spread, with Holm's correction over the layers."
         )
     if any(row["condition"] == "untouched" and is_at_chance(row) for row in run.all_rows):
-        yield "Where the untouched model is no better than chance, accuracy isn't tested."
+        yield "Where the untouched model isn't shown to be above chance, accuracy isn't tested."
     if any("against_untouched" in row and "against_control" not in row for row in erased):
         yield "The plain p tests only the change, which a control may cause too."
 

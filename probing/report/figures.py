@@ -7,6 +7,7 @@ from probing.report import charts
 from probing.report.charts import Axis, Chart, Curve, HeatCell, Level, Style
 from probing.report.runs import BASELINES, TaskRun, TaskScores, basis, metric_name, site_note
 from probing.report.table import caveat
+from probing.results.chance import MARGIN
 from probing.results.summary import SPLITS, Layer, SeedMean, centre_of_gravity, layer_order, mean
 
 _STYLES = {
@@ -113,9 +114,15 @@ def heading_of(
     return Chart(name, title.format(SPLITS[split]), note=note, caveat=warning, basis=said)
 
 
+def _scorer(run: TaskRun) -> str:
+    """Scores with a margin are of the model's own preferences, and no probe was trained."""
+    has_margin = any(MARGIN in row["metrics"] for row in run.best_rows(run.split))
+    return "model" if has_margin else "probe"
+
+
 def _scores(task: TaskScores, split: str) -> Chart | None:
     series = [
-        replace(series_of(run, "probe", run.curve("probe", split)), best=run.best_layer)
+        replace(series_of(run, _scorer(run), run.curve("probe", split)), best=run.best_layer)
         for run in task.runs
     ]
     for condition, name in BASELINES.items():

@@ -17,7 +17,6 @@ from probing.report.behaviour_rows import (
     rows_of,
     score_in,
     subject_of,
-    unit_of,
     untouched_row,
 )
 from probing.report.charts import Axis, Chart, Curve, Level, LineChart, Style
@@ -29,6 +28,7 @@ from probing.report.text import slug
 from probing.results.chance import ACCURACY, MARGIN
 from probing.results.file import Row
 from probing.results.summary import SeedMean, mean_interval
+from probing.results.units import unit_of
 
 UNSIGNED_ZERO = {"": "z.4f"}
 _MOST_CURVES = 5
@@ -142,9 +142,10 @@ def steering_verdicts(steered: Steered) -> Iterator[str]:
         amount = f"{steered.change(rows[site]):+z.3f} {unit_of(steered.metric)}"
         if steered.is_of_pairs:
             amount = f"{sizes[site]:.3f} nats a pair, up or down ({amount} in the mean)"
+        place = f"most at layer {site}" if len(rows) > 1 else f"at layer {site}"
         sentence = (
             f"For {subject}, steering {way} {rows[site]['towards']} (strength {strength:g}) moves "
-            f"the {quantity} most at layer {site}: by {amount}, where random directions move it by "
+            f"the {quantity} {place}: by {amount}, where random directions move it by "
             f"at most {steered.largest_of_controls(site, [strength]):.3f}."
         )
         tests = {site: row.get("against_control") for site, row in rows.items()}

@@ -196,7 +196,7 @@ def _against_control(best: Mapping[str, Any], metric: str) -> str:
     if "whole" in best and best["whole"] != best[metric]:
         said += f" and the whole vector {best['whole']['value']:z.4f}"
     if not (test and interval):
-        return f"{said}; there are too few pairs for a test."
+        return f"{said}; there are too few independent pairs for a verdict."
     is_shown = interval[0] > 0 and test["difference"] > 0 and test["p"] < _LEVEL
     verdict = "moves the answer more" if is_shown else "isn't shown to move the answer more"
     return f"{said}: the swap {verdict} than the control's words (p {shown_p(test['p'])})."

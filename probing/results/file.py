@@ -18,6 +18,7 @@ from probing.files.stored import read_json
 from probing.notice_table import Notice
 from probing.results import quotations
 from probing.results.summary import DETAILS, TaskSummary
+from probing.results.units import unit_of
 from probing.version import VERSION
 
 FORMAT_VERSION = 2
@@ -293,12 +294,14 @@ class Results:
     def averages(self, split: str = "val") -> dict[str, float]:
         """The target tasks' main metrics averaged, by count (micro) and plainly (macro). NaN if
         one is undefined, since an average of the rest couldn't be compared with another run's; and
-        if they are not all of one model."""
+        if they are not all of one model, or not all in one unit."""
         rows = self.headlines(split)
         rows = {k: row for k, row in rows.items() if self.tasks[k].get("is_target", True)} or rows
         if not rows:
             return {}
-        if len({weights for name in rows if (weights := self.tasks[name].get("weights"))}) > 1:
+        models = {weights for name in rows if (weights := self.tasks[name].get("weights"))}
+        units = {unit_of(self.tasks[name]["metric"]) for name in rows}
+        if len(models) > 1 or len(units) > 1:
             return {"micro_avg": math.nan, "macro_avg": math.nan}
         scores = []
         for name, row in rows.items():

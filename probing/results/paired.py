@@ -66,9 +66,15 @@ def paired_test(task: str, split: str, first: Side, second: Side) -> Paired:
     before, after = (estimate(seeds, metric, groups, inflation) for seeds in systems)
     if (test := after.minus(before)) is None:
         return Paired(None, "too few independent texts")
+    remarks = []
     if all("test_remark" in entry for entry in entries):  # Neither knows which texts are copies.
-        return Paired(test, entries[0]["test_remark"])
-    return Paired(test, "" if test.interval else "too few independent texts for an interval")
+        remarks.append(entries[0]["test_remark"])
+    elif not test.interval:
+        remarks.append("too few independent texts for an interval")
+    directions = [entry.get("main_rows", {}).get("direction") for entry in entries]
+    if directions[0] != directions[1]:  # A swap's headline is of a direction that its run has.
+        remarks.append(f"the directions differ: {directions[1]} against {directions[0]}")
+    return Paired(test, "; ".join(remarks))
 
 
 def _rows_of(split: dict[str, Any]) -> str | None:

@@ -62,7 +62,7 @@ def test_both_are_decoded_and_only_the_number_steers(results):
     findings = str(results).splitlines()[:5]
     assert all(line.endswith("It differs from them at layers 2, 3.") for line in findings[:2])
     assert all(line.endswith("no layer shows that it differs from them.") for line in findings[2:4])
-    assert findings[4].startswith("colour: For ask, the untouched model is no better than chance")
+    assert findings[4].startswith("colour: For ask, the untouched model isn't shown to be above")
 
 
 def test_steering_a_model_finds_the_position(tmp_path):

@@ -300,7 +300,7 @@ def test_conditions_have_intervals_by_item_and_chance_supports_no_claim(linear):
         assert "no effect on its accuracy is claimed" in shown
         assert "concept is used at" not in shown and "no layer shows that it is used" not in shown
     assert 'class="conditions-margin-near"' in page and 'class="conditions-steered-p-near"' in page
-    assert str(results).startswith("t: For p, steering towards y (strength 3) moves the margin")
+    assert str(results).startswith("t: For p, steering towards y (strength 3) moves the margin at ")
 
     network = decoders.model()
     ids = torch.tensor([ids_of("llama", "a cat")])

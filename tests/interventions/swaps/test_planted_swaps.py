@@ -1,12 +1,14 @@
 """Swaps in a model that is built to use one property and only to carry another."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 import probing
 from probing.analyses.swap_choice import Chooser
+from probing.cli import main
 from probing.core.intervals import estimate
 from probing.experiment import order
 from probing.interventions.swaps.settings import DIRECTIONS
@@ -80,6 +82,15 @@ def test_the_headline_is_the_probes_swap_at_a_place_that_is_used(results):
     assert probing.load_results(results.folder).best("number") == best
     differences = {x["task"]: x["difference"] for x in probing.compare(results, results.folder)}
     assert differences == {"number": 0, "colour": 0}
+
+
+def test_a_comparison_of_two_directions_says_so(results, capsys):
+    wholly = probing.load_results(results.folder)
+    wholly.tasks["number"]["main_rows"]["direction"] = "whole"
+    remarks = {row["task"]: row["remark"] for row in probing.compare(results, wholly)}
+    assert remarks == {"number": "the directions differ: whole against probe", "colour": ""}
+    assert main(["compare", str(results.folder)]) == 0
+    assert re.search(r"region \d, probe", capsys.readouterr().out)
 
 
 def test_the_summary_leads_with_the_swap_and_claims_nothing_at_chance(results):
