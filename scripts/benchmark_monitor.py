@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--layer", type=int, default=4)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--pieces", type=int, default=24, help="to generate")
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=8)
     parser.add_argument("--chats", type=int, default=2000, help="in the smaller scan")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
