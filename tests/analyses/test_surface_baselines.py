@@ -12,7 +12,7 @@ from tests import decoders, tiny
 
 def test_the_report_says_that_a_giveaway_word_does_as_well(linear):
     train, val, test = (decoders.statements(n, seed=n) for n in (60, 20, 30))
-    tasks = tiny.sentences(train, val=val, test=test, pool_type="mean")
+    tasks = tiny.sentences(train, val=val, test=test, pool_type="mean", l2=0.1)
     results = probing.run(**linear, tasks=tasks, layers=[0], analyses=["baselines"])
     (words,) = tiny.rows(results, "bag_of_words", "test")
     (length,) = tiny.rows(results, "length", "test")
@@ -41,7 +41,7 @@ def test_no_fold_sees_its_own_rows_and_the_best_layer_gains_nothing(linear, monk
         for group, label in enumerate(random.permutation(24) % 2)
         for _ in range(3)
     ]
-    tasks = tiny.sentences(rows, folds=3, group_column="group")
+    tasks = tiny.sentences(rows, folds=3, group_column="group", l2=0.1)
     results = probing.run(**linear, tasks=tasks, layers=[1, 2, 3], analyses=["baselines"])
     (words,) = tiny.rows(results, "bag_of_words")
     accuracy = words["metrics"]["accuracy"]

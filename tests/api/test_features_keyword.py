@@ -24,6 +24,11 @@ class Autoencoder(nn.Module):
         return self.linear(vectors).relu()
 
 
+def in_file(linear, rows):
+    """A file is quicker to configure than a table in memory."""
+    return tiny.write_edges(linear["data_dir"] / f"{len(rows)}.jsonl", rows).name
+
+
 @torch.no_grad()
 def encoded(autoencoder, network, text, layer):
     """Of each piece after the start token, by transformers alone."""
@@ -47,7 +52,7 @@ def test_the_function_reads_unrounded_pieces_before_pooling(
         "t",
         "all",
         **linear | {"cache_dtype": "fp16"},
-        tasks=tiny.sentences(rows, pool_type=pool_type, folds=2),
+        tasks=tiny.sentences(in_file(linear, rows), pool_type=pool_type, folds=2),
         layers=[1, 2, 3],
         features={2: autoencoder.encode},
     )
@@ -62,7 +67,7 @@ def test_only_an_equal_module_shares_the_store(linear, monkeypatch):
     passes = []
     run = Forward.run
     monkeypatch.setattr(Forward, "run", lambda *a, **k: passes.append(1) or run(*a, **k))
-    tasks = tiny.sentences(decoders.statements(6), folds=2)
+    tasks = tiny.sentences(in_file(linear, decoders.statements(6)), folds=2)
 
     def is_encoded(features):
         passes.clear()
@@ -86,7 +91,8 @@ def test_a_planted_feature_is_found_and_its_probe_needs_the_function(linear, tmp
     autoencoder.linear.weight.data[77] = embedding / embedding.square().sum()
     autoencoder.linear.bias.data[77] = -0.8
     val = decoders.statements(20, seed=1)
-    given = {"tasks": tiny.sentences(decoders.statements(60), val=val, pool_type="mean")}
+    train = in_file(linear, decoders.statements(60))
+    given = {"tasks": tiny.sentences(train, val=in_file(linear, val), pool_type="mean"), "l2": 0.1}
     features = {0: autoencoder.encode}
     results = probing.run(**linear, **given, features=features, analyses=["ranking"])
     (first,) = tiny.rows(results, "top_k", k=1)
@@ -123,9 +129,10 @@ def test_a_token_probe_reads_each_pieces_features_beside_the_baselines(linear, m
         [row | {"spans": [[4, 5]] * (row.pop("label") == "yes")} for row in rows]
         for rows in (decoders.statements(30), decoders.statements(12, seed=1))
     )
-    tasks = {"t": {"kind": "token", "train": train, "val": val, "spans_column": "spans"}}
+    files = {"train": in_file(linear, train), "val": in_file(linear, val)}
+    tasks = {"t": {"kind": "token", "spans_column": "spans", "l2": 0.1, **files}}
     autoencoder = Autoencoder()
-    given = linear | {"tasks": tasks, "features": {2: autoencoder.encode}}
+    given = linear | {"tasks": tasks, "features": {2: autoencoder.encode}, "layers": [2]}
     results = probing.run(**given, analyses=["baselines"])
     network = decoders.model()
     features = np.array([encoded(autoencoder, network, row["text"], 2) for row in val])
@@ -153,6 +160,7 @@ def test_a_token_probe_reads_each_pieces_features_beside_the_baselines(linear, m
     ],
 )
 def test_what_makes_no_sense_on_a_functions_output_is_refused(linear, settings, message):
-    given = {"tasks": tiny.sentences(decoders.statements(20)), "features": {1: torch.relu}}
+    tasks = tiny.sentences(in_file(linear, decoders.statements(20)))
+    given = {"tasks": tasks, "features": {1: torch.relu}}
     with pytest.raises(probing.UserError, match=message):
         probing.run(**linear | given | settings)
