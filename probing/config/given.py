@@ -34,7 +34,7 @@ class Given:
 
     def entries(self, names: set[str]) -> dict[str, Setting]:
         """Those of the global keys that are set."""
-        found = (self.document.entry(name) for name in sorted(names))
+        found = (self.document.entry(name) for name in sorted(names) if not self._is_task(name))
         entries = {entry.key: entry for entry in found if entry}
         return self._with_blocks(entries)
 
@@ -43,6 +43,16 @@ class Given:
         flat_names = {name for name in self.document.root if _flat_task(name) == task}
         flat = {name[len(task) + 1 :]: entry for name, entry in self.entries(flat_names).items()}
         return flat | self._with_blocks(self.document.block(task), task)
+
+    def _is_task(self, name: str) -> bool:
+        """A task may have a setting's name, such as `window`, if that is given no global value. So
+        a new setting breaks no config, and no run that was stored."""
+        kind = self.document.entry(name, "kind")
+        if name == "where" or kind is None or str(kind.value) not in KINDS:
+            return False
+        parts = [part for assignment in self.document.root[name] for part in assignment.parts]
+        has_text = any(isinstance(part, str) and part.strip() for part in parts)
+        return not has_text and not any(isinstance(part, list) for part in parts)
 
     def _with_blocks(self, entries: Mapping[str, Setting], *path: str) -> dict[str, Setting]:
         return {
