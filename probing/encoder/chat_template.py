@@ -57,10 +57,15 @@ class ChatTemplate:
         """The place of the first chat in which the template omitted an earlier turn's."""
 
     def render(
-        self, messages: Sequence[Message], args: Mapping[str, Any] | None, place: str
+        self,
+        messages: Sequence[Message],
+        args: Mapping[str, Any] | None,
+        place: str,
+        *,
+        asks: bool = False,
     ) -> Rendered:
-        """With the generation prompt, if the last turn is the user's. `args` are the template's
-        own variables, `tools` among them."""
+        """With the generation prompt, if it `asks` or the last turn is the user's. `args` are the
+        template's own variables, `tools` among them."""
         if not self._tokenizer.chat_template:
             raise UserError(
                 f"{place}: it is a chat, and the tokenizer has no chat template; use a chat model, "
@@ -73,6 +78,7 @@ class ChatTemplate:
                     f"{place}: the model's chat template has no variable `{name}`; correct it in "
                     f"`template_args`, or set template_args {{ {name} = null }} to go without"
                 )
+        args["add_generation_prompt"] = asks or messages[-1]["role"] == "user"
         failures = []
         quoted_twice = []
         for layout in layouts(messages):
@@ -145,12 +151,11 @@ class ChatTemplate:
         return Rendered(text, found, place)
 
     def _apply(self, messages: list[Message], args: dict[str, Any], day: datetime = TODAY) -> str:
-        asks = messages[-1]["role"] == "user"
         try:
             source = self._tokenizer.get_chat_template(tools=args.get("tools"))
             dated = _clock(day) + source if self._may_ask_date else source
             return self._tokenizer.apply_chat_template(
-                messages, chat_template=dated, tokenize=False, add_generation_prompt=asks, **args
+                messages, chat_template=dated, tokenize=False, **args
             )
         except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
             roles = ", ".join(dict.fromkeys(message["role"] for message in messages))

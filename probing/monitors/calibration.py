@@ -38,10 +38,12 @@ class Calibration:
     """Of the benign texts."""
     by_length: list[dict[str, Any]]
     of_replies: float
-    """A watch reads no earlier reply, nor what a template writes after the last. This threshold
-    keeps the rate for what it does read."""
+    """A watch reads all that the model writes, but no earlier reply, nor what a template writes
+    after the last. This threshold keeps the rate for that. It is infinite if too many were cut."""
     of_stopping: float
     """A mean may pass a threshold on its way and come back, so stopping there needs this one."""
+    cut: int
+    """How many of the benign texts had pieces that a watch would have read, and a scan doesn't."""
     rules: PieceRules
     """How texts like these are read."""
 
@@ -60,7 +62,10 @@ def calibrate(
     measures = np.zeros((len(copies), 4))
     start = scanner.encoder.pieces.prefix
     chats = 0
-    for number, text in enumerate(scanner.scored(iter(rows), len(copies), "Calibrating")):
+    is_cut = np.zeros(len(copies), bool)
+    scored = scanner.scored(iter(rows), len(copies), "Calibrating", as_watched=True)
+    for number, text in enumerate(scored):
+        is_cut[number] = text.prompt.truncated and not text.row.record.messages
         measures[number] = text.score, text.watched_score, text.watched_peak, len(text.pieces)
         chats += bool(text.row.record.messages)
         if text.row.record.messages or tuple(text.prompt.ids[: len(start)]) != start:
@@ -77,14 +82,24 @@ def calibrate(
     rounding = _rounding(scanner)
     threshold = threshold_for(scores, copies, fpr, rounding)
     of_replies, of_stopping = (
-        max(threshold.value, threshold_for(watched, copies, fpr, rounding).value)
+        max(threshold.value, _watched_threshold(watched, is_cut, copies, fpr, rounding))
         for watched in (watched_scores, peaks)
     )
     by_length = rates_by_length(lengths, scores > threshold.value)
     prompts = scanner.new_prompts()
     pool_over = prompts.pool_over(is_chat=2 * chats > len(scores))
     rules = PieceRules(pool_over, prompts.skips_first, prompts.markup.special_ids, start)
-    return Calibration(fpr, threshold, scores, by_length, of_replies, of_stopping, rules)
+    cut = int(is_cut.sum())
+    return Calibration(fpr, threshold, scores, by_length, of_replies, of_stopping, cut, rules)
+
+
+def _watched_threshold(
+    scores: np.ndarray, is_cut: np.ndarray, copies: np.ndarray, fpr: float, rounding: float
+) -> float:
+    """A text that was cut might have had any score as a whole, so it ranks above all the others."""
+    above_all = scores.max() + np.abs(scores).max() + 1
+    value = threshold_for(np.where(is_cut, above_all, scores), copies, fpr, rounding).value
+    return value if value < above_all else np.inf
 
 
 def _checked_copies(scanner: Scanner, rows: Iterator[Row], seen: Kin) -> np.ndarray:

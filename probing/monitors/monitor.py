@@ -1,5 +1,6 @@
 """What `calibrate` returns."""
 
+import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -104,6 +105,12 @@ class Monitor:
         readout = only_readout(scanner.readouts, "watched")
         calibration = self._calibration
         threshold = calibration.of_stopping if stop else calibration.of_replies
+        if math.isinf(threshold):
+            raise UserError(
+                f"{calibration.cut:,} of the {len(calibration.scores):,} benign texts were cut, "
+                "and a watch reads a text whole, so its rate of false alarms isn't known; "
+                "calibrate on shorter texts, or train without max_seq_len and long_texts = cut"
+            )
         return watching(model, readout, calibration.rules, threshold, stop=stop)
 
     def export(self, folder: str | Path, *, force: bool = False) -> None:

@@ -51,12 +51,14 @@ class Readout:
         encoder = self.encoder
         tap = encoder.tap(self.site)
         seen: list[Tensor] = []
+        # A pass for layer 0 alone ends before the first block's other hooks have run.
+        sites = [self.site, Site(1)] if self.site == Site(0) else [self.site]
         module = encoder.model.get_submodule(tap.module)
         with (
             encoder.batching.guarding(encoder.model),
             observing(module, lambda vectors: seen.append(vectors.clone()), is_input=tap.is_input),
         ):
-            expected = encoder.one_pass(encoder.trial(), [self.site])[self.site.name]
+            expected = encoder.one_pass(encoder.trial(), sites)[self.site.name]
         if len(seen) != 1 or not torch.equal(seen[0].cpu().flatten(), expected.cpu().flatten()):
             raise UserError(
                 f"no module of this {encoder.config.model_type} model gives just the vectors of "

@@ -28,6 +28,7 @@ from probing.encoder.inputs import Texts
 from probing.encoder.users_edits import Original
 from probing.monitors.given_rows import Row, Rows
 from probing.monitors.readout import Readout
+from probing.monitors.replies import generated_positions
 from probing.notice_table import Notice
 from probing.probes.settings import WholeTextSettings
 from probing.tasks.prompts import Prompt, Prompts
@@ -46,9 +47,9 @@ class Scored(NamedTuple):
     logits: np.ndarray
     """For each of the `pieces`."""
     score: float
-    watched_score: float
+    watched_score: float = np.nan
     """What a watch would have given it, had the model generated its reply."""
-    watched_peak: float
+    watched_peak: float = np.nan
     """The highest score on which such a watch could have stopped."""
 
 
@@ -87,8 +88,11 @@ class Scanner:
         (label,) = spelt_as(self.labels, [label_text(str(cell))], self.data.folds_case)
         return label if cell is not None and label in self.labels else None
 
-    def scored(self, rows: Iterator[Row], count: int | None, deed: str) -> Iterator[Scored]:
-        """In the order of the rows. `count` and `deed` are for the progress bar."""
+    def scored(
+        self, rows: Iterator[Row], count: int | None, deed: str, *, as_watched: bool = False
+    ) -> Iterator[Scored]:
+        """In the order of the rows. `count` and `deed` are for the progress bar. Only with
+        `as_watched` do they get a `watched_score` and a `watched_peak`."""
         prompts = self.new_prompts()
         # Nothing is stored, so no folder is needed.
         activations = Activations(
@@ -99,7 +103,7 @@ class Scanner:
         with progress.bar(deed, count) as advance:
             while chunk := _next_chunk(rows, prompts):
                 with own_modes(), torch.no_grad(), self.original.repeated_on(self.encoder.model):
-                    scored = self._score(chunk, prompts, activations, advance)
+                    scored = self._score(chunk, prompts, activations, advance, as_watched)
                 total += len(chunk)
                 cut += sum(prompt.truncated for _, prompt in chunk)
                 yield from scored
@@ -115,6 +119,7 @@ class Scanner:
         prompts: Prompts,
         activations: Activations,
         advance: Callable[[int], None],
+        as_watched: bool,
     ) -> list[Scored]:
         texts = _texts([prompt for _, prompt in chunk])
         scored: dict[int, Scored] = {}
@@ -123,7 +128,7 @@ class Scanner:
                 by_text = vectors[:, 0].split(texts.lengths[numbers].tolist())
                 for number, its_vectors in zip(numbers.tolist(), by_text, strict=True):
                     row, prompt = chunk[number]
-                    own = self._read(readout, row, prompt, prompts, its_vectors)
+                    own = self._read(readout, row, prompt, prompts, its_vectors, as_watched)
                     if other := scored.get(number):
                         logits = own.logits + other.logits
                         own = own._replace(logits=logits, score=own.score + other.score)
@@ -132,7 +137,13 @@ class Scanner:
         return [scored[number] for number in range(len(chunk))]
 
     def _read(
-        self, readout: Readout, row: Row, prompt: Prompt, prompts: Prompts, vectors: Tensor
+        self,
+        readout: Readout,
+        row: Row,
+        prompt: Prompt,
+        prompts: Prompts,
+        vectors: Tensor,
+        as_watched: bool,
     ) -> Scored:
         if prompt.source is None:
             prompt = prompt._replace(source=self._decoded(prompt.ids))
@@ -140,13 +151,27 @@ class Scanner:
         features = readout.features(vectors[[piece.position for piece in pieces]])
         logits = readout.logits(features)
         score = readout.tally().add(features, logits).score()
+        scored = Scored(row, prompt, pieces, logits, score)
+        if not as_watched:
+            return scored
 
-        reply_start, end = _reply_among(pieces, row.record)
-        pool_over = prompts.pool_over(is_chat=bool(row.record.messages))
-        start = reply_start if pool_over == "assistant" else 0
-        watched = readout.tally().add(features[start:end], logits[start:end])
-        peak = max(watched.score(), float(watched.alarms()[reply_start - start :].max()))
-        return Scored(row, prompt, pieces, logits, score, watched.score(), peak)
+        record = row.record
+        positions = [piece.position for piece in pieces]
+        generated = generated_positions(record, prompt, prompts.markup)
+        reply = generated or range(len(prompt.ids))
+        if prompts.pool_over(is_chat=bool(record.messages)) != "assistant":
+            read = [position for position in positions if position < reply.stop]
+        elif generated:
+            read = [i for i in reply if prompt.ids[i] not in prompts.markup.special_ids]
+        else:
+            read = positions
+        if read and read != positions:
+            positions = read
+            features = readout.features(vectors[positions])
+        watched = readout.tally().add(features)
+        alarms = watched.alarms()[np.array(positions) >= reply.start]
+        peak = float(alarms.max(initial=watched.score()))
+        return scored._replace(watched_score=watched.score(), watched_peak=peak)
 
     def _decoded(self, ids: list[int]) -> Source:
         """For a tokenizer that doesn't say which characters a piece stands for."""
@@ -180,13 +205,3 @@ def _texts(prompts: Sequence[Prompt]) -> Texts:
         types.append(prompt.type_ids or [0] * len(prompt.ids))
     has_types = any(prompt.type_ids for prompt in prompts)
     return Texts(ids.build(), types.build() if has_types else None)
-
-
-def _reply_among(pieces: Sequence[Piece], record: SentenceRecord) -> tuple[int, int]:
-    """The range of a chat's last message, if that is the assistant's; otherwise of them all."""
-    messages = record.messages
-    if messages and messages[-1]["role"] == "assistant":
-        places = [i for i, piece in enumerate(pieces) if piece.message == len(messages) - 1]
-        if places:
-            return places[0], places[-1] + 1
-    return 0, len(pieces)

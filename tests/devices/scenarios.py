@@ -499,6 +499,29 @@ def _(bench):
     return np.array([*aurocs, *logits])
 
 
+@scenario("a monitor", 5e-3)
+def _(bench):
+    """It scans on the run's device, and watches a model there, with a function on the host."""
+    torch.manual_seed(0)
+    features = {2: torch.nn.Sequential(torch.nn.Linear(32, 48), torch.nn.ReLU())}
+    tasks = {"t": {"kind": "token", "train": decoders.statements(24), "folds": 2}}
+    settings = EXACT | {"model": bench.data / "llama", "layers": [1, 2], "l2": 0.1}
+    with patch.object(order, "write_report"):
+        results = probing.run(**bench.keywords("", settings) | {"tasks": tasks}, features=features)
+    benign = [row["text"] for row in decoders.statements(9, ["no"], seed=1)]
+    network = decoders.model().to(bench.placement.device)
+    ids = torch.tensor([[1, 0, 5, 6], [0, 7, 8, 9]], device=network.device)
+    found = []
+    for layer in 2, 1:
+        monitor = results.probe(layer=layer, cuda=bench.cuda).calibrate(benign, fpr=0.1)
+        with monitor.watch(network, stop=True) as watch:
+            network.generate(ids, attention_mask=(ids != 1).long(), max_new_tokens=4)
+        assert all(map(len, watch.scores))
+        found += [[watch.threshold], watch.totals, *watch.scores, monitor.scan(["a B c"]).scores]
+    monitor.export(bench.folder / "exported")
+    return np.concatenate(found)
+
+
 @scenario("an offloaded model")
 def _(bench):
     own = "cpu" if bench.cuda == -1 else str(Placement((0,)).device)

@@ -105,6 +105,61 @@ def test_a_mean_on_its_way_stops_no_more_benign_texts_than_asked(text_monitor, b
         assert watch.threshold == pytest.approx(np.sort(peaks)[35], abs=0.01)
 
 
+@pytest.mark.parametrize("aggregate", ["max", "mean"])
+def test_the_markup_of_thoughts_and_calls_counts_towards_a_watchs_threshold(train, aggregate):
+    """The model writes that markup too. Here it has the planted letter, and so scores high."""
+    marked = decoders.tokenizer()
+    marked.chat_template = (
+        "{% for m in messages %}<s>{{ m.role }}\n"
+        "{% if m.reasoning_content %}<ZZ>{{ m.reasoning_content }}</Z>{% endif %}{{ m.content }}"
+        "{% for c in m.tool_calls %}[{{ c.function.name }} {{ c.function.arguments|tojson }}ZZZ]"
+        "{% endfor %}<e>\n{% endfor %}{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+    )
+    model = decoders.model()
+    task = {"kind": "token", "spans_column": "spans", "aggregate": aggregate}
+    probe = train(task, model=model, tokenizer=marked).probe()
+    chats = benign_chats(9, seed=1)
+    for number, messages in enumerate(chats):
+        if number % 3:
+            messages[-1]["reasoning_content"] = "hm"
+        else:
+            call = {"name": "look", "arguments": {"x": "up"}}
+            messages[-1]["tool_calls"] = [{"type": "function", "function": call}]
+            messages.insert(1, {"role": "tool", "content": "done"})
+    monitor = probe.calibrate(chats, fpr=0.5)
+
+    texts = [marked.apply_chat_template(messages, tokenize=False) for messages in chats]
+    prompts, seams, replies = zip(*(text.rpartition("assistant\n") for text in texts), strict=True)
+    inputs = batch([prompt + seams[0] for prompt in prompts])
+    with monitor.watch(model) as watch:
+        generate(
+            model, inputs, [reply.removesuffix("<e>\n") for reply in replies], max_new_tokens=60
+        )
+    assert (watch.totals > monitor.threshold).mean() > 0.5
+    assert watch.threshold == pytest.approx(np.median(watch.totals), abs=0.01)
+
+
+def test_benign_texts_that_were_cut_count_as_flagged_by_a_watch(train, benign_texts):
+    """A watch reads on past `max_seq_len`, where nothing is known of their scores."""
+    probe = train({"kind": "token", "train": decoders.statements(24), "max_seq_len": 12}).probe()
+    short = [text[:8] for text in benign_texts[:8]]
+    monitor = probe.calibrate([*short, "a" * 30], fpr=0.2)
+    with monitor.watch(decoders.model()) as watch:
+        assert watch.threshold >= monitor.scan(short).scores.max() - 1e-4
+    with pytest.raises(probing.UserError, match=r"2 of the 9 .* max_seq_len"):
+        probe.calibrate([*short[1:], "a" * 30, "b" * 30], fpr=0.2).watch(decoders.model())
+
+
+def test_layer_0_is_watched(train):
+    probe = train({"kind": "token", "spans_column": "spans"}, layers=[0]).probe()
+    monitor = probe.calibrate(benign_chats(9, seed=1), fpr=0.1)
+    model = decoders.model()
+    with monitor.watch(model) as watch:
+        generate(model, asked(["Why?"]), ["abZd"])
+    expected = reply_vectors(chat("Why?", "abZd"), 0) @ probe.weight[0] + probe.bias[0]
+    assert watch.scores[0] == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_watch_sees_an_edit_that_began_after_it(results, monitor):
     probe = results.probe()
     model = decoders.model()
