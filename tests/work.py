@@ -1,8 +1,12 @@
 """Watching what a run does, whichever solver it uses."""
 
+import threading
+
 import pytest
 
+from probing.activations.forward import Forward
 from probing.activations.language import LanguageModel
+from probing.encoder.encoder import Encoder
 from probing.experiment.scheduler import Scheduler
 
 
@@ -19,6 +23,27 @@ def watch_work(monkeypatch):
 
     monkeypatch.setattr(Scheduler, "_shelve", noting)
     return done
+
+
+def watch_texts(monkeypatch, note=lambda encoder, ids: ids):
+    """Returns a list, which gets a note of each text in a padded batch. The audit's few are left
+    out: tests/activations/test_trees.py bounds those."""
+    seen, forward, run = [], Encoder.forward, Forward.run
+    thread = threading.local()
+
+    def noting_audits(*args, unrounded=False):
+        thread.is_auditing = unrounded
+        return run(*args, unrounded=unrounded)
+
+    def noting(self, batch, sites):
+        if not getattr(thread, "is_auditing", False):
+            pairs = zip(batch["input_ids"], batch["attention_mask"], strict=True)
+            seen.extend(note(self, tuple(ids[mask].tolist())) for ids, mask in pairs)
+        return forward(self, batch, sites)
+
+    monkeypatch.setattr(Encoder, "forward", noting)
+    monkeypatch.setattr(Forward, "run", noting_audits)
+    return seen
 
 
 def forbid_work(monkeypatch):

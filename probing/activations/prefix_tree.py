@@ -11,8 +11,10 @@ import numpy as np
 
 from probing.core.ragged import Ragged
 
-_LARGEST_SHARE = 0.85
-"""A tree with more of the texts' pieces than this saves no more than its masks cost."""
+_LARGEST_SHARE, _LARGEST_SHARE_IF_SHORT = 0.85, 0.95
+"""A tree with more of the texts' pieces than this saves no more than its attention costs."""
+_SHORT = 64
+"""In texts of up to so many pieces on average, attention is a small part of the work."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ def new_pieces(texts: Ragged, order: np.ndarray) -> np.ndarray:
 
 def repays(texts: Ragged, order: np.ndarray, devices: int = 1) -> bool:
     """Whether their tree on one device is less work than their pieces, divided among so many."""
-    return devices * new_pieces(texts, order).sum() <= _LARGEST_SHARE * texts.lengths[order].sum()
+    lengths = texts.lengths[order]
+    share = _LARGEST_SHARE_IF_SHORT if lengths.mean() <= _SHORT else _LARGEST_SHARE
+    return bool(devices * new_pieces(texts, order).sum() <= share * lengths.sum())
 
 
 def branches(order: np.ndarray, costs: np.ndarray, budgets: np.ndarray) -> list[np.ndarray]:

@@ -93,15 +93,16 @@ def tree_route(forward: Forward, texts: Texts, sites: Sequence[Site]) -> Route |
 def _follows_tree(
     forward: Forward, route: Route, texts: Texts, order: np.ndarray, sites: Sequence[Site]
 ) -> bool:
-    """The trial comes first, as it is the cheaper."""
+    """The trial comes first, as it is the cheaper. It runs only the first blocks."""
     pieces = np.unique(texts.ids.values)
     if len(pieces) < 2:
         return False
     trial = Texts(audit.trial_texts(pieces, route.tree_limit))
     rows = audit.audited_rows(texts.lengths)
     branching = texts.take(audit.with_neighbours(rows, order))
-    for compared, given in (trial, trial), (texts.take(rows), branching):
-        sample = _Sample(forward, compared, sites)
+    shallow = [Site(min(2, max(site.depth for site in sites)))]
+    for compared, given, read in (trial, trial, shallow), (texts.take(rows), branching, sites):
+        sample = _Sample(forward, compared, read)
         if not audit.holds("a tree of shared beginnings", partial(sample.agrees, route, given)):
             return False
     return True

@@ -7,7 +7,6 @@ an edit may skip the blocks below it, unless those pass on more than their outpu
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -29,12 +28,15 @@ Ask = Callable[[Cloze, np.ndarray, Sequence[PlacedEdit], Way], dict[int, np.ndar
 """For each of some questions: the values of its reads, untouched and then under each edit."""
 
 
-class Traits(NamedTuple):
+@dataclass
+class Traits:
     """What is known of a model before any question."""
 
     batching: Batching
     tree_limit: int
     rounding: float
+    passed_trial: bool = False
+    """Whether it has followed the trial's tree, which it then needn't do again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +54,10 @@ def choose_way(ask: Ask, traits: Traits, cloze: Cloze, edits: Sequence[PlacedEdi
     order = prefix_order(cloze.ids)
     sample = _Sample(ask, traits, cloze, edits, order)
     for name, way in _layouts(traits, cloze, edits, order):
-        if way.is_tree and not _passes_trial(ask, traits, cloze, way):
-            continue
+        if way.is_tree:
+            traits.passed_trial = traits.passed_trial or _passes_trial(ask, traits, cloze, way)
+            if not traits.passed_trial:
+                continue
         skipping = way._replace(skips=True)
         if audit.holds(f"skipping blocks in {name}", partial(sample.agrees, skipping)):
             return skipping

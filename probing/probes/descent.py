@@ -187,8 +187,10 @@ class _Series:
         outcome = replace(
             outcome_of(rivals[best], best), notices=notices, without_part=without_part
         )
-        encoder = cast(HeadFeatures, job.fit.features).encoder
-        return self.recipe.pack(job.label, job.reading, outcome, encoder)
+        features = cast(HeadFeatures, job.fit.features)
+        return self.recipe.pack(
+            job.label, job.reading, outcome, features.encoder, fingerprint=features.fingerprint
+        )
 
 
 def _feed(sample: Sample, readers: Sequence[Predictor]) -> HeadFeed:

@@ -43,8 +43,15 @@ class ExactProbes(Linear):
 
     def outcome(self, job: Job, solution: Solution) -> Outcome:
         outcome = super().outcome(job, solution)
-        encoder = cast(HeadFeatures, job.fit.features).encoder
-        return self.recipe.pack(job.label, job.reading, outcome, encoder, solver=self.name)
+        features = cast(HeadFeatures, job.fit.features)
+        return self.recipe.pack(
+            job.label,
+            job.reading,
+            outcome,
+            features.encoder,
+            solver=self.name,
+            fingerprint=features.fingerprint,
+        )
 
     def weights(self, solution: Solution) -> dict[str, Tensor]:
         return {PREFIX + name: weight for name, weight in super().weights(solution).items()}

@@ -28,6 +28,11 @@ class HeadFeatures(Features):
     def encoder(self) -> Any:
         """The `Encoder` that the vectors come from, or None if the user gave them."""
 
+    @property
+    def fingerprint(self) -> str | None:
+        """The encoder's, if it is known already."""
+        return None
+
     @abstractmethod
     def feed(self, sites: Sequence[Site], targets: Targets, rows: np.ndarray) -> HeadFeed:
         """Batches of those rows. `targets` are the whole split's, perhaps with other labels."""

@@ -86,9 +86,11 @@ class Recipe:
         *,
         solver: str = "sgd",
         frozen: bool = True,
+        fingerprint: str | None = None,
     ) -> SavedProbe:
         """The outcome, with all that it takes to use it later. `encoder` is the one that it reads,
-        or None for given vectors."""
+        or None for given vectors. Give its `fingerprint` if that is known, as working it out reads
+        every weight."""
         is_hooked = encoder is not None and bool(encoder.alterations.code)
         return SavedProbe(
             **vars(outcome),
@@ -98,7 +100,7 @@ class Recipe:
             solver=solver,
             settings=self.structure,
             schema=dict(self.task.schema),
-            encoder="" if encoder is None else encoder.fingerprint(),
+            encoder="" if encoder is None else fingerprint or encoder.fingerprint(),
             trained_on=self.trained_on,
             described_encoder=encoder.fingerprint(unique=False) if is_hooked else None,
             lexical_pooling=self.lexical_pooling(reading),

@@ -72,6 +72,10 @@ class PooledFeatures(HeadFeatures):
     def encoder(self) -> Any:
         return self.activations.encoder
 
+    @property
+    def fingerprint(self) -> str:
+        return self.activations.fingerprint
+
     def width(self, site: Site) -> int:
         return self.parts * self.unchanged.width(site)
 

@@ -1,6 +1,5 @@
 import errno
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -11,7 +10,6 @@ import torch
 from probing import UserError
 from probing.activations import frozen as extraction
 from probing.activations.chunk import Selection
-from probing.activations.forward import Forward
 from probing.activations.frozen import Activations, VectorRequest
 from probing.activations.store import StoredVectors
 from probing.core.ragged import RaggedBuilder
@@ -21,6 +19,7 @@ from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.files import archive
 from tests import tiny
+from tests.work import watch_texts
 
 PIECES = Selection(None, (Site(0), Site(1), Site(2)))
 POOLED = Selection("mean", (Site(2),))
@@ -35,24 +34,8 @@ def texts_of(numbers):
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """Every text that any encoder is given, but for the audit's few, which are counted apart."""
-    seen, forward, run = [], Encoder.forward, Forward.run
-    thread = threading.local()
-
-    def noting_audits(*args, unrounded=False):
-        thread.is_auditing = unrounded
-        return run(*args, unrounded=unrounded)
-
-    def counting(self, batch, sites):
-        pairs = zip(batch["input_ids"], batch["attention_mask"], strict=True)
-        if not getattr(thread, "is_auditing", False):
-            seen.extend(tuple(ids[mask].tolist()) for ids, mask in pairs)
-        return forward(self, batch, sites)
-
-    monkeypatch.setattr(Encoder, "forward", counting)
-    monkeypatch.setattr(Forward, "run", noting_audits)
     monkeypatch.setattr(extraction, "_CHUNK_BATCHES", 1)
-    return seen
+    return watch_texts(monkeypatch)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter, defaultdict
+from functools import cache
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from probing.encoder.encoder import Encoder
 from probing.files.hashing import derive_seed
 from probing.probes.saved import SavedProbe
 from tests import tiny
+from tests.work import watch_texts
 
 WORDS = tiny.WORDS[12:]
 ALL = ["control", "mdl", "baselines", "cumulative"]
@@ -147,17 +149,14 @@ def test_the_code_length_is_the_formula_on_the_saved_probes(run, defaults):
 
 @pytest.mark.parametrize("name", ["edges-spr2", "se-probing-bigram-shift"])
 def test_all_analyses_share_one_pass_and_leave_the_plain_probes_alone(run, monkeypatch, name):
-    texts, forward = Counter(), Encoder.forward
-
-    def counting(self, batch, sites):
-        texts[self.fingerprint()] += len(batch["input_ids"])
-        return forward(self, batch, sites)
-
-    monkeypatch.setattr(Encoder, "forward", counting)
+    encoders = watch_texts(monkeypatch, lambda encoder, _: encoder)
     settings = {"target_tasks": name, "layers": "all", "seeds": [1, 2], "max_epochs": 1}
     results = run(**settings, analyses=ALL, target_train_data_fraction=0.5)
+    texts = Counter(map(cache(Encoder.fingerprint), encoders))
     assert list(texts.values()) == [70, 70]  # the pretrained encoder, and the random one
     conditions = {"probe", "control", "mdl", "cumulative", "lexical", "random"}
+    if name == "se-probing-bigram-shift":  # Whole texts have these too.
+        conditions |= {"bag_of_words", "length"}
     assert {row["condition"] for row in results.results} == conditions | {
         "majority",
         "word_majority",

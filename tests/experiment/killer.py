@@ -31,7 +31,7 @@ def arm(place, owner, name, calls):
     def wrapper(*args, **kwargs):
         nonlocal calls
         result = original(*args, **kwargs)
-        calls -= 1
+        calls -= not kwargs.get("unrounded")  # An audit's passes store nothing to go on from.
         if calls == 0:
             if name == "save_file":
                 os.truncate(args[1], args[1].stat().st_size // 2)

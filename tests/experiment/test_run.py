@@ -17,6 +17,7 @@ from probing.core.site import Site
 from probing.encoder.encoder import Encoder
 from tests import tiny
 from tests.samples import TASK_NAMES
+from tests.work import watch_texts
 
 NER, SENTENCES = "edges-ner-ontonotes", "se-probing-bigram-shift"
 LEARN = {"lr": 0.02, "max_epochs": 20, "pool_type": "mean"}
@@ -253,14 +254,7 @@ def test_evaluating_with_other_probes(run, data_dir, tmp_path):
 
 
 def test_data_fractions_are_nested_and_alone_are_encoded(run, monkeypatch):
-    seen, forward = [], Encoder.forward
-
-    def watching(self, batch, layers):
-        pairs = zip(batch["input_ids"], batch["attention_mask"], strict=True)
-        seen.extend(ids[mask] for ids, mask in pairs)
-        return forward(self, batch, layers)
-
-    monkeypatch.setattr(Encoder, "forward", watching)
+    seen = watch_texts(monkeypatch)
     for fraction, total in (0.1, 6), (0.5, 30):
         run(target_tasks=NER, target_train_data_fraction=fraction)
         assert len(seen) == total + 40

@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import probing
 from probing.activations import packed, routes
 from probing.activations.forward import Forward
+from probing.encoder.encoder import Encoder
 from probing.probes import descent, stacked
 from tests import decoders, tiny
 from tests.decoders import statements
@@ -147,6 +148,21 @@ def test_the_fast_encoder_is_the_plain_one(linear, monkeypatch, family, onednn, 
         assert taken[-1].workers
     assert np.linalg.norm(found - expected) < 1e-5 * np.linalg.norm(expected)
     assert not any("forward" in vars(module) for module in network.modules())
+
+
+@pytest.mark.parametrize("solver", ["exact", "sgd"])
+def test_more_probes_read_the_weights_no_more_often(linear, monkeypatch, tmp_path, solver):
+    hashed, fingerprint = [], Encoder.fingerprint
+    monkeypatch.setattr(
+        Encoder, "fingerprint", lambda *a, **k: hashed.append(1) or fingerprint(*a, **k)
+    )
+    counts = []
+    for layers in [1], [0, 1, 2, 3]:
+        hashed.clear()
+        settings = {"project_dir": tmp_path / str(len(layers)), "layers": layers, "solver": solver}
+        probing.run(**linear | settings, tasks=tiny.sentences(statements(20)))
+        counts.append(len(hashed))
+    assert counts[0] == counts[1] > 0
 
 
 @pytest.mark.parametrize("pooling", ["mean", "attn"])
