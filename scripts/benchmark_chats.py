@@ -20,7 +20,7 @@ from footprint import measure
 from transformers import AutoModel, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GROWTH_MODEL = "EleutherAI/pythia-14m"
+GROWTH_MODEL = "EleutherAI/pythia-70m"
 LONG_LIMIT = 8192
 
 
