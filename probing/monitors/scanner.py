@@ -26,9 +26,9 @@ from probing.encoder.characters import Piece, Source, decoded
 from probing.encoder.encoder import Encoder
 from probing.encoder.inputs import Texts
 from probing.encoder.users_edits import Original
+from probing.monitors.generated_turns import generated_positions
 from probing.monitors.given_rows import Row, Rows
 from probing.monitors.readout import Readout
-from probing.monitors.replies import generated_positions
 from probing.notice_table import Notice
 from probing.probes.settings import WholeTextSettings
 from probing.tasks.prompts import Prompt, Prompts
