@@ -29,8 +29,7 @@ class Ranking(Analysis):
                 f"{self.setup.task.name}: a mix has no fixed features to rank; set `layers`"
             )
         task = self.setup.task
-        builders = task.build_head, task.build_module
-        if any(builder.__module__.partition(".")[0] != "probing" for builder in builders):
+        if self.setup.has_own_head:
             raise UserError(
                 f"{task.name}: its kind builds a head of its own, so the features that its probes "
                 "read aren't known, and can't be ranked; take ranking out of `analyses`, or use a "

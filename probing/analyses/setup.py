@@ -50,6 +50,12 @@ class Setup:
         return cast(LabellingTask[Any], self.recipe.task)
 
     @property
+    def has_own_head(self) -> bool:
+        """Whether the task is of a user's kind that builds its head itself."""
+        builders = self.task.build_head, self.task.build_module
+        return any(builder.__module__.partition(".")[0] != "probing" for builder in builders)
+
+    @property
     def encoder(self) -> Any:
         return self.model and self.model.encoder
 

@@ -30,8 +30,7 @@ class Steering(EditAnalysis):
     def check(self) -> None:
         super().check()
         task = self.setup.task
-        builders = task.build_head, task.build_module
-        if any(builder.__module__.partition(".")[0] != "probing" for builder in builders):
+        if self.setup.has_own_head:
             raise UserError(
                 f"{task.name}: its kind builds a head of its own, which has no direction to steer "
                 "along; take steering out of `analyses`, or use a built-in `kind`"

@@ -183,8 +183,7 @@ class Job(Predictor):
 
     @property
     def name(self) -> str:
-        fold = self.partition.fold
-        return f"fold{fold}_{self.label.name}" if fold else self.label.name
+        return self.label.name_in(self.partition.fold)
 
     @cached_property
     def key(self) -> str:

@@ -47,6 +47,10 @@ class Label(NamedTuple):
         prefix = "" if self.condition == PLAIN else f"{self.kind}_"
         return f"{prefix}{self.site.name}_seed{self.seed}"
 
+    def name_in(self, fold: int | None) -> str:
+        """For one fold's file. Folds are numbered from 1."""
+        return f"fold{fold}_{self.name}" if fold else self.name
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:

@@ -5,7 +5,6 @@ The processes divide the batches, and the sums so far are kept in a checkpoint.
 """
 
 import logging
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,11 +20,9 @@ from probing.core.edit import Edit
 from probing.core.work import Label, Outcome, Round, Runner, Work, Workplace
 from probing.files.hashing import digest
 from probing.interventions.behaviours import Behaviour
+from probing.interventions.saver import Saver
 
 logger = logging.getLogger(__name__)
-
-_CHECKPOINT_SECONDS = 5.0
-"""An interruption loses at most this much work, and one batch."""
 
 
 class LearntEdit(NamedTuple):
@@ -66,7 +63,7 @@ class EditJob(Work):
 
     @property
     def name(self) -> str:
-        return f"fold{self.fold}_{self.label.name}" if self.fold else self.label.name
+        return self.label.name_in(self.fold)
 
     @cached_property
     def key(self) -> str:
@@ -124,7 +121,7 @@ class _Passes:
         batches = world.on_rank_zero(self._remaining_batches)
         total = len(self._is_done)
         done = total - sum(map(len, batches))
-        saved_at = time.monotonic()
+        saver = Saver(self.checkpoint, world)
         with progress.bar(f"Scoring {self._behaviour.name}", total, done) as advance:
             for start in range(0, len(batches), world.size):
                 turn = batches[start : start + world.size]
@@ -132,9 +129,7 @@ class _Passes:
                 for answers in world.gather(mine):
                     for answer in answers:
                         self._add(*answer)
-                if world.rank == 0 and time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
-                    self._save()
-                    saved_at = time.monotonic()
+                saver.offer(self._state)
                 advance(sum(map(len, turn)))
         if world.rank != 0:
             return {}
@@ -165,13 +160,12 @@ class _Passes:
         np.add.at(self._sums.T, slots, nats.T)
         self._is_done[rows] = True
 
-    def _save(self) -> None:
-        state: dict[str, Any] = {
+    def _state(self) -> dict[str, Any]:
+        return {
             "questions": self._questions,
             "done": torch.from_numpy(self._is_done),
             "sums": {job.key: torch.tensor(self._sums[i]) for i, job in enumerate(self._jobs)},
         }
-        self.checkpoint.write(state)
 
     def _remaining_batches(self) -> list[np.ndarray]:
         """After taking up what the checkpoint holds."""

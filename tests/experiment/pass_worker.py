@@ -10,7 +10,7 @@ from pathlib import Path
 
 from probing.activations.language import LanguageModel
 from probing.cli import main
-from probing.interventions import passes
+from probing.interventions import saver
 
 log, most, *command = sys.argv[1:]
 answer = LanguageModel.answer
@@ -29,5 +29,5 @@ def noting(self, cloze, rows, edits, way):
 
 
 LanguageModel.answer = noting
-passes._CHECKPOINT_SECONDS = 0
+saver._CHECKPOINT_SECONDS = 0
 sys.exit(main(command))

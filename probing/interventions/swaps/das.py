@@ -22,7 +22,8 @@ from probing.core.site import Site
 from probing.core.splitter import Subset
 from probing.core.work import Outcome, Round, Runner, Workplace
 from probing.files.hashing import derive_seed, digest
-from probing.interventions.swaps.swap_work import Saver, SwapWork, by_task
+from probing.interventions.saver import Saver
+from probing.interventions.swaps.swap_work import SwapWork, by_task
 from probing.interventions.swaps.swapper import (
     ANSWERS,
     CONTROL_ANSWER,

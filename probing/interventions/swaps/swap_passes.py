@@ -19,10 +19,11 @@ from torch.nn.functional import normalize
 from probing import progress
 from probing.core.work import Outcome, Round, Runner, Work, Workplace
 from probing.files.hashing import digest
+from probing.interventions.saver import Saver
 from probing.interventions.swaps.answers import EMPTY
 from probing.interventions.swaps.class_directions import decoded
 from probing.interventions.swaps.das import random_units
-from probing.interventions.swaps.swap_work import Saver, SwapWork, by_task
+from probing.interventions.swaps.swap_work import SwapWork, by_task
 from probing.interventions.swaps.swapper import BASE, SRC, Opened, check_finite
 
 logger = logging.getLogger(__name__)

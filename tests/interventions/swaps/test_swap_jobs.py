@@ -10,7 +10,7 @@ import torch
 import probing
 from probing.activations.reruns import Untouched
 from probing.experiment import order
-from probing.interventions.swaps import swap_work
+from probing.interventions import saver
 from probing.interventions.swaps.settings import DIRECTIONS
 from probing.interventions.swaps.swapper import Opened
 from tests.processes import Script, arguments, free_port, rank_environment
@@ -37,7 +37,7 @@ def watch_swaps(monkeypatch, most=None):
 
     monkeypatch.setattr(Opened, "under", noting)
     monkeypatch.setattr(order, "write_report", lambda *_: None)
-    monkeypatch.setattr(swap_work, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(saver, "_CHECKPOINT_SECONDS", 0)
     return turns
 
 
